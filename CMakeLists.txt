@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.22)
+project(stepgrad VERSION 0.1.0 LANGUAGES CXX)
+
+option(STEPGRAD_BUILD_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
+option(STEPGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(STEPGRAD_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  find_program(STEPGRAD_CCACHE ccache)
+  if(STEPGRAD_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "${STEPGRAD_CCACHE}")
+  endif()
+endif()
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(StepgradTargets)
+
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OneDNN REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(ZLIB REQUIRED)
+
+foreach(module core autograd nn optim quant)
+  add_subdirectory(${module})
+endforeach()
+
+add_library(stepgrad INTERFACE)
+add_library(stepgrad::stepgrad ALIAS stepgrad)
+target_include_directories(stepgrad INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(stepgrad INTERFACE stepgrad::nn stepgrad::optim)
+
+if(STEPGRAD_BUILD_PROGRAMS OR STEPGRAD_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
+if(STEPGRAD_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,33 @@
+# The flags of every target built here. None of them reaches users' own targets.
+function(stepgrad_flags target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  # Bit-identical results on every path need each multiply and add rounded on its own.
+  target_compile_options(${target} PRIVATE -ffp-contract=off
+    -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
+    $<$<BOOL:${STEPGRAD_WERROR}>:-Werror>)
+endfunction()
+
+# One of the five library modules. It sees the public and internal headers of the modules that it
+# USES, and nothing else.
+function(stepgrad_module name)
+  cmake_parse_arguments(ARG "" "" "USES;SOURCES" ${ARGN})
+  set(target stepgrad_${name})
+  list(TRANSFORM ARG_SOURCES PREPEND src/)
+  add_library(${target} ${ARG_SOURCES})
+  add_library(stepgrad::${name} ALIAS ${target})
+  stepgrad_flags(${target})
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    PRIVATE src internal)
+  foreach(used IN LISTS ARG_USES)
+    target_link_libraries(${target} PUBLIC stepgrad::${used})
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/${used}/internal)
+  endforeach()
+endfunction()
+
+# A program that uses the library through its public headers.
+function(stepgrad_program name)
+  add_executable(${name} ${ARGN})
+  stepgrad_flags(${name})
+  target_link_libraries(${name} PRIVATE stepgrad::stepgrad)
+endfunction()

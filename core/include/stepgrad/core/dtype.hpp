@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace stepgrad {
+
+/// The type of a tensor's elements: arithmetic is in Float32, the rest hold labels, codes and
+/// files.
+enum class DType : uint8_t {
+  Float32,
+  Float64,
+  Float16,
+  BFloat16,
+  Float8E4M3,
+  Float8E5M2,
+  Int64,
+  Int32,
+  Int16,
+  Int8,
+  UInt8,
+  Bool,
+};
+
+/// The bytes that one element takes.
+size_t size_of(DType dtype);
+
+/// The name as PyTorch spells it, such as "float32".
+std::string_view to_string(DType dtype);
+
+/// The DType of a C++ type.
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, float>) return DType::Float32;
+  if constexpr (std::is_same_v<T, double>) return DType::Float64;
+  if constexpr (std::is_same_v<T, int64_t>) return DType::Int64;
+  if constexpr (std::is_same_v<T, int32_t>) return DType::Int32;
+  if constexpr (std::is_same_v<T, int16_t>) return DType::Int16;
+  if constexpr (std::is_same_v<T, int8_t>) return DType::Int8;
+  if constexpr (std::is_same_v<T, uint8_t>) return DType::UInt8;
+  if constexpr (std::is_same_v<T, bool>) return DType::Bool;
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <stepgrad/core/error.hpp>
+
+namespace stepgrad::detail {
+
+/// The dotted path of a layer, shared with the tape so that backward can name it too.
+using LayerPath = std::shared_ptr<const std::string>;
+
+/// The layer that the calling thread is in; null outside any, and in the outermost.
+const LayerPath& current_path();
+
+class PathScope {
+ public:
+  explicit PathScope(LayerPath entered);
+  PathScope(const PathScope&) = delete;
+  PathScope& operator=(const PathScope&) = delete;
+  ~PathScope();
+
+ private:
+  LayerPath previous_;
+};
+
+[[noreturn]] void throw_error(std::string_view where, fmt::string_view format,
+                              fmt::format_args args);
+
+/// Throws `where in "layer.path": message`.
+template <class... Args>
+[[noreturn]] void fail(std::string_view where, fmt::format_string<Args...> format, Args&&... args) {
+  throw_error(where, format, fmt::make_format_args(args...));
+}
+
+/// "prefix.name", or the one of them that is not empty.
+std::string dotted(std::string_view prefix, std::string_view name);
+
+}  // namespace stepgrad::detail

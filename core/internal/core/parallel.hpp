@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace stepgrad::detail {
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// A borrowed callable (begin, end), so that OpenMP stays in one source file.
+class RangeBody {
+ public:
+  template <class F>
+  RangeBody(const F& body)
+      : body_(&body), call_([](const void* erased, int64_t begin, int64_t end) {
+          (*static_cast<const F*>(erased))(begin, end);
+        }) {}
+  void operator()(int64_t begin, int64_t end) const { call_(body_, begin, end); }
+
+ private:
+  const void* body_;
+  void (*call_)(const void*, int64_t, int64_t);
+};
+
+/// Covers [0, count) with disjoint ranges, on several threads if the work repays waking them.
+/// `item_cost` is roughly the elements that one item touches. An exception reaches the caller.
+void parallel_for(int64_t count, int64_t item_cost, RangeBody body);
+
+/// The threads that a kernel started here may use: 1 inside a parallel_for.
+int available_threads();
+
+/// A split of [0, count) that depends on the sizes alone. A reduction sums within each part and
+/// then over the parts in order, so its rounding is the same on any number of threads.
+struct Partition {
+  Partition(int64_t items, int64_t item_cost)
+      : count(items),
+        parts(std::clamp<int64_t>(std::min(items, items * item_cost / 16384), 1, 64)),
+        part_cost(items * item_cost / parts) {}
+
+  /// Calls body(part, begin, end) for every part.
+  template <class F>
+  void run(const F& body) const {
+    parallel_for(parts, part_cost, [&](int64_t first, int64_t last) {
+      for (int64_t part = first; part < last; ++part) {
+        body(part, count * part / parts, count * (part + 1) / parts);
+      }
+    });
+  }
+
+  int64_t count;
+  int64_t parts;
+  int64_t part_cost;
+};
+
+}  // namespace stepgrad::detail

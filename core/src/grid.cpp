@@ -1,0 +1,206 @@
+#include <stepgrad/core/grid.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "core/kernels/layout.hpp"
+#include "core/kernels/quantize.hpp"
+#include "core/parallel.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+struct EncodingRow {
+  std::string_view name;
+  DType dtype;
+  float largest_float;
+};
+
+constexpr std::array<EncodingRow, 5> kEncodings = {{
+    {"int", DType::Int8, 0},
+    {"narrow", DType::Int8, 0},
+    {"uint", DType::UInt8, 0},
+    {"e4m3", DType::Float8E4M3, 448},
+    {"e5m2", DType::Float8E5M2, 57344},
+}};
+
+const EncodingRow& row_of(const Format& format) {
+  return kEncodings.at(static_cast<size_t>(format.encoding));
+}
+
+int axis_of(const Granularity& granularity, const Shape& values) {
+  if (!granularity.axis) fail("quantize", "steps per channel or group need an axis here");
+  return wrap_axis("quantize", *granularity.axis, static_cast<int>(values.size()));
+}
+
+}  // namespace
+
+float Format::highest() const {
+  kernels::check_format("Format", *this);
+  if (!is_integer()) return row_of(*this).largest_float;
+  return static_cast<float>((1 << (encoding == Encoding::Unsigned ? bits : bits - 1)) - 1);
+}
+
+float Format::lowest() const {
+  if (encoding == Encoding::Unsigned) return 0;
+  return encoding == Encoding::Signed ? -highest() - 1 : -highest();
+}
+
+DType Format::dtype() const { return row_of(*this).dtype; }
+
+std::string to_string(const Format& format) {
+  return std::string(row_of(format).name) +
+         (format.is_integer() ? std::to_string(format.bits) : "");
+}
+
+Format parse_format(const std::string& name) {
+  for (size_t encoding = 0; encoding < kEncodings.size(); ++encoding) {
+    for (int bits = 8; bits >= 2; --bits) {
+      const Format format{static_cast<Encoding>(encoding), bits};
+      if (to_string(format) == name) return format;
+    }
+  }
+  fail("parse_format",
+       "\"{}\" is none of int2 to int8, narrow2 to narrow8, uint2 to uint8, e4m3 "
+       "and e5m2",
+       name);
+}
+
+Shape Granularity::steps_shape(const Shape& values) const {
+  if (sharing == Sharing::Tensor) return {};
+  const int along = axis_of(*this, values);
+  if (sharing == Sharing::Channel) return {values[along]};
+  if (group_size < 1) fail("quantize", "the group size {} is not positive", group_size);
+  Shape shape = values;
+  shape[along] = values[along] / group_size + (values[along] % group_size != 0);
+  return shape;
+}
+
+Granularity per_tensor() { return {}; }
+
+Granularity per_channel(std::optional<int> axis) { return {Sharing::Channel, axis}; }
+
+Granularity per_group(int64_t size, std::optional<int> axis) {
+  if (size < 1) fail("per_group", "the group size {} is not positive", size);
+  return {Sharing::Group, axis, size};
+}
+
+std::string to_string(const Granularity& granularity) {
+  if (granularity.sharing == Sharing::Tensor) return "per tensor";
+  const std::string unit =
+      granularity.sharing == Sharing::Channel ? "channel" : std::to_string(granularity.group_size);
+  return "per " + unit + (granularity.axis ? fmt::format(" on axis {}", *granularity.axis) : "");
+}
+
+namespace detail::kernels {
+
+void check_format(std::string_view op, const Format& format) {
+  if (format.is_integer() && (format.bits < 2 || format.bits > 8)) {
+    fail(op, "the bit width {} is outside 2 to 8", format.bits);
+  }
+  if (!format.is_integer() && format.bits != 8) {
+    fail(op, "{} has 8 bits, not {}", to_string(format), format.bits);
+  }
+}
+
+void check_codes(std::string_view op, const Tensor& codes, const Format& format) {
+  if (!format.is_integer()) return;
+  const auto lowest = static_cast<uint8_t>(static_cast<int>(format.lowest()));
+  const auto* in = data<uint8_t>(codes);
+  const int64_t count = codes.numel();
+  uint8_t widest = 0;
+#pragma omp simd reduction(max : widest)
+  for (int64_t i = 0; i < count; ++i)
+    widest = std::max(widest, static_cast<uint8_t>(in[i] - lowest));
+  if (static_cast<float>(widest) > format.highest() - format.lowest()) {
+    fail(op, "a code is outside {} to {}, the range of {}", format.lowest(), format.highest(),
+         to_string(format));
+  }
+}
+
+Grid settle(std::string_view op, const Grid& grid, const Shape& values) {
+  check_format(op, grid.format);
+  if (!grid.scales.defined()) fail(op, "the grid has no scales");
+  const Shape shape = grid.granularity.steps_shape(values);
+  const auto present = [&](const Tensor& part, std::string_view name) {
+    if (!part.defined()) return part;
+    if (part.shape() != shape && !(shape.empty() && part.numel() == 1)) {
+      fail(op, "{} have shape {}, but {} of {} needs {}", name, to_string(part.shape()),
+           to_string(grid.granularity), to_string(values), to_string(shape));
+    }
+    Tensor floats = snapshot(reshape(cast(part, DType::Float32), shape));
+    for (const float value : std::span(data(floats), floats.numel())) {
+      if (!std::isfinite(value)) fail(op, "{} hold {}; has training diverged?", name, value);
+    }
+    return floats;
+  };
+  Grid settled{grid.format,
+               {},
+               present(grid.scales, "scales"),
+               present(grid.zero_points, "zero points"),
+               present(grid.offsets, "offsets")};
+  if (grid.granularity.sharing != Sharing::Tensor) {
+    settled.granularity = grid.granularity;
+    settled.granularity.axis = axis_of(grid.granularity, values);
+  }
+  for (const float step : std::span(data(settled.scales), settled.scales.numel())) {
+    if (step <= 0) fail(op, "the scale {} is not positive", step);
+  }
+  if (settled.zero_points.defined()) {
+    const float lowest = grid.format.is_integer() ? grid.format.lowest() : 0;
+    const float highest = grid.format.is_integer() ? grid.format.highest() : 0;
+    for (float& zero : std::span(mutable_data(settled.zero_points), settled.zero_points.numel())) {
+      zero = std::nearbyint(zero) + 0.0F;
+      if (zero < lowest || zero > highest) {
+        fail(op, "the zero point {} is outside {} to {}, as {} needs", zero, lowest, highest,
+             to_string(grid.format));
+      }
+    }
+  }
+  return settled;
+}
+
+Lattices::Lattices(const Grid& grid)
+    : steps_(data(grid.scales)),
+      zero_points_(data(grid.zero_points)),
+      offsets_(data(grid.offsets)),
+      lowest_(grid.format.lowest()),
+      highest_(grid.format.highest()),
+      encoding_(grid.format.encoding) {}
+
+Runs::Runs(const Tensor& x, const Granularity& granularity) : sharing_(granularity.sharing) {
+  // Any length would do for a single step; this one lets threads share the work.
+  constexpr int64_t kTensorRun = 4096;
+  if (sharing_ == Sharing::Tensor) {
+    order_ = order_of(x);
+    row_ = x.numel();
+    length_ = kTensorRun;
+  } else if (const int axis = axis_of(granularity, x.shape()); sharing_ == Sharing::Channel) {
+    order_ = order_of(x);
+    std::ranges::stable_partition(order_, [&](int other) { return other == axis; });
+    rows_ = x.size(axis);
+    row_ = x.numel() / std::max<int64_t>(rows_, 1);
+    length_ = std::max<int64_t>(row_, 1);
+  } else {
+    order_ = innermost(axis, x.rank());
+    row_ = x.size(axis);
+    rows_ = x.numel() / std::max<int64_t>(row_, 1);
+    length_ = std::clamp<int64_t>(row_, 1, granularity.group_size);
+    inner_ = extent(x.shape(), axis + 1, x.rank());
+  }
+  per_row_ = ceil_div(row_, length_);
+}
+
+int64_t Runs::step_of(int64_t run) const {
+  if (sharing_ != Sharing::Group) return sharing_ == Sharing::Channel ? run : 0;
+  const int64_t row = run / per_row_;
+  return (row / inner_ * per_row_ + run % per_row_) * inner_ + row % inner_;
+}
+
+}  // namespace detail::kernels
+}  // namespace stepgrad

@@ -1,0 +1,207 @@
+#include "core/kernels/chain.hpp"
+
+#include <atomic>
+#include <cmath>
+
+#include "kernels/tiles.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/chain.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/rounding-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stepgrad::detail::kernels::HWY_NAMESPACE {
+namespace {
+
+// The affine and add stages for n channels from c.
+struct Front {
+  HWY_INLINE Front(const Chain& chain, int64_t c, int64_t lanes)
+      : scale(chain.scale ? load(chain.scale + c, lanes) : splat(1)),
+        shift(chain.shift ? load(chain.shift + c, lanes) : splat(-0.0F)),
+        source(chain.source),
+        residual(chain.residual),
+        n(lanes) {}
+
+  HWY_INLINE V operator()(int64_t at) const {
+    const V y = load(source + at, n) * scale + shift;
+    return residual ? y + load(residual + at, n) : y;
+  }
+
+  V scale;
+  V shift;
+  const float* source;
+  const float* residual;
+  int64_t n;
+};
+
+// Pooling comes before the clamp here: the clamp never reorders values, so the result is the same
+// for a quarter of the work. Returns false if it met a NaN that no code can hold.
+template <bool kPool, bool kQuantize>
+bool forward_tile(const Chain& chain, const Tile tile, void* out) {
+  const Rounder rounder(chain.lattice.value_or(Lattice{}));
+  const V low = splat(chain.low);
+  const V high = splat(chain.high);
+  const int64_t right = tile.channels;
+  const int64_t down = chain.width * tile.channels;
+  M nan = first_lanes(0);
+  for_vectors(tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+    const Front front(chain, c, n);
+    for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
+      const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
+      const int64_t to = tile.out + pixel * right + c;
+      V y = front(at);
+      if constexpr (kPool) {
+        y = larger(larger(y, front(at + right)),
+                   larger(front(at + down), front(at + down + right)));
+      }
+      y = clamped(y, low, high);
+      if constexpr (kQuantize) {
+        nan = hn::Or(nan, hn::IsNaN(y));
+        const V code = rounder.level(rounder.scaled(y)) + rounder.zero_point;
+        store_bytes(code, static_cast<uint8_t*>(out) + to, n);
+      } else {
+        store(y, static_cast<float*>(out) + to, n);
+      }
+    }
+  });
+  return hn::AllFalse(Floats(), nan);
+}
+
+bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_t end, void* out) {
+  const auto kernel =
+      chain.pool ? (chain.lattice ? forward_tile<true, true> : forward_tile<true, false>)
+                 : (chain.lattice ? forward_tile<false, true> : forward_tile<false, false>);
+  bool numbers = true;
+  for (int64_t i = begin; i < end; ++i) numbers &= kernel(chain, tiles[i], out);
+  return numbers;
+}
+
+// `sums` holds the step's and the outside sum, then dz's and the centered one for each channel.
+template <bool kPool, bool kQuantize>
+void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile, float* sums) {
+  const Rounder rounder(chain.lattice.value_or(Lattice{}));
+  const V low = splat(chain.low);
+  const V high = splat(chain.high);
+  const bool clamps = std::isfinite(chain.low);
+  const int64_t right = tile.channels;
+  const int64_t down = chain.width * tile.channels;
+  StepSums steps;
+  for_vectors(tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+    const Front front(chain, c, n);
+    const auto channel = [&](const float* values)
+                             STEPGRAD_INLINE { return values ? load(values + c, n) : zero(); };
+    const V mean = channel(pass.mean);
+    const V gain = channel(pass.gain);
+    const V slope = channel(pass.slope);
+    const V bias = channel(pass.bias);
+    V sum = zero();
+    V centered_sum = zero();
+    const auto deliver = [&](int64_t at, V dz) STEPGRAD_INLINE {
+      const V centered = load(front.source + at, n) - mean;
+      if (pass.gain) {
+        dz = hn::MulAdd(gain, dz, hn::MulAdd(slope, centered, bias));
+      } else {
+        sum = sum + dz;
+        centered_sum = hn::MulAdd(dz, centered, centered_sum);
+      }
+      if (pass.out) store(dz, pass.out + at, n);
+    };
+    for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
+      const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
+      V y = front(at);
+      M second = first_lanes(0);
+      M fourth = second;
+      M lower = second;
+      if constexpr (kPool) {
+        const V top_right = front(at + right);
+        const V bottom_left = front(at + down);
+        const V bottom_right = front(at + down + right);
+        second = beats(top_right, y);
+        fourth = beats(bottom_right, bottom_left);
+        const V top = hn::IfThenElse(second, top_right, y);
+        const V bottom = hn::IfThenElse(fourth, bottom_right, bottom_left);
+        lower = beats(bottom, top);
+        y = hn::IfThenElse(lower, bottom, top);
+      }
+      V dz = load(pass.grad + tile.out + pixel * right + c, n);
+      if constexpr (kQuantize) {
+        const V v = rounder.scaled(clamped(y, low, high));
+        dz = steps.add(rounder, v, rounder.level(v), dz);
+      }
+      if (clamps) dz = hn::IfThenZeroElse(hn::Or(y <= low, y >= high), dz);
+      if constexpr (kPool) {
+        const V top = hn::IfThenZeroElse(lower, dz);
+        const V bottom = hn::IfThenElseZero(lower, dz);
+        deliver(at, hn::IfThenZeroElse(second, top));
+        deliver(at + right, hn::IfThenElseZero(second, top));
+        deliver(at + down, hn::IfThenZeroElse(fourth, bottom));
+        deliver(at + down + right, hn::IfThenElseZero(fourth, bottom));
+      } else {
+        deliver(at, dz);
+      }
+    }
+    if (pass.mean && !pass.gain) {
+      accumulate(sum, sums + 2 + c, n);
+      accumulate(centered_sum, sums + 2 + tile.channels + c, n);
+    }
+  });
+  if constexpr (kQuantize) {
+    sums[0] += sum_of(steps.step);
+    sums[1] += sum_of(steps.outside);
+  }
+}
+
+void backward_tiles(const Chain& chain, const ChainBackward& pass, const Tiles& tiles,
+                    int64_t begin, int64_t end, float* sums) {
+  const auto kernel =
+      chain.pool ? (chain.lattice ? backward_tile<true, true> : backward_tile<true, false>)
+                 : (chain.lattice ? backward_tile<false, true> : backward_tile<false, false>);
+  for (int64_t i = begin; i < end; ++i) kernel(chain, pass, tiles[i], sums);
+}
+
+}  // namespace
+}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace stepgrad::detail::kernels {
+
+HWY_EXPORT(forward_tiles);
+HWY_EXPORT(backward_tiles);
+
+void chain_forward(const Chain& chain, void* out) {
+  const Tiles tiles(chain, chain.scale || chain.shift);
+  std::atomic<bool> numbers = true;
+  parallel_for(tiles.count(), tiles.cost(), [&](int64_t begin, int64_t end) {
+    if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, out)) numbers = false;
+  });
+  if (!numbers) refuse_nan();
+}
+
+ChainSums chain_backward(const Chain& chain, const ChainBackward& pass) {
+  const Tiles tiles(chain, chain.scale || chain.shift || pass.mean);
+  const Partition partition(tiles.count(), tiles.cost());
+  const int64_t channels = pass.mean && !pass.gain ? chain.channels : 0;
+  // Whole cache lines for each part keep the threads out of each other's way.
+  const int64_t stride = ceil_div(2 + 2 * channels, 16) * 16;
+  const Tensor partial = zeros({partition.parts, stride});
+  float* sums = mutable_data(partial);
+  partition.run([&](int64_t part, int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(backward_tiles)(chain, pass, tiles, begin, end, sums + part * stride);
+  });
+  ChainSums total{std::vector<double>(channels), std::vector<double>(channels)};
+  for (int64_t part = 0; part < partition.parts; ++part, sums += stride) {
+    total.step += sums[0];
+    total.outside += sums[1];
+    for (int64_t c = 0; c < channels; ++c) {
+      total.dz[c] += sums[2 + c];
+      total.dz_centered[c] += sums[2 + channels + c];
+    }
+  }
+  return total;
+}
+
+}  // namespace stepgrad::detail::kernels
+#endif

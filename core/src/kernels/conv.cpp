@@ -1,0 +1,71 @@
+#include "core/kernels/conv.hpp"
+
+#include "core/kernels/layout.hpp"
+#include "kernels/onednn.hpp"
+
+namespace stepgrad::detail::kernels {
+
+using onednn::Pass;
+
+Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight) {
+  Tensor y = empty(geometry.output_shape(x.size(0)), DType::Float32, innermost(1, 4));
+  if (y.numel() == 0) return y;
+  const auto& conv = onednn::convolution(Pass::Forward, geometry, x.size(0));
+  conv({{DNNL_ARG_SRC, conv.source, bytes(to_channels_last(x))},
+        {DNNL_ARG_WEIGHTS, conv.weights, onednn::packed(geometry, weight, conv.weights).get()},
+        {DNNL_ARG_DST, conv.destination, mutable_bytes(y)}});
+  return y;
+}
+
+Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, const Tensor& weight) {
+  Tensor dx = empty(geometry.input_shape(grad.size(0)), DType::Float32, innermost(1, 4));
+  if (dx.numel() == 0) return dx;
+  const auto& conv = onednn::convolution(Pass::InputGradient, geometry, grad.size(0));
+  conv({{DNNL_ARG_DIFF_DST, conv.destination, bytes(to_channels_last(grad))},
+        {DNNL_ARG_WEIGHTS, conv.weights, onednn::packed(geometry, weight, conv.weights).get()},
+        {DNNL_ARG_DIFF_SRC, conv.source, mutable_bytes(dx)}});
+  return dx;
+}
+
+Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const Tensor& grad) {
+  if (grad.numel() == 0) return zeros(geometry.weight_shape());
+  const auto& conv = onednn::convolution(Pass::WeightGradient, geometry, x.size(0));
+  const Buffer blocked = allocate(conv.weights.get_size());
+  conv({{DNNL_ARG_SRC, conv.source, bytes(to_channels_last(x))},
+        {DNNL_ARG_DIFF_DST, conv.destination, bytes(to_channels_last(grad))},
+        {DNNL_ARG_DIFF_WEIGHTS, conv.weights, blocked.get()}});
+  Tensor dw = empty(geometry.weight_shape());
+  onednn::reorder(conv.weights, blocked.get(), onednn::weights_desc(geometry, dw),
+                  mutable_bytes(dw));
+  return dw;
+}
+
+namespace {
+
+// oneDNN's fast products take row-major matrices and their transposes.
+Tensor as_matrices(const Tensor& x) {
+  const Order transposed = innermost(x.rank() - 2, x.rank());
+  const bool keep = !has_order(x, row_major(x.rank())) && has_order(x, transposed);
+  return to_order(x, keep ? transposed : row_major(x.rank()));
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  Shape shape = a.shape();
+  for (int axis = 0; axis < a.rank() - 2; ++axis) {
+    if (shape[axis] == 1) shape[axis] = b.size(axis);
+  }
+  shape.back() = b.size(-1);
+  if (a.numel() == 0 || b.numel() == 0) return zeros(shape);
+  const Tensor left = as_matrices(a);
+  const Tensor right = as_matrices(b);
+  Tensor product = empty(shape);
+  const auto& multiply = onednn::matmul(left, right, product);
+  multiply({{DNNL_ARG_SRC, multiply.source, bytes(left)},
+            {DNNL_ARG_WEIGHTS, multiply.weights, bytes(right)},
+            {DNNL_ARG_DST, multiply.destination, mutable_bytes(product)}});
+  return product;
+}
+
+}  // namespace stepgrad::detail::kernels

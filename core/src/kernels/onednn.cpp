@@ -1,0 +1,176 @@
+#include "kernels/onednn.hpp"
+
+#include <map>
+#include <unordered_map>
+
+#include "core/fail.hpp"
+#include "core/parallel.hpp"
+
+namespace stepgrad::detail::kernels::onednn {
+namespace {
+
+using Dims = dnnl::memory::dims;
+using Tag = dnnl::memory::format_tag;
+
+constexpr size_t kMostCached = 1024;
+
+const dnnl::engine& engine() {
+  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::primitive_attr attributes() {
+  dnnl::primitive_attr attr;
+  attr.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attr;
+}
+
+// 3.x builds a primitive descriptor from the operation's arguments, 2.x from a `desc` of them.
+template <class Kind, class Hint, class... Arguments>
+typename Kind::primitive_desc describe(const Hint& hint, const Arguments&... arguments) {
+  constexpr bool kHinted = !std::is_null_pointer_v<Hint>;
+#if DNNL_VERSION_MAJOR >= 3
+  if constexpr (kHinted) {
+    return {engine(), arguments..., hint, attributes()};
+  } else {
+    return {engine(), arguments..., attributes()};
+  }
+#else
+  if constexpr (kHinted) {
+    return {typename Kind::desc(arguments...), attributes(), engine(), hint};
+  } else {
+    return {typename Kind::desc(arguments...), attributes(), engine()};
+  }
+#endif
+}
+
+// Primitives divide their work when they are made, so the thread count is part of every key.
+template <class Make>
+const Primitive& cached(std::string_view op, Shape key, const Make& make) {
+  thread_local std::map<Shape, Primitive> cache;
+  key.push_back(available_threads());
+  if (const auto found = cache.find(key); found != cache.end()) return found->second;
+  if (cache.size() >= kMostCached) cache.clear();
+  try {
+    return cache.emplace(std::move(key), make()).first->second;
+  } catch (const dnnl::error& error) {
+    fail(op, "oneDNN refuses these sizes ({})", error.what());
+  }
+}
+
+Dims weight_dims(const ConvGeometry& g) {
+  if (g.groups == 1) return g.weight_shape();
+  return {g.groups, g.out_channels / g.groups, g.in_channels / g.groups, g.kernel.h, g.kernel.w};
+}
+
+Primitive make_convolution(Pass pass, const ConvGeometry& g, int64_t images) {
+  const bool integer = pass == Pass::Integer;
+  const Desc x(g.input_shape(images), integer ? Type::u8 : Type::f32, Tag::nhwc);
+  const Desc w(weight_dims(g), integer ? Type::s8 : Type::f32, Tag::any);
+  const Desc y(g.output_shape(images), Type::f32, Tag::nhwc);
+  const Dims stride = {g.stride.h, g.stride.w};
+  const Dims gaps = {g.dilation.h - 1, g.dilation.w - 1};
+  const Dims begin = {g.pad_begin.h, g.pad_begin.w};
+  const Dims end = {g.pad_end.h, g.pad_end.w};
+  const auto direct = dnnl::algorithm::convolution_direct;
+  const auto forward = describe<dnnl::convolution_forward>(
+      nullptr, dnnl::prop_kind::forward_training, direct, x, w, y, stride, gaps, begin, end);
+  if (pass == Pass::InputGradient) {
+    const auto d = describe<dnnl::convolution_backward_data>(forward, direct, x, w, y, stride, gaps,
+                                                             begin, end);
+    return {dnnl::primitive(d), x, d.weights_desc(), y, d.scratchpad_desc()};
+  }
+  if (pass == Pass::WeightGradient) {
+    const auto d = describe<dnnl::convolution_backward_weights>(forward, direct, x, w, y, stride,
+                                                                gaps, begin, end);
+    return {dnnl::primitive(d), x, d.diff_weights_desc(), y, d.scratchpad_desc()};
+  }
+  return {dnnl::primitive(forward), x, forward.weights_desc(), y, forward.scratchpad_desc()};
+}
+
+void append(Shape& key, const Shape& numbers) {
+  key.insert(key.end(), numbers.begin(), numbers.end());
+}
+
+}  // namespace
+
+void Primitive::operator()(std::initializer_list<Argument> arguments) const {
+  thread_local dnnl::stream stream(engine());
+  available_threads();
+  const Buffer scratch = allocate(scratchpad.get_size());
+  std::unordered_map<int, dnnl::memory> memories;
+  memories.emplace(DNNL_ARG_SCRATCHPAD, dnnl::memory(scratchpad, engine(), scratch.get()));
+  for (const Argument& argument : arguments) {
+    memories.emplace(argument.role,
+                     dnnl::memory(argument.desc, engine(), const_cast<void*>(argument.memory)));
+  }
+  handle.execute(stream, memories);
+  stream.wait();
+}
+
+const Primitive& convolution(Pass pass, const ConvGeometry& g, int64_t images) {
+  Shape key = {static_cast<int64_t>(pass), images, g.in_channels, g.out_channels, g.groups};
+  for (const Pair pair : {g.input, g.kernel, g.stride, g.dilation, g.pad_begin, g.pad_end}) {
+    key.insert(key.end(), {pair.h, pair.w});
+  }
+  return cached("convolution", std::move(key), [&] { return make_convolution(pass, g, images); });
+}
+
+const Primitive& matmul(const Tensor& a, const Tensor& b, const Tensor& product) {
+  Shape key;
+  for (const Tensor& operand : {a, b}) {
+    append(key, operand.shape());
+    append(key, impl(operand).strides);
+  }
+  return cached("matmul", std::move(key), [&] {
+    const auto desc = [](const Tensor& t) { return Desc(t.shape(), Type::f32, impl(t).strides); };
+    const auto d = describe<dnnl::matmul>(nullptr, desc(a), desc(b), desc(product));
+    return Primitive{dnnl::primitive(d), desc(a), desc(b), desc(product), d.scratchpad_desc()};
+  });
+}
+
+Desc weights_desc(const ConvGeometry& geometry, const Tensor& weight) {
+  Dims strides = strides_for(weight.shape(), order_of(weight));
+  if (geometry.groups > 1) {
+    strides.insert(strides.begin(), strides[0] * (geometry.out_channels / geometry.groups));
+  }
+  return {weight_dims(geometry), weight.dtype() == DType::Int8 ? Type::s8 : Type::f32, strides};
+}
+
+void reorder(const Desc& from_desc, const void* from, const Desc& to_desc, void* to) {
+  // Descriptors are opaque, so this cache is searched rather than keyed.
+  thread_local std::multimap<std::pair<size_t, int>, Primitive> cache;
+  const std::pair key(to_desc.get_size(), available_threads());
+  auto [found, last] = cache.equal_range(key);
+  while (found != last &&
+         (found->second.source != from_desc || found->second.destination != to_desc)) {
+    ++found;
+  }
+  if (found == last) {
+    if (cache.size() >= kMostCached) cache.clear();
+    const dnnl::reorder::primitive_desc d(engine(), from_desc, engine(), to_desc, attributes());
+    found = cache.emplace(key,
+                          Primitive{dnnl::reorder(d), from_desc, {}, to_desc, d.scratchpad_desc()});
+  }
+  found->second({{DNNL_ARG_FROM, from_desc, from}, {DNNL_ARG_TO, to_desc, to}});
+}
+
+Buffer packed(const ConvGeometry& geometry, const Tensor& weight, const Desc& wanted) {
+  Buffer buffer = allocate(wanted.get_size());
+  reorder(weights_desc(geometry, weight), bytes(weight), wanted, buffer.get());
+  return buffer;
+}
+
+bool has_wide_byte_products() {
+  static const bool wide = [] {
+    const auto isa = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+    const auto has = [&](dnnl::cpu_isa wanted) {
+      return (isa & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
+    };
+    return has(dnnl::cpu_isa::avx512_core_vnni) ||
+           (has(dnnl::cpu_isa::avx2_vnni) && !has(dnnl::cpu_isa::avx512_core));
+  }();
+  return wide;
+}
+
+}  // namespace stepgrad::detail::kernels::onednn

@@ -1,0 +1,107 @@
+#include "core/kernels/pooling.hpp"
+
+#include <cmath>
+
+#include "core/kernels/layout.hpp"
+#include "core/parallel.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pooling.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stepgrad::detail::kernels::HWY_NAMESPACE {
+namespace {
+
+// One channels-last image. Without `dx` it writes the pooled values to `pooled`; with it, `pooled`
+// is their gradient, which it spreads over `dx`.
+void pool_image(Pooling pooling, const Windows& windows, int64_t width, int64_t channels,
+                const float* x, float* pooled, float* dx) {
+  for (const Window& row : windows.rows) {
+    for (const Window& column : windows.columns) {
+      const V divisor = splat(static_cast<float>(row.divisor * column.divisor));
+      for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+        const auto for_window = [&](const auto& visit) STEPGRAD_INLINE {
+          for (int64_t h = row.begin; h < row.end; h += windows.row_step) {
+            for (int64_t w = column.begin; w < column.end; w += windows.column_step) {
+              visit((h * width + w) * channels + c);
+            }
+          }
+        };
+        if (pooling == Pooling::Average && dx) {
+          const V share = load(pooled + c, n) / divisor;
+          return for_window([&](int64_t at) STEPGRAD_INLINE { accumulate(share, dx + at, n); });
+        }
+        if (pooling == Pooling::Average) {
+          V sum = zero();
+          for_window([&](int64_t at) STEPGRAD_INLINE { sum = sum + load(x + at, n); });
+          return store(sum / divisor, pooled + c, n);
+        }
+        V best = splat(-INFINITY);
+        for_window([&](int64_t at) STEPGRAD_INLINE { best = larger(best, load(x + at, n)); });
+        if (!dx) return store(best, pooled + c, n);
+        V unclaimed = load(pooled + c, n);
+        for_window([&](int64_t at) STEPGRAD_INLINE {
+          const V value = load(x + at, n);
+          const M wins = hn::Or(value == best, hn::IsNaN(value));
+          accumulate(hn::IfThenElseZero(wins, unclaimed), dx + at, n);
+          unclaimed = hn::IfThenZeroElse(wins, unclaimed);
+        });
+      });
+      pooled += channels;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace stepgrad::detail::kernels {
+
+HWY_EXPORT(pool_image);
+
+Tensor pool(Pooling pooling, const Tensor& x, const Windows& windows) {
+  const Tensor images = to_channels_last(x);
+  Tensor pooled =
+      empty({x.size(0), x.size(1), std::ssize(windows.rows), std::ssize(windows.columns)},
+            DType::Float32, innermost(1, 4));
+  const int64_t in_size = extent(x.shape(), 1, 4);
+  const int64_t out_size = extent(pooled.shape(), 1, 4);
+  const float* in = data(images);
+  float* out = mutable_data(pooled);
+  parallel_for(x.size(0), in_size, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      HWY_DYNAMIC_DISPATCH(pool_image)
+      (pooling, windows, x.size(3), x.size(1), in + i * in_size, out + i * out_size, nullptr);
+    }
+  });
+  return pooled;
+}
+
+Tensor pool_gradient(Pooling pooling, const Shape& shape, const Tensor& x, const Windows& windows,
+                     const Tensor& grad) {
+  const Tensor images = x.defined() ? to_channels_last(x) : x;
+  const Tensor upstream = to_channels_last(grad);
+  Tensor result = empty(shape, DType::Float32, innermost(1, 4));
+  const int64_t in_size = extent(shape, 1, 4);
+  const int64_t out_size = extent(grad.shape(), 1, 4);
+  const float* in = data(images);
+  auto* dy = const_cast<float*>(data(upstream));
+  float* dx = mutable_data(result);
+  parallel_for(shape[0], in_size, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      std::fill_n(dx + i * in_size, in_size, 0.0F);
+      HWY_DYNAMIC_DISPATCH(pool_image)
+      (pooling, windows, shape[3], shape[1], in ? in + i * in_size : nullptr, dy + i * out_size,
+       dx + i * in_size);
+    }
+  });
+  return result;
+}
+
+}  // namespace stepgrad::detail::kernels
+#endif

@@ -1,0 +1,147 @@
+#include "core/kernels/quantize.hpp"
+
+#include <atomic>
+
+#include "core/fail.hpp"
+#include "core/kernels/layout.hpp"
+#include "core/parallel.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/quantize.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/rounding-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stepgrad::detail::kernels::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE bool is_float(const Lattice& lattice) { return !Format{lattice.encoding}.is_integer(); }
+
+// Writes integer codes, or the levels of 8-bit floats as float32. Returns false if it met a NaN
+// that no code can hold.
+bool quantize_run(const Lattice& lattice, const float* in, void* out, int64_t first,
+                  int64_t count) {
+  const Rounder rounder(lattice);
+  const bool floats = is_float(lattice);
+  M nan = first_lanes(0);
+  for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
+    const V v = rounder.scaled(load(in + first + i, n));
+    if (floats) {
+      store(rounder.float_level(v, lattice.encoding), static_cast<float*>(out) + first + i, n);
+    } else {
+      nan = hn::Or(nan, hn::IsNaN(v));
+      store_bytes(rounder.level(v) + rounder.zero_point, static_cast<uint8_t*>(out) + first + i, n);
+    }
+  });
+  return hn::AllFalse(Floats(), nan);
+}
+
+void dequantize_run(const Lattice& lattice, const void* in, float* out, int64_t first,
+                    int64_t count) {
+  const Rounder rounder(lattice);
+  const bool floats = is_float(lattice);
+  const int sign_bit = lattice.encoding == Encoding::Unsigned ? 0 : 128;
+  for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
+    const V code = floats ? load(static_cast<const float*>(in) + first + i, n)
+                          : load_bytes(static_cast<const uint8_t*>(in) + first + i, n, sign_bit);
+    store(rounder.value(code - rounder.zero_point), out + first + i, n);
+  });
+}
+
+std::pair<float, float> gradient_run(const Lattice& lattice, const float* in, const float* grad,
+                                     float* out, int64_t count) {
+  const Rounder rounder(lattice);
+  const bool floats = is_float(lattice);
+  StepSums sums;
+  for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
+    const V v = rounder.scaled(load(in + i, n));
+    const V level = floats ? rounder.float_level(v, lattice.encoding) : rounder.level(v);
+    store(sums.add(rounder, v, level, load(grad + i, n)), out + i, n);
+  });
+  return {sum_of(sums.step), sum_of(sums.outside)};
+}
+
+}  // namespace
+}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace stepgrad::detail::kernels {
+
+HWY_EXPORT(quantize_run);
+HWY_EXPORT(dequantize_run);
+HWY_EXPORT(gradient_run);
+
+namespace {
+
+template <class F>
+void for_runs(const Runs& runs, const Grid& grid, const F& body) {
+  const Lattices lattices(grid);
+  parallel_for(runs.count(), runs.longest() + 16, [&](int64_t begin, int64_t end) {
+    for (int64_t run = begin; run < end; ++run) body(run, lattices[runs.step_of(run)]);
+  });
+}
+
+}  // namespace
+
+void refuse_nan() {
+  fail("quantize", "a value is NaN, which no integer code can hold; has training diverged?");
+}
+
+Tensor quantize(const Tensor& x, const Grid& grid) {
+  const Runs runs(x, grid.granularity);
+  const Tensor values = to_order(x, runs.order());
+  const DType dtype = grid.format.dtype();
+  const Tensor codes = empty_like(values, grid.format.is_integer() ? dtype : DType::Float32);
+  const float* in = data(values);
+  std::byte* out = mutable_bytes(codes);
+  std::atomic<bool> numbers = true;
+  for_runs(runs, grid, [&](int64_t run, const Lattice& lattice) {
+    if (!HWY_DYNAMIC_DISPATCH(quantize_run)(lattice, in, out, runs.begin(run), runs.length(run))) {
+      numbers = false;
+    }
+  });
+  if (!numbers) refuse_nan();
+  return cast(codes, dtype);
+}
+
+Tensor dequantize(const Tensor& codes, const Grid& grid) {
+  const Runs runs(codes, grid.granularity);
+  const Tensor arranged =
+      to_order(grid.format.is_integer() ? codes : cast(codes, DType::Float32), runs.order());
+  Tensor values = empty_like(arranged);
+  const std::byte* in = bytes(arranged);
+  float* out = mutable_data(values);
+  for_runs(runs, grid, [&](int64_t run, const Lattice& lattice) {
+    HWY_DYNAMIC_DISPATCH(dequantize_run)(lattice, in, out, runs.begin(run), runs.length(run));
+  });
+  return values;
+}
+
+QuantizeGradients quantize_gradients(const Tensor& x, const Grid& grid, const Tensor& grad) {
+  const Runs runs(x, grid.granularity);
+  const Tensor values = to_order(x, runs.order());
+  const Tensor upstream = to_order(grad, runs.order());
+  QuantizeGradients result{empty_like(values), zeros(grid.scales.shape()),
+                           zeros(grid.scales.shape())};
+  const float* in = data(values);
+  const float* dy = data(upstream);
+  float* dx = mutable_data(result.input);
+  std::vector<std::pair<float, float>> sums(runs.count());
+  for_runs(runs, grid, [&](int64_t run, const Lattice& lattice) {
+    const int64_t at = runs.begin(run);
+    sums[run] =
+        HWY_DYNAMIC_DISPATCH(gradient_run)(lattice, in + at, dy + at, dx + at, runs.length(run));
+  });
+  float* step = mutable_data(result.step);
+  float* outside = mutable_data(result.outside);
+  for (int64_t run = 0; run < runs.count(); ++run) {
+    step[runs.step_of(run)] += sums[run].first;
+    outside[runs.step_of(run)] += sums[run].second;
+  }
+  return result;
+}
+
+}  // namespace stepgrad::detail::kernels
+#endif

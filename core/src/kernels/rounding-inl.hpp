@@ -1,0 +1,69 @@
+// The one rounding routine. Training, convert, export and the engine all quantize through it.
+#if defined(STEPGRAD_ROUNDING_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef STEPGRAD_ROUNDING_INL
+#undef STEPGRAD_ROUNDING_INL
+#else
+#define STEPGRAD_ROUNDING_INL
+#endif
+
+#include "core/kernels/quantize.hpp"
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stepgrad::detail::kernels::HWY_NAMESPACE {
+
+struct Rounder {
+  HWY_INLINE explicit Rounder(const Lattice& lattice)
+      : step(splat(lattice.step)),
+        offset(splat(lattice.offset)),
+        zero_point(splat(lattice.zero_point)),
+        lowest(splat(lattice.lowest_level)),
+        highest(splat(lattice.highest_level)) {}
+
+  /// v, by a true division: multiplying by 1 / step would move values across ties.
+  HWY_INLINE V scaled(V x) const { return (x - offset) / step; }
+
+  /// clamp(round(v)). Adding 1.5 * 2^23 leaves no bits for a fraction, so the sum itself rounds,
+  /// to nearest and ties to even; a `spacing` other than 1 moves that point.
+  HWY_INLINE V level(V v, V spacing = splat(1)) const {
+    const V shifter = splat(0x1.8p23F) * spacing;
+    return (clamped(v, lowest, highest) + shifter) - shifter;
+  }
+
+  /// The level of an 8-bit float, whose spacing is a share of the power of two below v.
+  HWY_INLINE V float_level(V v, Encoding encoding) const {
+    const bool e4m3 = encoding == Encoding::E4M3;
+    const V size = clamped(hn::Abs(v), splat(e4m3 ? 0x1p-6F : 0x1p-14F), highest);
+    const V power = hn::And(size, hn::Inf(Floats()));
+    return hn::CopySign(level(v, power * splat(e4m3 ? 0x1p-3F : 0x1p-2F)), v);
+  }
+
+  HWY_INLINE V value(V at_level) const { return at_level * step + offset; }
+
+  V step;
+  V offset;
+  V zero_point;
+  V lowest;
+  V highest;
+};
+
+/// LSQ's gradients, summed over the values that pass through.
+struct StepSums {
+  HWY_INLINE StepSums() : step(zero()), outside(zero()) {}
+
+  /// Takes in dy for the values at v, and returns dx.
+  HWY_INLINE V add(const Rounder& rounder, V v, V level, V dy) {
+    const M inside = hn::And(v >= rounder.lowest, v <= rounder.highest);
+    step = hn::MulAdd(dy, level - hn::IfThenElseZero(inside, v), step);
+    outside = outside + hn::IfThenZeroElse(inside, dy);
+    return hn::IfThenElseZero(inside, dy);
+  }
+
+  V step;
+  V outside;
+};
+
+}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,79 @@
+#include <stepgrad/core/state_dict.hpp>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/dtype_table.hpp"
+#include "core/fail.hpp"
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad {
+namespace {
+
+template <class Map>
+void copy_under(const Map& from, const std::string& prefix, Map& to) {
+  for (const auto& [name, value] : from) {
+    if (name.starts_with(prefix)) to[name.substr(prefix.size())] = value;
+  }
+}
+
+// Wider and narrower floats load as float32; anything else would change its meaning.
+bool loads_as(DType from, DType into) {
+  return from == into ||
+         (into == DType::Float32 && detail::row_of(from).floating && size_of(from) > 1);
+}
+
+}  // namespace
+
+const Tensor& StateDict::at(const std::string& name) const {
+  const auto found = tensors.find(name);
+  if (found == tensors.end()) detail::fail("StateDict", "there is no tensor \"{}\"", name);
+  return found->second;
+}
+
+void StateDict::merge(const std::string& prefix, const StateDict& part) {
+  for (const auto& [name, value] : part.tensors) tensors[detail::dotted(prefix, name)] = value;
+  for (const auto& [name, text] : part.metadata) metadata[detail::dotted(prefix, name)] = text;
+}
+
+StateDict StateDict::under(const std::string& prefix) const {
+  StateDict part;
+  copy_under(tensors, prefix + ".", part.tensors);
+  copy_under(metadata, prefix + ".", part.metadata);
+  return part;
+}
+
+void copy_state(const StateDict& from, const StateDict& into) {
+  std::map<std::string, std::vector<std::string>> faults;
+  for (const auto& [name, target] : into.tensors) {
+    const auto found = from.tensors.find(name);
+    if (found == from.tensors.end()) {
+      faults["missing"].push_back(name);
+    } else if (const Tensor& source = found->second;
+               source.shape() != target.shape() || !loads_as(source.dtype(), target.dtype())) {
+      faults["misshapen"].push_back(fmt::format(
+          "{} ({} {} where {} {} is expected)", name, to_string(source.dtype()),
+          to_string(source.shape()), to_string(target.dtype()), to_string(target.shape())));
+    }
+  }
+  for (const auto& [name, source] : from.tensors) {
+    if (!into.tensors.contains(name)) faults["unexpected"].push_back(name);
+  }
+  if (!faults.empty()) {
+    std::string list;
+    for (const auto& [kind, names] : faults) {
+      list += fmt::format("; {}: {}", kind, fmt::join(names, ", "));
+    }
+    detail::fail("load_state_dict", "the state does not fit{}", list);
+  }
+  // Every conversion comes first, since it is what could still run out of memory.
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  copies.reserve(into.tensors.size());
+  for (const auto& [name, target] : into.tensors) {
+    copies.emplace_back(target,
+                        detail::snapshot(detail::kernels::cast(from.at(name), target.dtype())));
+  }
+  for (auto& [target, source] : copies) target.copy_from(source);
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,88 @@
+#include <stepgrad/core/threads.hpp>
+
+#include <omp.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <fstream>
+
+#include "core/fail.hpp"
+#include "core/parallel.hpp"
+
+namespace stepgrad {
+namespace {
+
+constexpr int kMostThreads = 1024;
+// Below this many elements, waking the other threads costs more than they save.
+constexpr int64_t kParallelCost = 32768;
+
+std::atomic<int> chosen_threads = 0;
+thread_local bool inside_parallel_for = false;
+
+// The CPUs that the container may keep busy, under cgroup v2 or v1.
+int64_t cpu_quota() {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? detail::ceil_div(quota, period) : kMostThreads;
+}
+
+int default_threads() {
+  static const int count = [] {
+    const char* wanted = std::getenv("OMP_NUM_THREADS");
+    if (wanted != nullptr && std::atoi(wanted) > 0) return std::atoi(wanted);
+    return static_cast<int>(std::min<int64_t>(omp_get_num_procs(), cpu_quota()));
+  }();
+  return count;
+}
+
+}  // namespace
+
+int num_threads() {
+  const int chosen = chosen_threads;
+  return chosen > 0 ? chosen : default_threads();
+}
+
+void set_num_threads(int count) {
+  if (count < 0 || count > kMostThreads) {
+    detail::fail("set_num_threads", "{} threads are outside 0 to {}", count, kMostThreads);
+  }
+  chosen_threads = count;
+}
+
+int detail::available_threads() {
+  const int count = inside_parallel_for ? 1 : num_threads();
+  // oneDNN takes its thread count from OpenMP's setting for the calling thread.
+  if (omp_get_max_threads() != count) omp_set_num_threads(count);
+  return count;
+}
+
+void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
+  const int threads = inside_parallel_for ? 1 : num_threads();
+  if (threads == 1 || count <= 1 || count * item_cost < kParallelCost) {
+    if (count > 0) body(0, count);
+    return;
+  }
+  std::exception_ptr failure;
+#pragma omp parallel num_threads(threads)
+  {
+    const int64_t team = omp_get_num_threads();
+    const int64_t begin = count * omp_get_thread_num() / team;
+    const int64_t end = count * (omp_get_thread_num() + 1) / team;
+    inside_parallel_for = true;
+    try {
+      if (begin < end) body(begin, end);
+    } catch (...) {
+#pragma omp critical(stepgrad_failure)
+      failure = std::current_exception();
+    }
+    inside_parallel_for = false;
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace stepgrad
