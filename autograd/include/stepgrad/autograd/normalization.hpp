@@ -1,0 +1,26 @@
+#pragma once
+
+#include <stepgrad/core/tensor.hpp>
+
+namespace stepgrad {
+
+/// With `training`, `batch_norm` uses the batch's statistics and updates the running ones.
+struct BatchNormMode {
+  bool training = false;
+  float momentum = 0.1F;
+  float eps = 1e-5F;
+};
+
+/// Normalizes each channel of [N, C, ...]; training may omit the running statistics.
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight = {}, const Tensor& bias = {}, BatchNormMode mode = {});
+
+/// Normalizes each sample of [N, C, ...] within groups of channels.
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {},
+                  const Tensor& bias = {}, float eps = 1e-5F);
+
+/// Normalizes over the last axes, which must have `normalized_shape`.
+Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, float eps = 1e-5F);
+
+}  // namespace stepgrad

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <stepgrad/core/grid.hpp>
+#include <stepgrad/core/pair.hpp>
+
+namespace stepgrad::detail {
+
+using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>>;
+using Attributes = std::map<std::string, Attribute>;
+
+/// Carries an op's members to its attributes or back, so that each op names them only once.
+class Fields {
+ public:
+  /// Fills `attributes` from the members.
+  static Fields saving(Attributes& attributes) { return {&attributes, attributes}; }
+  /// Sets the members from `attributes`, which may come from a damaged file.
+  static Fields loading(const Attributes& attributes) { return {nullptr, attributes}; }
+
+  void operator()(const char* name, int64_t& value);
+  void operator()(const char* name, int& value);
+  void operator()(const char* name, bool& value);
+  void operator()(const char* name, float& value);
+  void operator()(const char* name, std::string& value);
+  void operator()(const char* name, std::vector<int64_t>& value);
+  void operator()(const char* name, std::vector<int>& value);
+  void operator()(const char* name, Pair& value);
+  void operator()(Format& format, Granularity& granularity);
+
+  /// An enumerator, stored as the one of `names` that has its index.
+  template <class Enum>
+  void operator()(const char* name, Enum& value, const std::vector<std::string_view>& names) {
+    value = static_cast<Enum>(choose(name, static_cast<size_t>(value), names));
+  }
+
+ private:
+  Fields(Attributes* sink, const Attributes& source) : sink_(sink), source_(source) {}
+  template <class T>
+  T carry(const char* name, T value);
+  size_t choose(const char* name, size_t index, const std::vector<std::string_view>& names);
+
+  Attributes* sink_;
+  const Attributes& source_;
+};
+
+}  // namespace stepgrad::detail

@@ -1,0 +1,39 @@
+#include "autograd/op.hpp"
+
+namespace stepgrad::detail {
+
+void expect_floats(std::string_view op, std::initializer_list<Tensor> tensors) {
+  for (const Tensor& x : tensors) {
+    if (!x.defined()) fail(op, "an operand is undefined");
+    if (x.dtype() != DType::Float32) {
+      fail(op, "an operand of shape {} holds {}; cast it to float32", to_string(x.shape()),
+           to_string(x.dtype()));
+    }
+  }
+}
+
+void expect_rank(std::string_view op, std::string_view role, const Tensor& x, int rank,
+                 std::string_view layout) {
+  expect_floats(op, {x});
+  if (x.rank() != rank) fail(op, "{} has shape {}, not {}", role, to_string(x.shape()), layout);
+}
+
+void expect_optional(std::string_view op, std::string_view role, const Tensor& x,
+                     const Shape& shape) {
+  if (!x.defined()) return;
+  expect_floats(op, {x});
+  if (x.shape() != shape) {
+    fail(op, "{} has shape {}, not {}", role, to_string(x.shape()), to_string(shape));
+  }
+}
+
+void expect_pair(std::string_view op, std::string_view role, Pair value, int64_t least) {
+  constexpr int64_t kMost = int64_t{1} << 24;
+  for (const int64_t number : {value.h, value.w}) {
+    if (number < least || number > kMost) {
+      fail(op, "the {} {} is outside {} to {}", role, number, least, kMost);
+    }
+  }
+}
+
+}  // namespace stepgrad::detail

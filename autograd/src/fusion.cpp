@@ -1,0 +1,143 @@
+#include "autograd/fusion.hpp"
+
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad::detail {
+namespace {
+
+// BatchNorm and pooling work on axis 1, so it must be the innermost.
+bool needs_channels_last(Stage stage) { return stage == Stage::Norm || stage == Stage::Pool; }
+
+Tensor captured(const Tensor& x) { return x.defined() ? snapshot(x) : x; }
+
+}  // namespace
+
+Tensor Fused::affine(const Tensor& sums, int channel_axis, const Tensor& scale,
+                     const Tensor& shift) {
+  if (!scale.defined() && !shift.defined()) return sums;
+  auto fused = std::make_shared<Fused>();
+  fused->source = sums;
+  fused->order = innermost(channel_axis, sums.rank());
+  fused->scale = scale;
+  fused->shift = captured(shift);
+  return deferred_tensor(sums.shape(), fused->order, fused);
+}
+
+std::shared_ptr<const Fused> Fused::open_for(const Tensor& x, Stage next) {
+  auto fused = std::dynamic_pointer_cast<const Fused>(deferred_of(x));
+  if (!fused || fused->last >= next) return nullptr;
+  if (needs_channels_last(next) && fused->order != innermost(1, x.rank())) return nullptr;
+  // Folding a BatchNorm into a product's scale changes the rounding, so it always happens.
+  if (fused->persistent()) return next == Stage::Norm || fusion_enabled() ? fused : nullptr;
+  // A sum with a residual usually feeds the next residual too; it is cheaper computed once.
+  if (!fusion_enabled() || (fused->residual.defined() && next > Stage::Clamp)) return nullptr;
+  // Backward can skip the node of x only if that node is this chain's own.
+  const std::shared_ptr<Node>& node = impl(x).node;
+  return !node || node->context.state == fused ? fused : nullptr;
+}
+
+Fused Fused::extend(Context& context, const Tensors& inputs, size_t index, Stage next) {
+  const Tensor& x = inputs[index];
+  const auto open = open_for(x, next);
+  Fused fused = open ? *open : Fused();
+  if (!open) {
+    fused.order = needs_channels_last(next) ? innermost(1, x.rank()) : order_of(x);
+    fused.source = snapshot(kernels::to_order(x, fused.order));
+  }
+  if (open && !open->persistent()) {
+    context.absorb(index, fused.edges);
+  } else if (index > 0 && !context.edges.empty()) {
+    std::swap(context.edges[0], context.edges[index]);
+  }
+  fused.last = next;
+  fused.edges += inputs.size() - 1;
+  return fused;
+}
+
+Tensor Fused::finish(Context& context) && {
+  const auto fused = std::make_shared<const Fused>(std::move(*this));
+  context.state = fused;
+  return fusion_enabled() ? deferred_tensor(fused->shape(), fused->order, fused) : fused->compute();
+}
+
+Shape Fused::shape() const {
+  Shape result = source.shape();
+  if (stages.pool) {
+    result[2] /= 2;
+    result[3] /= 2;
+  }
+  return result;
+}
+
+kernels::Chain Fused::chain() const {
+  kernels::Chain run = stages;
+  run.channels = order.empty() ? 1 : std::max<int64_t>(source.size(order.back()), 1);
+  run.pixels = source.numel() / run.channels;
+  run.width = stages.pool ? source.size(3) : 0;
+  run.source = data(source);
+  run.scale = data(scale);
+  run.shift = data(shift);
+  run.residual = data(residual);
+  return run;
+}
+
+Tensor Fused::codes(DType dtype) const {
+  Tensor result = empty(shape(), dtype, order);
+  kernels::chain_forward(chain(), mutable_bytes(result));
+  return result;
+}
+
+Tensor Fused::compute() const { return codes(DType::Float32); }
+
+// Behind a BatchNorm, dx = gain * (dz - mean(dz) - xhat * mean(dz * xhat)), so it takes one pass
+// for the sums and another for dx. The second recomputes dz unless the residual has needed it.
+Tensors Fused::backward(const Context& context, const Tensor& grad,
+                        kernels::ChainSums& sums) const {
+  const auto like_source = [&] { return empty(source.shape(), DType::Float32, order); };
+  const Tensor upstream = kernels::to_order(grad, order);
+  const bool wants_dz =
+      (!norm && context.needs(0)) || (residual.defined() && context.needs(norm ? 5 : 1));
+  const Tensor dz = wants_dz ? like_source() : Tensor();
+  kernels::Chain run = chain();
+  kernels::ChainBackward pass{data(upstream), norm ? norm->mean.data() : nullptr, mutable_data(dz)};
+  sums = kernels::chain_backward(run, pass);
+
+  Tensors grads = {dz};
+  if (norm) {
+    const size_t channels = norm->gain.size();
+    std::vector<float> weight_grad(channels);
+    std::vector<float> bias_grad(channels);
+    std::vector<float> slope(channels);
+    std::vector<float> bias(channels);
+    for (size_t c = 0; c < channels; ++c) {
+      weight_grad[c] = static_cast<float>(sums.dz_centered[c] * norm->inverse_std[c]);
+      bias_grad[c] = static_cast<float>(sums.dz[c]);
+      const float share =
+          norm->batch_statistics ? -norm->gain[c] / static_cast<float>(run.pixels) : 0;
+      slope[c] = share * weight_grad[c] * norm->inverse_std[c];
+      bias[c] = share * bias_grad[c];
+    }
+    grads = {context.needs(0) ? like_source() : Tensor(),
+             tensor(weight_grad),
+             tensor(bias_grad),
+             {},
+             {}};
+    if (dz.defined()) run = {.pixels = run.pixels, .channels = run.channels, .source = run.source};
+    pass = {data(dz.defined() ? dz : upstream),
+            pass.mean,
+            mutable_data(grads[0]),
+            norm->gain.data(),
+            slope.data(),
+            bias.data()};
+    if (context.needs(0)) kernels::chain_backward(run, pass);
+  }
+  if (residual.defined()) grads.push_back(dz);
+  return grads;
+}
+
+Tensors Fused::backward(const Context& context, const Tensor& grad) {
+  kernels::ChainSums unused;
+  return static_cast<const Fused*>(context.state.get())->backward(context, grad, unused);
+}
+
+}  // namespace stepgrad::detail

@@ -1,0 +1,99 @@
+// The activations that are more than one elementwise function; unary.cpp has the rest.
+#include <stepgrad/autograd/activations.hpp>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
+#include <stepgrad/core/random.hpp>
+
+#include "autograd/fusion.hpp"
+#include "autograd/op_table.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+struct Relu final : Op {
+  explicit Relu(bool at_six) : capped(at_six) {}
+  std::string_view name() const override { return capped ? "relu6" : "relu"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    expect_floats(name(), {in[0]});
+    Fused fused = Fused::extend(context, in, 0, Stage::Clamp);
+    fused.stages.low = 0;
+    if (capped) fused.stages.high = 6;
+    return std::move(fused).finish(context);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return Fused::backward(context, grad);
+  }
+
+  bool capped;
+};
+
+struct Softmax final : Op {
+  explicit Softmax(bool logarithm, int along = -1) : logarithmic(logarithm), axis(along) {}
+  std::string_view name() const override { return logarithmic ? "log_softmax" : "softmax"; }
+  void fields(Fields& field) override { field("axis", axis); }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    expect_floats(name(), {in[0]});
+    wrap_axis(name(), axis, in[0].rank());
+    const Tensor shifted = in[0] - max(in[0], axis, {.keepdim = true});
+    const Tensor powers = exp(shifted);
+    Tensor y = logarithmic ? shifted - log(total(powers)) : powers / total(powers);
+    context.save({y});
+    return y;
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Tensor y = context.saved(0);
+    return {logarithmic ? grad - exp(y) * total(grad) : y * (grad - total(grad * y))};
+  }
+
+  Tensor total(const Tensor& x) const { return sum(x, axis, {.keepdim = true}); }
+
+  bool logarithmic;
+  int axis;
+};
+
+}  // namespace
+
+Tensor relu(const Tensor& x) { return call<Relu>({x}, false); }
+Tensor relu6(const Tensor& x) { return call<Relu>({x}, true); }
+Tensor softmax(const Tensor& x, int axis) { return call<Softmax>({x}, false, axis); }
+Tensor log_softmax(const Tensor& x, int axis) { return call<Softmax>({x}, true, axis); }
+
+Tensor leaky_relu(const Tensor& x, float negative_slope) {
+  expect_floats("leaky_relu", {x});
+  return where(x > 0, x, x * negative_slope);
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  expect_floats("prelu", {x, weight});
+  Shape along_channels(x.rank(), 1);
+  if (weight.numel() != 1) {
+    if (x.rank() < 2 || weight.shape() != Shape{x.size(1)}) {
+      fail("prelu", "weight has shape {}, but input {} needs one slope, or one per channel",
+           to_string(weight.shape()), to_string(x.shape()));
+    }
+    along_channels[1] = x.size(1);
+  }
+  return where(x > 0, x, x * reshape(weight, along_channels));
+}
+
+Tensor dropout(const Tensor& x, float p) {
+  expect_floats("dropout", {x});
+  if (!(p >= 0 && p <= 1)) fail("dropout", "the probability {} is outside 0 to 1", p);
+  if (p == 0) return x;
+  return x * where(rand(x.shape()) < p, 0, p < 1 ? 1 / (1 - p) : 0);
+}
+
+void detail::list_activation_ops(OpTable& table) {
+  for (const bool variant : {false, true}) {
+    table.add<Relu>(1, variant);
+    table.add<Softmax>(1, variant);
+  }
+}
+
+}  // namespace stepgrad

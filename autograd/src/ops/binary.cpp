@@ -1,0 +1,203 @@
+// Elementwise ops of several tensors, which broadcast.
+#include <array>
+
+#include <stepgrad/autograd/math.hpp>
+
+#include "autograd/fusion.hpp"
+#include "autograd/op_table.hpp"
+#include "core/kernels/elementwise.hpp"
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+using kernels::Binary;
+using kernels::Comparison;
+
+namespace {
+
+struct Arithmetic : Op {
+  Tensor compute(Binary function, const Tensors& in) const {
+    expect_floats(name(), {in[0], in[1]});
+    kernels::broadcast_shape(name(), in[0].shape(), in[1].shape());
+    return kernels::binary(function, in[0], in[1]);
+  }
+};
+
+struct Add final : Arithmetic {
+  std::string_view name() const override { return "add"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    expect_floats(name(), {in[0], in[1]});
+    for (size_t side = 0; side < 2 && in[0].shape() == in[1].shape(); ++side) {
+      if (!Fused::open_for(in[side], Stage::Add)) continue;
+      Fused fused = Fused::extend(context, in, side, Stage::Add);
+      fused.residual = snapshot(kernels::to_order(in[1 - side], fused.order));
+      return std::move(fused).finish(context);
+    }
+    return compute(Binary::Add, in);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return context.state ? Fused::backward(context, grad) : Tensors{grad, grad};
+  }
+};
+
+struct Subtract final : Arithmetic {
+  std::string_view name() const override { return "subtract"; }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    return compute(Binary::Subtract, in);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {grad, context.needs(1) ? -grad : Tensor()};
+  }
+};
+
+struct Multiply final : Arithmetic {
+  std::string_view name() const override { return "multiply"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    context.save({context.needs(1) ? in[0] : Tensor(), context.needs(0) ? in[1] : Tensor()});
+    return compute(Binary::Multiply, in);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {context.needs(0) ? grad * context.saved(1) : Tensor(),
+            context.needs(1) ? grad * context.saved(0) : Tensor()};
+  }
+};
+
+struct Divide final : Arithmetic {
+  std::string_view name() const override { return "divide"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    context.save({context.needs(1) ? in[0] : Tensor(), in[1]});
+    return compute(Binary::Divide, in);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Tensor divisor = context.saved(1);
+    const Tensor da = grad / divisor;
+    return {da, context.needs(1) ? -da * (context.saved(0) / divisor) : Tensor()};
+  }
+};
+
+struct Power final : Arithmetic {
+  std::string_view name() const override { return "pow"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    context.save(in);
+    return compute(Binary::Power, in);
+  }
+  // Where the formulas meet 0 * infinity, the limit is 0.
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Tensor x = context.saved(0);
+    const Tensor p = context.saved(1);
+    return {context.needs(0) ? grad * where(p == 0, 0, p * pow(x, p - 1)) : Tensor(),
+            context.needs(1) ? grad * where(x == 0, 0, pow(x, p) * log(x)) : Tensor()};
+  }
+};
+
+struct Extreme final : Arithmetic {
+  explicit Extreme(Binary which) : function(which) {}
+  std::string_view name() const override {
+    return function == Binary::Minimum ? "minimum" : "maximum";
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    context.save(in);
+    return compute(function, in);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Tensor a = context.saved(0);
+    const Tensor b = context.saved(1);
+    const Tensor da =
+        where(a == b, grad * 0.5, where(function == Binary::Minimum ? a < b : a > b, grad, 0));
+    return {da, grad - da};
+  }
+
+  Binary function;
+};
+
+constexpr std::array kRelations = {"equal",      "not_equal", "less",
+                                   "less_equal", "greater",   "greater_equal"};
+
+struct Compare final : Op {
+  explicit Compare(Comparison which) : relation(which) {}
+  std::string_view name() const override { return kRelations.at(static_cast<size_t>(relation)); }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    kernels::broadcast_shape(name(), in[0].shape(), in[1].shape());
+    return kernels::compare(relation, in[0], in[1]);
+  }
+
+  Comparison relation;
+};
+
+struct Where final : Op {
+  std::string_view name() const override { return "where"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    expect_floats(name(), {in[1], in[2]});
+    if (in[0].dtype() != DType::Bool)
+      refuse("the condition holds {}, not bool", to_string(in[0].dtype()));
+    context.save({in[0]});
+    return kernels::where(in[0], in[1], in[2]);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {{},
+            context.needs(1) ? where(context.saved(0), grad, 0) : Tensor(),
+            context.needs(2) ? where(context.saved(0), 0, grad) : Tensor()};
+  }
+};
+
+template <class Kind, class... Arguments>
+Tensor of(const Operand& a, const Operand& b, Arguments... arguments) {
+  return call<Kind>({a.tensor, b.tensor}, arguments...);
+}
+
+}  // namespace
+
+Operand::Operand(double number) : tensor(full({}, number)) {}
+
+Tensor operator+(const Operand& a, const Operand& b) { return of<Add>(a, b); }
+Tensor operator-(const Operand& a, const Operand& b) { return of<Subtract>(a, b); }
+Tensor operator*(const Operand& a, const Operand& b) { return of<Multiply>(a, b); }
+Tensor operator/(const Operand& a, const Operand& b) { return of<Divide>(a, b); }
+Tensor operator-(const Tensor& x) { return x * -1; }
+Tensor pow(const Operand& base, const Operand& exponent) { return of<Power>(base, exponent); }
+Tensor minimum(const Operand& a, const Operand& b) { return of<Extreme>(a, b, Binary::Minimum); }
+Tensor maximum(const Operand& a, const Operand& b) { return of<Extreme>(a, b, Binary::Maximum); }
+
+Tensor operator==(const Operand& a, const Operand& b) {
+  return of<Compare>(a, b, Comparison::Equal);
+}
+Tensor operator!=(const Operand& a, const Operand& b) {
+  return of<Compare>(a, b, Comparison::NotEqual);
+}
+Tensor operator<(const Operand& a, const Operand& b) { return of<Compare>(a, b, Comparison::Less); }
+Tensor operator<=(const Operand& a, const Operand& b) {
+  return of<Compare>(a, b, Comparison::LessEqual);
+}
+Tensor operator>(const Operand& a, const Operand& b) {
+  return of<Compare>(a, b, Comparison::Greater);
+}
+Tensor operator>=(const Operand& a, const Operand& b) {
+  return of<Compare>(a, b, Comparison::GreaterEqual);
+}
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  return call<Where>({condition, a.tensor, b.tensor});
+}
+
+void detail::list_binary_ops(OpTable& table) {
+  table.add<Add>(2);
+  table.add<Subtract>(2);
+  table.add<Multiply>(2);
+  table.add<Divide>(2);
+  table.add<Power>(2);
+  table.add<Extreme>(2, Binary::Minimum);
+  table.add<Extreme>(2, Binary::Maximum);
+  for (size_t i = 0; i < kRelations.size(); ++i) table.add<Compare>(2, static_cast<Comparison>(i));
+  table.add<Where>(3);
+}
+
+}  // namespace stepgrad

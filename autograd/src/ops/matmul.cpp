@@ -1,0 +1,107 @@
+#include <stepgrad/autograd/conv.hpp>
+#include <stepgrad/autograd/math.hpp>
+
+#include "autograd/op_table.hpp"
+#include "autograd/product_op.hpp"
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+Tensor flipped(const Tensor& x) { return kernels::permute(x, innermost(x.rank() - 2, x.rank())); }
+
+struct Linear final : ProductOp {
+  std::string_view name() const override { return "linear"; }
+
+  Sizes sizes(const Tensors& in) const override {
+    const Tensor& x = in[0];
+    const Tensor& weight = in[1];
+    expect_floats(name(), {x});
+    expect_rank(name(), "weight", weight, 2, "[out, in]");
+    if (x.rank() == 0 || x.size(-1) != weight.size(1)) {
+      refuse("input {} has {} features, weight {} expects {}", to_string(x.shape()),
+             x.rank() == 0 ? 0 : x.size(-1), to_string(weight.shape()), weight.size(1));
+    }
+    Shape output = x.shape();
+    output.back() = weight.size(0);
+    return {
+        {weight.size(1), weight.size(0)}, extent(output, 0, x.rank() - 1), output, x.rank() - 1};
+  }
+
+  static Tensor rows(const Sizes& sizes, const Tensor& x) {
+    return kernels::reshape(x, {sizes.images, x.size(-1)});
+  }
+  Tensor float_sums(const Sizes& sizes, const Tensor& x, const Tensor& weight) const override {
+    return kernels::reshape(kernels::matmul(rows(sizes, x), flipped(weight)), sizes.output);
+  }
+  Tensor input_gradient(const Sizes& sizes, const Tensor& grad,
+                        const Tensor& weight) const override {
+    Shape input = sizes.output;
+    input.back() = weight.size(1);
+    return kernels::reshape(kernels::matmul(rows(sizes, grad), weight), input);
+  }
+  Tensor weight_gradient(const Sizes& sizes, const Tensor& x, const Tensor& grad) const override {
+    return kernels::matmul(flipped(rows(sizes, grad)), rows(sizes, x));
+  }
+};
+
+// Of operands with at least two axes each.
+struct Matmul final : Op {
+  std::string_view name() const override { return "matmul"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    const Tensor& a = in[0];
+    const Tensor& b = in[1];
+    expect_floats(name(), {a, b});
+    if (a.rank() < 2 || b.rank() < 2 || a.size(-1) != b.size(-2)) {
+      refuse("shapes {} and {} do not multiply", to_string(a.shape()), to_string(b.shape()));
+    }
+    for (int axis = -3; axis >= -std::min(a.rank(), b.rank()); --axis) {
+      if (a.size(axis) != b.size(axis) && a.size(axis) != 1 && b.size(axis) != 1) {
+        refuse("the batches of {} and {} do not broadcast", to_string(a.shape()),
+               to_string(b.shape()));
+      }
+    }
+    context.save({context.needs(1) ? a : Tensor(), context.needs(0) ? b : Tensor()});
+    return product(a, b);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {context.needs(0) ? product(grad, flipped(context.saved(1))) : Tensor(),
+            context.needs(1) ? product(flipped(context.saved(0)), grad) : Tensor()};
+  }
+
+  static Tensor product(const Tensor& a, const Tensor& b) {
+    const auto at_rank = [rank = std::max(a.rank(), b.rank())](const Tensor& x) {
+      Shape shape = x.shape();
+      shape.insert(shape.begin(), rank - x.rank(), 1);
+      return kernels::reshape(x, shape);
+    };
+    return kernels::matmul(at_rank(a), at_rank(b));
+  }
+};
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return call<Linear>({x, weight, bias});
+}
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  expect_floats("matmul", {a, b});
+  if (a.rank() > 0 && b.rank() > 0 && a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {
+    fail("matmul", "shapes {} and {} do not multiply", to_string(a.shape()), to_string(b.shape()));
+  }
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
+  return call<Matmul>({a, b});
+}
+
+void detail::list_matmul_ops(OpTable& table) {
+  table.add<Linear>(3);
+  table.add<Matmul>(2);
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,158 @@
+#include <stepgrad/autograd/normalization.hpp>
+
+#include <cmath>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
+
+#include "autograd/fusion.hpp"
+#include "autograd/op_table.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+std::vector<float> values_or(const Tensor& x, size_t count, float absent) {
+  return x.defined() ? std::vector(data(x), data(x) + count) : std::vector(count, absent);
+}
+
+void expect_channels(std::string_view op, const Tensor& x) {
+  expect_floats(op, {x});
+  if (x.rank() < 2 || x.size(1) == 0)
+    fail(op, "input has shape {}, not [N, C, ...]", to_string(x.shape()));
+}
+
+// Inputs: x, weight, bias, running mean and variance. All it computes is a multiplier and a shift
+// per channel, folded into those of the product before it if there is one.
+struct BatchNorm final : Op {
+  explicit BatchNorm(BatchNormMode chosen = {}) : mode(chosen) {}
+  std::string_view name() const override { return "batch_norm"; }
+  void fields(Fields& field) override { field("eps", mode.eps); }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    check(in);
+    const size_t channels = in[0].size(1);
+    Fused fused = Fused::extend(context, in, 0, Stage::Norm);
+    std::vector<float> scale = values_or(fused.scale, channels, 1);
+    std::vector<float> shift = values_or(fused.shift, channels, 0);
+    std::vector<float> mean = values_or(in[3], channels, 0);
+    std::vector<float> variance = values_or(in[4], channels, 1);
+    auto norm = std::make_shared<Fused::Norm>(Fused::Norm{mean, mean, mean, mode.training});
+
+    if (mode.training) {
+      const int64_t count = in[0].numel() / in[0].size(1);
+      const kernels::Moments moments =
+          kernels::channel_moments(data(fused.source), count, in[0].size(1));
+      for (size_t c = 0; c < channels; ++c) {
+        norm->mean[c] = static_cast<float>(moments.mean[c]);
+        mean[c] = static_cast<float>(moments.mean[c] * scale[c] + shift[c]);
+        variance[c] = static_cast<float>(moments.variance[c] * scale[c] * scale[c]);
+      }
+      track(in[3], mean, 1);
+      track(in[4], variance, static_cast<float>(count) / static_cast<float>(count - 1));
+    }
+
+    const std::vector<float> weight = values_or(in[1], channels, 1);
+    const std::vector<float> bias = values_or(in[2], channels, 0);
+    for (size_t c = 0; c < channels; ++c) {
+      const float deviation = std::sqrt(variance[c] + mode.eps);
+      const float gain = weight[c] / deviation;
+      if (!mode.training) norm->mean[c] = (mean[c] - shift[c]) / scale[c];
+      norm->inverse_std[c] = scale[c] / deviation;
+      norm->gain[c] = gain;
+      scale[c] = scale[c] * gain;
+      shift[c] = (shift[c] - mean[c]) * gain + bias[c];
+    }
+    fused.scale = tensor(scale);
+    fused.shift = tensor(shift);
+    fused.norm = std::move(norm);
+    return std::move(fused).finish(context);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return Fused::backward(context, grad);
+  }
+
+  void check(const Tensors& in) const {
+    const Tensor& x = in[0];
+    expect_channels(name(), x);
+    for (size_t i = 1; i < in.size(); ++i) {
+      if (!in[i].defined()) continue;
+      expect_floats(name(), {in[i]});
+      if (in[i].shape() != Shape{x.size(1)}) {
+        refuse("input {} has {} channels, but the parameters and statistics have shape {}",
+               to_string(x.shape()), x.size(1), to_string(in[i].shape()));
+      }
+    }
+    if (mode.training && x.numel() < 2 * x.size(1)) {
+      refuse("input {} has fewer than two values per channel, too few to train on",
+             to_string(x.shape()));
+    }
+    if (!mode.training && !(in[3].defined() && in[4].defined()))
+      refuse("evaluation needs running statistics");
+  }
+
+  void track(const Tensor& running, const std::vector<float>& batch, float factor) const {
+    float* values = mutable_data(running);
+    for (size_t c = 0; values != nullptr && c < batch.size(); ++c) {
+      values[c] = (1 - mode.momentum) * values[c] + mode.momentum * batch[c] * factor;
+    }
+  }
+
+  BatchNormMode mode;
+};
+
+Tensor standardized(const Tensor& x, const Axes& axes, float eps) {
+  const Tensor centered = x - mean(x, axes, {.keepdim = true});
+  return centered / sqrt(mean(centered * centered, axes, {.keepdim = true}) + eps);
+}
+
+Tensor scaled_and_shifted(Tensor x, const Tensor& weight, const Tensor& bias, const Shape& shape) {
+  if (weight.defined()) x = x * reshape(weight, shape);
+  return bias.defined() ? x + reshape(bias, shape) : x;
+}
+
+}  // namespace
+
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight, const Tensor& bias, BatchNormMode mode) {
+  return call<BatchNorm>({x, weight, bias, running_mean, running_var}, mode);
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                  float eps) {
+  expect_channels("group_norm", x);
+  if (groups < 1 || x.size(1) % groups != 0) {
+    fail("group_norm", "the channels of input {} do not divide into {} groups",
+         to_string(x.shape()), groups);
+  }
+  const std::string role = fmt::format("for input {}, a parameter", to_string(x.shape()));
+  for (const Tensor& parameter : {weight, bias})
+    expect_optional("group_norm", role, parameter, {x.size(1)});
+  const Tensor grouped = reshape(x, {x.size(0), groups, extent(x.shape(), 1, x.rank()) / groups});
+  Shape along_channels(x.rank() - 1, 1);
+  along_channels[0] = x.size(1);
+  return scaled_and_shifted(reshape(standardized(grouped, 2, eps), x.shape()), weight, bias,
+                            along_channels);
+}
+
+Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
+                  const Tensor& bias, float eps) {
+  expect_floats("layer_norm", {x});
+  const int count = static_cast<int>(normalized_shape.size());
+  if (count == 0 || count > x.rank() ||
+      !std::equal(normalized_shape.rbegin(), normalized_shape.rend(), x.shape().rbegin())) {
+    fail("layer_norm", "input {} does not end in {}", to_string(x.shape()),
+         to_string(normalized_shape));
+  }
+  expect_optional("layer_norm", "weight", weight, normalized_shape);
+  expect_optional("layer_norm", "bias", bias, normalized_shape);
+  std::vector<int> axes = row_major(x.rank());
+  axes.erase(axes.begin(), axes.end() - count);
+  return scaled_and_shifted(standardized(x, axes, eps), weight, bias, normalized_shape);
+}
+
+void detail::list_normalization_ops(OpTable& table) { table.add<BatchNorm>(5); }
+
+}  // namespace stepgrad

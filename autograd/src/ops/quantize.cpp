@@ -1,0 +1,140 @@
+#include <stepgrad/autograd/quantize.hpp>
+
+#include "autograd/coded.hpp"
+#include "autograd/fusion.hpp"
+#include "autograd/op_table.hpp"
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+// Inputs: the values or codes, then the grid's scales, zero points and offsets.
+struct GridOp : Op {
+  explicit GridOp(const Grid& grid = {}) : format(grid.format), granularity(grid.granularity) {}
+  void fields(Fields& field) override { field(format, granularity); }
+
+  Grid settled(const Tensors& in) const {
+    if (!in[0].defined()) refuse("the input is undefined");
+    return kernels::settle(name(), {format, granularity, in[1], in[2], in[3]}, in[0].shape());
+  }
+
+  // With one integer step, quantizing is the last stage of the input's chain.
+  bool chains() const { return format.is_integer() && granularity.sharing == Sharing::Tensor; }
+  static Fused chained(Context& context, const Tensors& in, const Grid& grid) {
+    Fused fused = Fused::extend(context, in, 0, Stage::Quantize);
+    fused.stages.lattice = kernels::Lattices(grid)[0];
+    return fused;
+  }
+  Tensor codes(const Tensors& in, const Grid& grid) const {
+    expect_floats(name(), {in[0]});
+    Context unrecorded;
+    return chains() ? chained(unrecorded, in, grid).codes(format.dtype())
+                    : kernels::quantize(in[0], grid);
+  }
+
+  Format format;
+  Granularity granularity;
+};
+
+struct Quantize final : GridOp {
+  using GridOp::GridOp;
+  std::string_view name() const override { return "quantize"; }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    return codes(in, settled(in));
+  }
+};
+
+struct Dequantize final : GridOp {
+  using GridOp::GridOp;
+  std::string_view name() const override { return "dequantize"; }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    const Grid grid = settled(in);
+    if (in[0].dtype() != format.dtype()) {
+      refuse("codes of {} are {}, not {}", to_string(format), to_string(format.dtype()),
+             to_string(in[0].dtype()));
+    }
+    kernels::check_codes(name(), in[0], format);
+    return Coded::tensor(in[0], grid);
+  }
+};
+
+struct FakeQuantize final : GridOp {
+  explicit FakeQuantize(const Grid& grid = {}, FakeQuantizeOptions chosen = {})
+      : GridOp(grid), options(std::move(chosen)) {}
+  std::string_view name() const override { return "fake_quantize"; }
+
+  struct Kept {
+    Grid grid;
+    std::optional<Fused> fused;
+  };
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    const auto kept = std::make_shared<Kept>(Kept{settled(in), {}});
+    context.state = kept;
+    if (options.pass_through || !chains()) {
+      if (!options.pass_through) context.save({in[0]});
+      return Coded::tensor(codes(in, kept->grid), kept->grid);
+    }
+    expect_floats(name(), {in[0]});
+    return Coded::tensor(
+        kept->fused.emplace(chained(context, in, kept->grid)).codes(format.dtype()), kept->grid);
+  }
+
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    if (options.pass_through) return {grad};
+    const auto& [grid, fused] = *static_cast<const Kept*>(context.state.get());
+    Tensors grads;
+    kernels::QuantizeGradients sums;
+    if (fused) {
+      kernels::ChainSums totals;
+      grads = fused->backward(context, grad, totals);
+      sums = {{}, full({}, totals.step), full({}, totals.outside)};
+    } else {
+      sums = kernels::quantize_gradients(context.saved(0), grid, grad);
+      grads = {sums.input};
+    }
+    const auto deliver = [&](const auto& sum) {
+      const size_t edge = grads.size();
+      grads.push_back(context.needs(edge)
+                          ? kernels::reshape(sum() * options.gradient_scale, context.shape(edge))
+                          : Tensor());
+    };
+    deliver([&] { return sums.step; });
+    deliver([&, scales = grid.scales] { return -scales * sums.outside; });
+    deliver([&] { return sums.outside; });
+    return grads;
+  }
+
+  FakeQuantizeOptions options;
+};
+
+Tensors operands(const Tensor& x, const Grid& grid) {
+  return {x, grid.scales, grid.zero_points, grid.offsets};
+}
+
+}  // namespace
+
+Tensor quantize(const Tensor& x, const Grid& grid) {
+  return call<Quantize>(operands(x, grid), grid);
+}
+
+Tensor dequantize(const Tensor& codes, const Grid& grid) {
+  return call<Dequantize>(operands(codes, grid), grid);
+}
+
+Tensor fake_quantize(const Tensor& x, const Grid& grid, FakeQuantizeOptions options) {
+  return call<FakeQuantize>(operands(x, grid), grid, std::move(options));
+}
+
+void detail::list_quantize_ops(OpTable& table) {
+  table.add<Quantize>(4);
+  table.add<Dequantize>(4);
+  table.add<FakeQuantize>(4);
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,172 @@
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
+
+#include "autograd/op_table.hpp"
+#include "core/kernels/layout.hpp"
+#include "core/kernels/reduce.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+using kernels::Reduction;
+
+namespace {
+
+// The axes and shapes that all reductions share. Each computes with its axes kept at size 1.
+struct Reduce : Op {
+  explicit Reduce(Axes over = {}, bool keep = false) : axes(std::move(over.list)), keepdim(keep) {}
+  void fields(Fields& field) override {
+    field("axes", axes);
+    field("keepdim", keepdim);
+  }
+
+  std::vector<int> resolved(const Shape& shape) const {
+    const int rank = static_cast<int>(shape.size());
+    std::vector<int> list = axes.empty() ? row_major(rank) : axes;
+    for (int& axis : list) axis = wrap_axis(name(), axis, rank);
+    std::ranges::sort(list, std::greater());
+    if (std::ranges::adjacent_find(list) != list.end()) refuse("an axis is named twice");
+    return list;
+  }
+  double count(const Shape& shape) const {
+    double product = 1;
+    for (const int axis : resolved(shape)) product *= static_cast<double>(shape[axis]);
+    return product;
+  }
+  Tensor over_axes(Reduction reduction, const Tensor& x) const {
+    expect_floats(name(), {x});
+    if (reduction != Reduction::Sum && count(x.shape()) == 0) {
+      refuse("shape {} has no values along the axes", to_string(x.shape()));
+    }
+    return kernels::reduce(reduction, x, resolved(x.shape()));
+  }
+  Tensor shaped(const Tensor& kept) const {
+    if (keepdim) return kept;
+    Shape shape = kept.shape();
+    for (const int axis : resolved(kept.shape())) shape.erase(shape.begin() + axis);
+    return kernels::reshape(kept, shape);
+  }
+  Tensor kept(const Tensor& grad, Shape input) const {
+    for (const int axis : resolved(input)) input[axis] = 1;
+    return kernels::reshape(grad, input);
+  }
+
+  std::vector<int> axes;
+  bool keepdim;
+};
+
+struct Sum final : Reduce {
+  explicit Sum(bool mean, Axes over = {}, bool keep = false)
+      : Reduce(std::move(over), keep), averages(mean) {}
+  std::string_view name() const override { return averages ? "mean" : "sum"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    const Tensor total = over_axes(Reduction::Sum, in[0]);
+    if (context.needs(0)) context.state = std::make_shared<Order>(order_of(in[0]));
+    return shaped(averages ? total / count(in[0].shape()) : total);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Shape& shape = context.shape(0);
+    const Tensor share = kept(averages ? grad / count(shape) : grad, shape);
+    return {kernels::broadcast_to(share, shape, *static_cast<const Order*>(context.state.get()))};
+  }
+
+  bool averages;
+};
+
+struct Extreme final : Reduce {
+  explicit Extreme(Reduction which, Axes over = {}, bool keep = false)
+      : Reduce(std::move(over), keep), reduction(which) {}
+  std::string_view name() const override { return reduction == Reduction::Min ? "min" : "max"; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    const Tensor extreme = over_axes(reduction, in[0]);
+    context.save({in[0], extreme});
+    return shaped(extreme);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Tensor winners = cast(context.saved(0) == context.saved(1), DType::Float32);
+    return {winners * (kept(grad, context.shape(0)) / over_axes(Reduction::Sum, winners))};
+  }
+
+  Reduction reduction;
+};
+
+struct Stddev final : Reduce {
+  explicit Stddev(Axes over = {}, StddevOptions options = {})
+      : Reduce(std::move(over), options.keepdim), correction(options.correction) {}
+  std::string_view name() const override { return "stddev"; }
+  void fields(Fields& field) override {
+    Reduce::fields(field);
+    field("correction", correction);
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    const Tensor centered = in[0] - over_axes(Reduction::Sum, in[0]) / count(in[0].shape());
+    const Tensor deviation =
+        sqrt(over_axes(Reduction::Sum, centered * centered) / freedom(in[0].shape()));
+    context.save({centered, deviation});
+    return shaped(deviation);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Tensor deviation = context.saved(1);
+    const Tensor slope = kept(grad, context.shape(0)) / (deviation * freedom(context.shape(0)));
+    return {context.saved(0) * where(deviation == 0, 0, slope)};
+  }
+
+  double freedom(const Shape& shape) const { return std::max(count(shape) - correction, 0.0); }
+
+  int correction;
+};
+
+struct Argmax final : Reduce {
+  using Reduce::Reduce;
+  std::string_view name() const override { return "argmax"; }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    expect_floats(name(), {in[0]});
+    if (axes.size() != 1 || count(in[0].shape()) == 0) {
+      refuse("shape {} has no values along the axis", to_string(in[0].shape()));
+    }
+    return shaped(kernels::argmax(in[0], resolved(in[0].shape())[0]));
+  }
+};
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Axes& axes, ReduceOptions options) {
+  return call<Sum>({x}, false, axes, options.keepdim);
+}
+
+Tensor mean(const Tensor& x, const Axes& axes, ReduceOptions options) {
+  return call<Sum>({x}, true, axes, options.keepdim);
+}
+
+Tensor min(const Tensor& x, const Axes& axes, ReduceOptions options) {
+  return call<Extreme>({x}, Reduction::Min, axes, options.keepdim);
+}
+
+Tensor max(const Tensor& x, const Axes& axes, ReduceOptions options) {
+  return call<Extreme>({x}, Reduction::Max, axes, options.keepdim);
+}
+
+Tensor stddev(const Tensor& x, const Axes& axes, StddevOptions options) {
+  return call<Stddev>({x}, axes, options);
+}
+
+Tensor argmax(const Tensor& x, int axis, ReduceOptions options) {
+  return call<Argmax>({x}, Axes(axis), options.keepdim);
+}
+
+Tensor argmax(const Tensor& x) { return argmax(reshape(x, {-1}), 0); }
+
+void detail::list_reduction_ops(OpTable& table) {
+  table.add<Sum>(1, false);
+  table.add<Sum>(1, true);
+  table.add<Extreme>(1, Reduction::Min);
+  table.add<Extreme>(1, Reduction::Max);
+  table.add<Stddev>(1);
+  table.add<Argmax>(1);
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,314 @@
+// Ops that move values without changing them.
+#include <stepgrad/autograd/shape.hpp>
+
+#include "autograd/coded.hpp"
+#include "autograd/op_table.hpp"
+#include "core/dtype_table.hpp"
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+// Moves the codes instead of the floats where one step serves them all, so that a quantized value
+// stays one. `move` also receives the code, or the float, that stands for 0.
+template <class F>
+Tensor moved(const Tensor& x, const F& move) {
+  const auto coded = Coded::of(x);
+  if (!coded || !coded->has_one_step() || !coded->is_linear()) return move(x, 0.0F);
+  const Tensor& zero_point = coded->grid.zero_points;
+  return Coded::tensor(move(coded->codes, zero_point.defined() ? *data(zero_point) : 0),
+                       coded->grid);
+}
+
+struct Reshaping : Op {
+  virtual Shape target(const Shape& from) const = 0;
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    const Shape shape = target(in[0].shape());
+    return moved(in[0], [&](const Tensor& x, float) { return kernels::reshape(x, shape); });
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {kernels::reshape(grad, context.shape(0))};
+  }
+};
+
+struct Reshape final : Reshaping {
+  explicit Reshape(Shape wanted = {}) : shape(std::move(wanted)) {}
+  std::string_view name() const override { return "reshape"; }
+  void fields(Fields& field) override { field("shape", shape); }
+
+  Shape target(const Shape& from) const override {
+    Shape to = shape;
+    const auto open = std::ranges::find(to, -1);
+    if (open != to.end()) *open = 1;
+    const bool valid = std::ranges::all_of(to, [](int64_t size) { return size >= 0; });
+    if (valid && open != to.end() && numel(to) > 0) *open = numel(from) / numel(to);
+    if (!valid || numel(to) != numel(from))
+      refuse("shape {} cannot become {}", to_string(from), to_string(shape));
+    return to;
+  }
+
+  Shape shape;
+};
+
+struct Flatten final : Reshaping {
+  explicit Flatten(int from = 0, int to = -1) : first(from), last(to) {}
+  std::string_view name() const override { return "flatten"; }
+  void fields(Fields& field) override {
+    field("first", first);
+    field("last", last);
+  }
+
+  Shape target(const Shape& from) const override {
+    if (from.empty()) return {1};
+    const int begin = wrap_axis(name(), first, static_cast<int>(from.size()));
+    const int end = wrap_axis(name(), last, static_cast<int>(from.size())) + 1;
+    if (begin >= end) refuse("axis {} comes after axis {} of {}", first, last, to_string(from));
+    Shape to = from;
+    to.erase(to.begin() + begin + 1, to.begin() + end);
+    to[begin] = extent(from, begin, end);
+    return to;
+  }
+
+  int first;
+  int last;
+};
+
+struct Squeeze final : Reshaping {
+  explicit Squeeze(bool undo, int at = 0) : adds(undo), axis(at) {}
+  std::string_view name() const override { return adds ? "unsqueeze" : "squeeze"; }
+  void fields(Fields& field) override { field("axis", axis); }
+
+  Shape target(const Shape& from) const override {
+    Shape to = from;
+    const auto place = to.begin() + wrap_axis(name(), axis, static_cast<int>(from.size()) + adds);
+    if (!adds && *place != 1) refuse("axis {} of {} does not have size 1", axis, to_string(from));
+    adds ? to.insert(place, 1) : to.erase(place);
+    return to;
+  }
+
+  bool adds;
+  int axis;
+};
+
+struct Permute final : Op {
+  explicit Permute(Order order = {}) : axes(std::move(order)) {}
+  std::string_view name() const override { return "permute"; }
+  void fields(Fields& field) override { field("axes", axes); }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    if (!std::ranges::is_permutation(axes, row_major(in[0].rank()))) {
+      refuse("{} does not name each axis of {} once", to_string(Shape(axes.begin(), axes.end())),
+             to_string(in[0].shape()));
+    }
+    return moved(in[0], [&](const Tensor& x, float) { return kernels::permute(x, axes); });
+  }
+  Tensors backward(const Context& /*context*/, const Tensor& grad) const override {
+    Order inverse(axes.size());
+    for (int i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
+    return {kernels::permute(grad, inverse)};
+  }
+
+  Order axes;
+};
+
+struct Slice final : Op {
+  explicit Slice(int along = 0, int64_t from = 0, int64_t to = 0, int64_t by = 1)
+      : axis(along), begin(from), end(to), step(by) {}
+  std::string_view name() const override { return "slice"; }
+  void fields(Fields& field) override {
+    field("axis", axis);
+    field("begin", begin);
+    field("end", end);
+    field("step", step);
+  }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    if (step < 1) refuse("the step {} is not positive", step);
+    const int along = wrap_axis(name(), axis, in[0].rank());
+    return moved(in[0], [&](const Tensor& x, float) {
+      return kernels::take(x, along, indices(x.size(along)));
+    });
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const int along = wrap_axis(name(), axis, grad.rank());
+    const int64_t size = context.shape(0)[along];
+    return {kernels::take_gradient(grad, along, indices(size), size)};
+  }
+
+  Shape indices(int64_t size) const {
+    const auto place = [&](int64_t at) {
+      return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size);
+    };
+    Shape list;
+    for (int64_t i = place(begin); i < place(end); i += std::min(step, size)) list.push_back(i);
+    return list;
+  }
+
+  int axis;
+  int64_t begin;
+  int64_t end;
+  int64_t step;
+};
+
+struct Pad final : Op {
+  explicit Pad(Shape by = {}, PadOptions how = {}) : amounts(std::move(by)), options(how) {}
+  std::string_view name() const override { return "pad"; }
+  void fields(Fields& field) override {
+    field("amounts", amounts);
+    field("mode", options.mode, {"constant", "reflect", "replicate", "circular"});
+    field("value", options.value);
+  }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    if (amounts.size() % 2 != 0 || pairs() > in[0].rank()) {
+      refuse("{} is not a pair for each of the last axes of {}", to_string(amounts),
+             to_string(in[0].shape()));
+    }
+    const auto padded = [&](Tensor x, float fill) {
+      x = snapshot(x);
+      for (int pair = 0; pair < pairs(); ++pair) {
+        x = kernels::take(x, x.rank() - 1 - pair, indices(in[0].shape(), pair), fill);
+      }
+      return x;
+    };
+    return options.value == 0 ? moved(in[0], padded) : padded(in[0], options.value);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    Tensor dx = grad;
+    for (int pair = 0; pair < pairs(); ++pair) {
+      const int axis = grad.rank() - 1 - pair;
+      dx =
+          kernels::take_gradient(dx, axis, indices(context.shape(0), pair), context.shape(0)[axis]);
+    }
+    return {dx};
+  }
+
+  int pairs() const { return static_cast<int>(amounts.size() / 2); }
+
+  // Where each position of a padded axis comes from; -1 for the constant.
+  Shape indices(const Shape& shape, size_t pair) const {
+    const int64_t size = shape.rbegin()[static_cast<ptrdiff_t>(pair)];
+    const int64_t before = amounts[2 * pair];
+    const int64_t after = amounts[2 * pair + 1];
+    expect_pair(name(), "amount", {before, after}, -size);
+    const int64_t most = std::max(before, after);
+    const PaddingMode mode = options.mode;
+    if (size + before + after < 0 || (mode == PaddingMode::Reflect && most >= size) ||
+        (mode == PaddingMode::Circular && most > size) ||
+        (mode != PaddingMode::Zeros && size == 0)) {
+      refuse("amounts {} are too large for shape {} in this mode", to_string(amounts),
+             to_string(shape));
+    }
+    Shape list;
+    for (int64_t i = -before; i < size + after; ++i) {
+      const int64_t edge = i < 0 ? 0 : std::min(i, size - 1);
+      list.push_back(i == edge && size > 0            ? i
+                     : mode == PaddingMode::Reflect   ? 2 * edge - i
+                     : mode == PaddingMode::Replicate ? edge
+                     : mode == PaddingMode::Circular  ? (i + size) % size
+                                                      : -1);
+    }
+    return list;
+  }
+
+  Shape amounts;
+  PadOptions options;
+};
+
+struct Concat final : Op {
+  explicit Concat(int along = 0) : axis(along) {}
+  std::string_view name() const override { return "concat"; }
+  void fields(Fields& field) override { field("axis", axis); }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    if (in.empty()) refuse("there are no tensors to join");
+    const int along = wrap_axis(name(), axis, in[0].rank());
+    for (const Tensor& part : in) {
+      Shape shape = part.shape();
+      if (part.rank() == in[0].rank()) shape[along] = in[0].size(along);
+      if (shape != in[0].shape() || part.dtype() != in[0].dtype()) {
+        refuse("{} {} and {} {} do not join along axis {}", to_string(in[0].dtype()),
+               to_string(in[0].shape()), to_string(part.dtype()), to_string(part.shape()), axis);
+      }
+    }
+    return kernels::concat(in, along);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    const int along = wrap_axis(name(), axis, grad.rank());
+    Tensors grads(context.edges.size());
+    int64_t begin = 0;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      const int64_t end = begin + context.shape(i)[along];
+      if (context.needs(i)) grads[i] = slice(grad, along, begin, end);
+      begin = end;
+    }
+    return grads;
+  }
+
+  int axis;
+};
+
+struct Cast final : Op {
+  explicit Cast(DType to = DType::Float32) : dtype(to) {}
+  std::string_view name() const override { return "cast"; }
+  void fields(Fields& field) override {
+    std::vector<std::string_view> names;
+    for (const DTypeRow& row : dtype_table()) names.push_back(row.name);
+    field("dtype", dtype, names);
+  }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    return snapshot(kernels::cast(in[0], dtype));
+  }
+  Tensors backward(const Context& /*context*/, const Tensor& grad) const override { return {grad}; }
+
+  DType dtype;
+};
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape) { return call<Reshape>({x}, shape); }
+Tensor flatten(const Tensor& x, int first, int last) { return call<Flatten>({x}, first, last); }
+Tensor unsqueeze(const Tensor& x, int axis) { return call<Squeeze>({x}, true, axis); }
+Tensor squeeze(const Tensor& x, int axis) { return call<Squeeze>({x}, false, axis); }
+Tensor concat(const Tensors& parts, int axis) { return call<Concat>(parts, axis); }
+Tensor cast(const Tensor& x, DType dtype) { return call<Cast>({x}, dtype); }
+Tensor clone(const Tensor& x) { return cast(x, x.dtype()); }
+
+Tensor permute(const Tensor& x, const std::vector<int>& axes) {
+  Order order = axes;
+  for (int& axis : order) axis = wrap_axis("permute", axis, x.rank());
+  return call<Permute>({x}, std::move(order));
+}
+
+Tensor transpose(const Tensor& x, int a, int b) {
+  Order order = row_major(x.rank());
+  std::swap(order[wrap_axis("transpose", a, x.rank())], order[wrap_axis("transpose", b, x.rank())]);
+  return permute(x, order);
+}
+
+Tensor slice(const Tensor& x, int axis, int64_t begin, int64_t end, int64_t step) {
+  return call<Slice>({x}, axis, begin, end, step);
+}
+
+Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, PadOptions options) {
+  return call<Pad>({x}, amounts, options);
+}
+
+void detail::list_shape_ops(OpTable& table) {
+  table.add<Reshape>(1);
+  table.add<Flatten>(1);
+  table.add<Squeeze>(1, false);
+  table.add<Squeeze>(1, true);
+  table.add<Permute>(1);
+  table.add<Slice>(1);
+  table.add<Pad>(1);
+  table.add<Concat>(OpTable::kAnyCount);
+  table.add<Cast>(1);
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,81 @@
+// Elementwise functions of one tensor.
+#include <array>
+
+#include <stepgrad/autograd/activations.hpp>
+#include <stepgrad/autograd/math.hpp>
+
+#include "autograd/op_table.hpp"
+#include "core/kernels/elementwise.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+using kernels::Unary;
+
+namespace {
+
+constexpr std::array kNames = {"exp",     "log",  "sqrt",  "abs",       "sign", "floor",   "round",
+                               "sigmoid", "tanh", "swish", "hardswish", "gelu", "softplus"};
+
+struct UnaryOp final : Op {
+  explicit UnaryOp(Unary which) : function(which) {}
+  std::string_view name() const override { return kNames.at(static_cast<size_t>(function)); }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    expect_floats(name(), {in[0]});
+    context.save(in);
+    return kernels::unary(function, in[0]);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {kernels::unary_gradient(function, context.saved(0), grad)};
+  }
+
+  Unary function;
+};
+
+struct Clamp final : Op {
+  explicit Clamp(float from = 0, float to = 0) : low(from), high(to) {}
+  std::string_view name() const override { return "clamp"; }
+  void fields(Fields& field) override {
+    field("low", low);
+    field("high", high);
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    expect_floats(name(), {in[0]});
+    if (!(low <= high)) refuse("the range {} to {} is empty", low, high);
+    Tensor y = minimum(maximum(in[0], low), high);
+    context.save({context.needs(0) ? y == in[0] : Tensor()});
+    return y;
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return {where(context.saved(0), grad, 0)};
+  }
+
+  float low;
+  float high;
+};
+
+}  // namespace
+
+Tensor exp(const Tensor& x) { return call<UnaryOp>({x}, Unary::Exp); }
+Tensor log(const Tensor& x) { return call<UnaryOp>({x}, Unary::Log); }
+Tensor sqrt(const Tensor& x) { return call<UnaryOp>({x}, Unary::Sqrt); }
+Tensor abs(const Tensor& x) { return call<UnaryOp>({x}, Unary::Abs); }
+Tensor sign(const Tensor& x) { return call<UnaryOp>({x}, Unary::Sign); }
+Tensor floor(const Tensor& x) { return call<UnaryOp>({x}, Unary::Floor); }
+Tensor round(const Tensor& x) { return call<UnaryOp>({x}, Unary::Round); }
+Tensor sigmoid(const Tensor& x) { return call<UnaryOp>({x}, Unary::Sigmoid); }
+Tensor tanh(const Tensor& x) { return call<UnaryOp>({x}, Unary::Tanh); }
+Tensor swish(const Tensor& x) { return call<UnaryOp>({x}, Unary::Swish); }
+Tensor hardswish(const Tensor& x) { return call<UnaryOp>({x}, Unary::Hardswish); }
+Tensor gelu(const Tensor& x) { return call<UnaryOp>({x}, Unary::Gelu); }
+Tensor softplus(const Tensor& x) { return call<UnaryOp>({x}, Unary::Softplus); }
+Tensor clamp(const Tensor& x, float low, float high) { return call<Clamp>({x}, low, high); }
+
+void detail::list_unary_ops(OpTable& table) {
+  for (size_t i = 0; i < kNames.size(); ++i) table.add<UnaryOp>(1, static_cast<Unary>(i));
+  table.add<Clamp>(1);
+}
+
+}  // namespace stepgrad

@@ -1,0 +1,125 @@
+// Recording: how a call of an op becomes a node.
+#include <stepgrad/autograd/tape.hpp>
+
+#include <algorithm>
+#include <atomic>
+
+#include <stepgrad/autograd/update_rule.hpp>
+
+#include "autograd/op.hpp"
+
+namespace stepgrad {
+
+using namespace detail;
+
+namespace {
+
+thread_local int no_grad_scopes = 0;
+thread_local int no_fusion_scopes = 0;
+std::atomic<uint64_t> nodes_made = 0;
+
+bool wants_gradient(const Tensor& x) { return x.defined() && x.requires_grad(); }
+
+Edge edge_to(const Tensor& x) {
+  if (!x.defined()) return {};
+  const std::shared_ptr<Node>& node = impl(x).node;
+  return {node, x.requires_grad() && !node ? x : Tensor(), x.shape()};
+}
+
+}  // namespace
+
+NoGrad::NoGrad() { ++no_grad_scopes; }
+NoGrad::~NoGrad() { --no_grad_scopes; }
+NoFusion::NoFusion() { ++no_fusion_scopes; }
+NoFusion::~NoFusion() { --no_fusion_scopes; }
+
+Tensor detach(const Tensor& x) { return alias(x); }
+
+void set_update_rule(const Tensor& parameter, UpdateRule rule) {
+  expect_optional("set_update_rule", "unit", rule.unit, parameter.shape());
+  if (!(rule.lowest <= rule.highest)) {
+    fail("set_update_rule", "the range {} to {} is empty", rule.lowest, rule.highest);
+  }
+  if (rule.unit.defined()) rule.unit = alias(rule.unit);
+  impl(parameter).update_rule = std::make_shared<const UpdateRule>(std::move(rule));
+}
+
+namespace detail {
+
+bool fusion_enabled() { return no_fusion_scopes == 0; }
+
+// An alias has no node, so a saved output forms no cycle with the node that saved it.
+void Context::save(const Tensors& tensors) {
+  if (edges.empty()) return;
+  for (const Tensor& x : tensors) {
+    x.defined() ? saved_.emplace_back(alias(x), impl(x).storage->version) : saved_.emplace_back();
+  }
+}
+
+Tensor Context::saved(size_t index) const {
+  const auto& [x, version] = saved_.at(index);
+  if (x.defined() && impl(x).storage->version != version) {
+    fail(op_,
+         "backward needs a tensor of shape {} that was changed in place after the forward "
+         "pass; write to a clone, or write after backward",
+         to_string(x.shape()));
+  }
+  return x;
+}
+
+void Context::absorb(size_t index, size_t count) {
+  if (edges.empty()) return;
+  const auto absorbed = edges.begin() + static_cast<ptrdiff_t>(index);
+  std::vector<Edge> inherited =
+      absorbed->node ? absorbed->node->context.edges : std::vector<Edge>(count);
+  edges.erase(absorbed);
+  edges.insert(edges.begin(), inherited.begin(), inherited.end());
+}
+
+Node::Node(std::shared_ptr<const Op> called, Context kept)
+    : op(std::move(called)),
+      context(std::move(kept)),
+      path(current_path()),
+      sequence(nodes_made++) {
+  context.op_ = op->name();
+}
+
+// Letting each node destroy the next would nest as deep as the tape is long.
+Node::~Node() {
+  std::vector<Edge> pending = std::move(context.edges);
+  while (!pending.empty()) {
+    const std::shared_ptr<Node> node = std::move(pending.back().node);
+    pending.pop_back();
+    if (node.use_count() == 1) {
+      std::ranges::move(node->context.edges, std::back_inserter(pending));
+      node->context.edges.clear();
+    }
+  }
+}
+
+void Node::release() {
+  context = {};
+  released = true;
+}
+
+Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
+  Context context;
+  if (no_grad_scopes == 0 && std::ranges::any_of(inputs, wants_gradient)) {
+    context.edges.reserve(inputs.size());
+    for (const Tensor& input : inputs) context.edges.push_back(edge_to(input));
+  }
+  Tensor output;
+  {
+    const NoGrad unrecorded;
+    // A handle of its own, since forward may have returned one of the inputs.
+    output = alias(op->forward(context, inputs));
+  }
+  if (!context.edges.empty() && output.dtype() == DType::Float32) {
+    impl(output).requires_grad = true;
+    impl(output).node = std::make_shared<Node>(op, std::move(context));
+  }
+  return output;
+}
+
+}  // namespace detail
+}  // namespace stepgrad
