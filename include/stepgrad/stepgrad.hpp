@@ -1,0 +1,34 @@
+#pragma once
+
+// The whole public API.
+#include <stepgrad/autograd/activations.hpp>
+#include <stepgrad/autograd/conv.hpp>
+#include <stepgrad/autograd/function.hpp>
+#include <stepgrad/autograd/losses.hpp>
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/normalization.hpp>
+#include <stepgrad/autograd/pooling.hpp>
+#include <stepgrad/autograd/quantize.hpp>
+#include <stepgrad/autograd/shape.hpp>
+#include <stepgrad/autograd/tape.hpp>
+#include <stepgrad/autograd/update_rule.hpp>
+#include <stepgrad/core/checkpoint.hpp>
+#include <stepgrad/core/dtype.hpp>
+#include <stepgrad/core/error.hpp>
+#include <stepgrad/core/files.hpp>
+#include <stepgrad/core/grid.hpp>
+#include <stepgrad/core/pair.hpp>
+#include <stepgrad/core/random.hpp>
+#include <stepgrad/core/state_dict.hpp>
+#include <stepgrad/core/tensor.hpp>
+#include <stepgrad/core/threads.hpp>
+#include <stepgrad/nn/data.hpp>
+#include <stepgrad/nn/functional.hpp>
+#include <stepgrad/nn/init.hpp>
+#include <stepgrad/nn/layer.hpp>
+#include <stepgrad/nn/normalization.hpp>
+#include <stepgrad/nn/products.hpp>
+#include <stepgrad/nn/registry.hpp>
+#include <stepgrad/nn/sequential.hpp>
+#include <stepgrad/optim/optimizers.hpp>
+#include <stepgrad/optim/schedules.hpp>

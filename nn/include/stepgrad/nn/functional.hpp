@@ -1,0 +1,95 @@
+#pragma once
+
+#include <stepgrad/autograd/activations.hpp>
+#include <stepgrad/autograd/pooling.hpp>
+#include <stepgrad/nn/layer.hpp>
+
+// Layers that call the function of the same name: activations, pooling and reshaping.
+namespace stepgrad::nn {
+
+/// Any function of one tensor as a layer.
+class Lambda : public Layer {
+ public:
+  explicit Lambda(std::function<Tensor(const Tensor&)> function, std::string description = {})
+      : function_(std::move(function)), description_(std::move(description)) {}
+  std::string describe() const override { return description_; }
+
+ protected:
+  Tensor forward(const Tensor& x) override { return function_(x); }
+
+ private:
+  std::function<Tensor(const Tensor&)> function_;
+  std::string description_;
+};
+
+struct Identity : Lambda {
+  Identity();
+};
+struct ReLU : Lambda {
+  ReLU() : Lambda(relu) {}
+};
+struct ReLU6 : Lambda {
+  ReLU6() : Lambda(relu6) {}
+};
+struct LeakyReLU : Lambda {
+  explicit LeakyReLU(float negative_slope = 0.01F);
+};
+struct Sigmoid : Lambda {
+  Sigmoid() : Lambda(sigmoid) {}
+};
+struct Tanh : Lambda {
+  Tanh() : Lambda(tanh) {}
+};
+struct Swish : Lambda {
+  Swish() : Lambda(swish) {}
+};
+struct Hardswish : Lambda {
+  Hardswish() : Lambda(hardswish) {}
+};
+struct GELU : Lambda {
+  GELU() : Lambda(gelu) {}
+};
+struct Softmax : Lambda {
+  explicit Softmax(int axis = -1);
+};
+struct Flatten : Lambda {
+  explicit Flatten(int first = 1, int last = -1);
+};
+struct MaxPool2d : Lambda {
+  explicit MaxPool2d(Pair kernel, const MaxPool2dOptions& options = {});
+};
+struct AvgPool2d : Lambda {
+  explicit AvgPool2d(Pair kernel, const AvgPool2dOptions& options = {});
+};
+struct AdaptiveMaxPool2d : Lambda {
+  explicit AdaptiveMaxPool2d(Pair output);
+};
+struct AdaptiveAvgPool2d : Lambda {
+  explicit AdaptiveAvgPool2d(Pair output);
+};
+
+/// A leaky ReLU that learns one slope, or one per channel.
+class PReLU : public Layer {
+ public:
+  explicit PReLU(int64_t slopes = 1, float initial = 0.25F)
+      : weight(parameter("weight", full({slopes}, initial))) {}
+  const Tensor weight;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return prelu(x, weight); }
+};
+
+/// `dropout` in training, and nothing in evaluation.
+class Dropout : public Layer {
+ public:
+  explicit Dropout(float p = 0.5F);
+  std::string describe() const override;
+
+ protected:
+  Tensor forward(const Tensor& x) override { return training() ? dropout(x, p_) : x; }
+
+ private:
+  float p_;
+};
+
+}  // namespace stepgrad::nn

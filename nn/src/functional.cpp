@@ -1,0 +1,46 @@
+#include <stepgrad/nn/functional.hpp>
+
+#include <stepgrad/autograd/shape.hpp>
+
+#include "core/fail.hpp"
+
+namespace stepgrad::nn {
+namespace {
+
+template <class F, class... Arguments>
+auto with(F function, Arguments... arguments) {
+  return [=](const Tensor& x) { return function(x, arguments...); };
+}
+
+std::string sized(Pair size) { return fmt::format("{}x{}", size.h, size.w); }
+
+}  // namespace
+
+Identity::Identity() : Lambda([](const Tensor& x) { return x; }) {}
+
+LeakyReLU::LeakyReLU(float negative_slope)
+    : Lambda(with(leaky_relu, negative_slope), fmt::format("{}", negative_slope)) {}
+
+Softmax::Softmax(int axis) : Lambda(with(softmax, axis), fmt::format("axis {}", axis)) {}
+
+Flatten::Flatten(int first, int last) : Lambda(with(flatten, first, last)) {}
+
+MaxPool2d::MaxPool2d(Pair kernel, const MaxPool2dOptions& options)
+    : Lambda(with(max_pool2d, kernel, options), sized(kernel)) {}
+
+AvgPool2d::AvgPool2d(Pair kernel, const AvgPool2dOptions& options)
+    : Lambda(with(avg_pool2d, kernel, options), sized(kernel)) {}
+
+AdaptiveMaxPool2d::AdaptiveMaxPool2d(Pair output)
+    : Lambda(with(adaptive_max_pool2d, output), sized(output)) {}
+
+AdaptiveAvgPool2d::AdaptiveAvgPool2d(Pair output)
+    : Lambda(with(adaptive_avg_pool2d, output), sized(output)) {}
+
+Dropout::Dropout(float p) : p_(p) {
+  if (!(p >= 0 && p <= 1)) detail::fail("Dropout", "the probability {} is outside 0 to 1", p);
+}
+
+std::string Dropout::describe() const { return fmt::format("{}", p_); }
+
+}  // namespace stepgrad::nn

@@ -1,0 +1,116 @@
+#include <stepgrad/nn/products.hpp>
+
+#include <cmath>
+
+#include <stepgrad/nn/init.hpp>
+
+#include "core/fail.hpp"
+#include "core/tensor_impl.hpp"
+
+namespace stepgrad::nn {
+namespace {
+
+// [first, second / groups, kernel...].
+Shape weight_shape(std::string_view layer, int64_t first, int64_t second, int64_t groups,
+                   Shape kernel) {
+  if (groups < 1 || first % groups != 0 || second % groups != 0) {
+    detail::fail(layer, "{} and {} channels do not both divide into {} groups", first, second,
+                 groups);
+  }
+  kernel.insert(kernel.begin(), {first, second / groups});
+  for (const int64_t size : kernel) {
+    if (size < 1) detail::fail(layer, "the weight would have shape {}", to_string(kernel));
+  }
+  return kernel;
+}
+
+// PyTorch starts weights and biases alike, uniform within 1 / sqrt(fan in).
+Tensor initial(const Shape& weight, const Shape& shape) {
+  const auto fan_in =
+      static_cast<float>(detail::extent(weight, 1, static_cast<int>(weight.size())));
+  return init::uniform(shape, -1 / std::sqrt(fan_in), 1 / std::sqrt(fan_in));
+}
+
+// The weight and the bias, drawn in that order.
+std::pair<Tensor, Tensor> drawn(const Shape& weight, int64_t outputs, bool bias) {
+  return {initial(weight, weight), bias ? initial(weight, {outputs}) : Tensor()};
+}
+
+template <class L, class... Options>
+L built(const std::pair<Tensor, Tensor>& tensors, const Options&... options) {
+  return L(tensors.first, tensors.second, options...);
+}
+
+template <class Options>
+std::string described(const Options& options) {
+  std::string text;
+  const auto add = [&](std::string_view name, Pair value) {
+    if (value == Pair(1)) return;
+    text += fmt::format(", {} {}", name, value.h) +
+            (value.h == value.w ? "" : fmt::format("x{}", value.w));
+  };
+  add("stride", options.stride);
+  add("dilation", options.dilation);
+  add("groups", options.groups);
+  return text;
+}
+
+template <class Options>
+Product::Operation bound(Tensor (*op)(const Tensor&, const Tensor&, const Tensor&, const Options&),
+                         const Options& options) {
+  return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    return op(x, weight, bias, options);
+  };
+}
+
+}  // namespace
+
+Product::Product(const Tensor& initial_weight, const Tensor& initial_bias, Operation operation,
+                 const std::string& options)
+    : weight(parameter("weight", initial_weight)),
+      bias(parameter("bias", initial_bias)),
+      operation_(std::move(operation)),
+      description_("weight " + to_string(weight.shape()) + options) {}
+
+Linear::Linear(const Tensor& given_weight, const Tensor& given_bias)
+    : Product(given_weight, given_bias, linear, "") {}
+
+Linear::Linear(int64_t in_features, int64_t out_features, LinearOptions options)
+    : Linear(built<Linear>(drawn(weight_shape("Linear", out_features, in_features, 1, {}),
+                                 out_features, options.bias))) {}
+
+Conv1d::Conv1d(const Tensor& given_weight, const Tensor& given_bias, const Conv1dOptions& chosen)
+    : Product(given_weight, given_bias, bound(conv1d, chosen), described(chosen)),
+      options(chosen) {}
+
+Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
+               const Conv1dOptions& chosen)
+    : Conv1d(built<Conv1d>(
+          drawn(weight_shape("Conv1d", out_channels, in_channels, chosen.groups, {kernel}),
+                out_channels, chosen.bias),
+          chosen)) {}
+
+Conv2d::Conv2d(const Tensor& given_weight, const Tensor& given_bias, const Conv2dOptions& chosen)
+    : Product(given_weight, given_bias, bound(conv2d, chosen), described(chosen)),
+      options(chosen) {}
+
+Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& chosen)
+    : Conv2d(built<Conv2d>(drawn(weight_shape("Conv2d", out_channels, in_channels, chosen.groups,
+                                              {kernel.h, kernel.w}),
+                                 out_channels, chosen.bias),
+                           chosen)) {}
+
+ConvTranspose2d::ConvTranspose2d(const Tensor& given_weight, const Tensor& given_bias,
+                                 const ConvTranspose2dOptions& chosen)
+    : Product(given_weight, given_bias, bound(conv_transpose2d, chosen), described(chosen)),
+      options(chosen) {}
+
+ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Pair kernel,
+                                 const ConvTranspose2dOptions& chosen)
+    : ConvTranspose2d(
+          built<ConvTranspose2d>(drawn(weight_shape("ConvTranspose2d", in_channels, out_channels,
+                                                    chosen.groups, {kernel.h, kernel.w}),
+                                       out_channels, chosen.bias),
+                                 chosen)) {}
+
+}  // namespace stepgrad::nn

@@ -1,0 +1,34 @@
+find_package(doctest REQUIRED)
+
+# Tests are mostly assertions, so they are built for compile time rather than for speed.
+function(stepgrad_test_flags target)
+  stepgrad_flags(${target})
+  target_compile_options(${target} PRIVATE -O0)
+  target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+    STEPGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  foreach(module core autograd nn quant)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/${module}/internal)
+  endforeach()
+  target_link_libraries(${target} PRIVATE stepgrad::stepgrad doctest::doctest)
+endfunction()
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support OBJECT ${support})
+stepgrad_test_flags(test_support)
+target_link_libraries(test_support PUBLIC hwy::hwy)
+
+# One program of all the sources in the calling folder.
+function(stepgrad_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  stepgrad_test_flags(test_${name})
+  target_link_libraries(test_${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(folder IN LISTS folders)
+  get_filename_component(folder ${folder} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
