@@ -5,6 +5,10 @@ function(stepgrad_flags target)
   target_compile_options(${target} PRIVATE -ffp-contract=off
     -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
     $<$<BOOL:${STEPGRAD_WERROR}>:-Werror>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    # GCC 12 sees overlapping copies in ordinary std::string code.
+    target_compile_options(${target} PRIVATE -Wno-restrict)
+  endif()
 endfunction()
 
 # One of the five library modules. It sees the public and internal headers of the modules that it
