@@ -31,7 +31,7 @@ endforeach()
 add_library(stepgrad INTERFACE)
 add_library(stepgrad::stepgrad ALIAS stepgrad)
 target_include_directories(stepgrad INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(stepgrad INTERFACE stepgrad::nn stepgrad::optim)
+target_link_libraries(stepgrad INTERFACE stepgrad::quant stepgrad::optim)
 
 if(STEPGRAD_BUILD_PROGRAMS OR STEPGRAD_BUILD_TESTS)
   add_subdirectory(examples)

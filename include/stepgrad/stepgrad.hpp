@@ -32,3 +32,11 @@
 #include <stepgrad/nn/sequential.hpp>
 #include <stepgrad/optim/optimizers.hpp>
 #include <stepgrad/optim/schedules.hpp>
+#include <stepgrad/quant/config.hpp>
+#include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/layers.hpp>
+#include <stepgrad/quant/lsq.hpp>
+#include <stepgrad/quant/observers.hpp>
+#include <stepgrad/quant/passes.hpp>
+#include <stepgrad/quant/quanter.hpp>
+#include <stepgrad/quant/report.hpp>

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <stepgrad/nn/layer.hpp>
+
+namespace stepgrad::quant {
+
+/// Changes to a model that are undone, last first, unless they are committed.
+class Edit {
+ public:
+  Edit() = default;
+  Edit(const Edit&) = delete;
+  Edit& operator=(const Edit&) = delete;
+  ~Edit();
+
+  void commit() { undo_.clear(); }
+  void on_undo(std::function<void()> undo) { undo_.push_back(std::move(undo)); }
+
+  void replace(const nn::Child& slot, std::shared_ptr<nn::Layer> layer);
+  /// Gives a parameter other values of any dtype.
+  void rebind(const Tensor& parameter, const Tensor& content);
+  /// Sets the mode of a layer and all within it.
+  void train(nn::Layer& layer, bool training);
+
+ private:
+  std::vector<std::function<void()>> undo_;
+};
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,111 @@
+// The observers that keep extremes.
+#include <stepgrad/quant/observers.hpp>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
+
+#include "core/fail.hpp"
+#include "core/kernels/quantize.hpp"
+
+namespace stepgrad::quant {
+namespace {
+
+Range symmetric(const Range& range) {
+  const Tensor magnitude = maximum(abs(range.min), abs(range.max));
+  return {-magnitude, magnitude};
+}
+
+// The extremes of all batches, or of the latest.
+class MinMaxObserver : public Observer {
+ public:
+  MinMaxObserver(const Spec& spec, const Site& site, bool latest_only = false)
+      : Observer(spec, site), latest_only_(latest_only || site.weight_shape) {}
+  Range range() const override { return {clone(min_), clone(max_)}; }
+
+ protected:
+  void observe(const Tensor& x) override {
+    const Range batch = extremes(x);
+    const bool fresh = latest_only_ || !calibrated();
+    min_.copy_from(fresh ? batch.min : minimum(min_, batch.min));
+    max_.copy_from(fresh ? batch.max : maximum(max_, batch.max));
+  }
+
+ private:
+  bool latest_only_;
+  Tensor min_ = buffer("min", zeros(steps_shape()));
+  Tensor max_ = buffer("max", zeros(steps_shape()));
+};
+
+struct AbsMaxObserver : MinMaxObserver {
+  using MinMaxObserver::MinMaxObserver;
+  Range range() const override { return symmetric(MinMaxObserver::range()); }
+};
+
+class MovingAverageObserver : public Observer {
+ public:
+  MovingAverageObserver(const Spec& spec, const Site& site, float rate)
+      : Observer(spec, site), rate_(rate) {
+    if (!(rate >= 0 && rate <= 1))
+      detail::fail("moving average", "the rate {} is outside 0 to 1", rate);
+  }
+  Range range() const override {
+    const Tensor state = maximum(state_, 1);
+    return {min_accum_ / state, max_accum_ / state};
+  }
+
+ protected:
+  void observe(const Tensor& x) override {
+    const Range batch = spec().offset == Offset::None ? symmetric(extremes(x)) : extremes(x);
+    state_.copy_from(state_ * rate_ + 1);
+    min_accum_.copy_from(min_accum_ * rate_ + batch.min);
+    max_accum_.copy_from(max_accum_ * rate_ + batch.max);
+  }
+
+ private:
+  float rate_;
+  Tensor state_ = buffer("state", zeros({}));
+  Tensor min_accum_ = buffer("min_accum", zeros(steps_shape()));
+  Tensor max_accum_ = buffer("max_accum", zeros(steps_shape()));
+};
+
+template <class Kind, class... Options>
+QuanterFactory factory(const Spec& spec, Options... options) {
+  detail::kernels::check_format("observer", spec.format);
+  return [=](const Site& site) { return std::make_shared<Kind>(spec, site, options...); };
+}
+
+}  // namespace
+
+Grid Observer::grid() const {
+  Grid found = covering(range());
+  if (found.zero_points.defined()) found.zero_points = round(found.zero_points);
+  return found;
+}
+
+QuanterFactory abs_max_observer(const Spec& spec) { return factory<AbsMaxObserver>(spec); }
+
+QuanterFactory min_max_observer(const Spec& spec) { return factory<MinMaxObserver>(spec); }
+
+QuanterFactory moving_average_observer(const Spec& spec, MovingAverageOptions options) {
+  return factory<MovingAverageObserver>(spec, options.rate);
+}
+
+QuanterFactory quantizing(QuanterFactory observer) {
+  const bool is_shared = observer.identity() != nullptr;
+  const QuanterFactory made = [observer = std::move(observer)](const Site& site) {
+    std::shared_ptr<Quanter> quanter = observer(site);
+    if (quanter) quanter->as<Observer>().quantizes_ = true;
+    return quanter;
+  };
+  return is_shared ? shared(made) : made;
+}
+
+QuanterFactory abs_max(const Spec& spec) { return quantizing(factory<AbsMaxObserver>(spec, true)); }
+
+QuanterFactory channel_wise_abs_max(Format format) { return abs_max({format, per_channel()}); }
+
+QuanterFactory moving_average_abs_max(const Spec& spec, MovingAverageOptions options) {
+  return quantizing(moving_average_observer(spec, options));
+}
+
+}  // namespace stepgrad::quant

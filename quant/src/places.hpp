@@ -1,0 +1,39 @@
+#pragma once
+
+#include <stepgrad/quant/layers.hpp>
+
+#include "core/fail.hpp"
+
+namespace stepgrad::quant {
+
+/// A quanter slot of a model.
+struct Place : QuanterSlot {
+  nn::Layer* owner;
+  std::string owner_path;
+
+  std::string path() const { return detail::dotted(owner_path, name); }
+  /// What the slot holds, if it is a T.
+  template <class T>
+  T* holds() const {
+    return dynamic_cast<T*>(child.get().get());
+  }
+};
+
+/// All slots, each once, in the order of the layers.
+inline std::vector<Place> places_of(nn::Layer& model) {
+  std::vector<Place> places;
+  for (const auto& [path, layer] : model.named_layers()) {
+    if (const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(layer)) {
+      for (const QuanterSlot& slot : quanted->quanter_slots())
+        places.push_back({slot, layer, path});
+    }
+  }
+  return places;
+}
+
+/// Makes errors name the layer at `path`.
+inline detail::PathScope naming(const std::string& path) {
+  return detail::PathScope(path.empty() ? nullptr : std::make_shared<const std::string>(path));
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <map>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/tape.hpp>
+#include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/passes.hpp>
+
+#include "core/tensor_impl.hpp"
+#include "edit.hpp"
+#include "nn/layer_access.hpp"
+#include "places.hpp"
+#include "rules.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+// The values of a grid's lowest and highest code.
+Range span_of(const Grid& grid) {
+  const NoGrad unrecorded;
+  const auto value_of = [&](float code) {
+    const Tensor level = code - (grid.zero_points.defined() ? round(grid.zero_points) : zeros({}));
+    return level * grid.scales + (grid.offsets.defined() ? grid.offsets : zeros({}));
+  };
+  return {value_of(grid.format.lowest()), value_of(grid.format.highest())};
+}
+
+class Preparation {
+ public:
+  void run(nn::Layer& model, const Config& config) {
+    for (const Choice& choice : choose(model, config)) {
+      const auto scope = naming(choice.path);
+      nn::Layer& layer = choice.mapping != nullptr ? map(choice) : *choice.layer;
+      if (choice.mapping == nullptr) fill(layer, choice.path, choice.activation, choice.weight);
+      quantize_output(layer, choice);
+    }
+    if (std::ranges::none_of(places_of(model),
+                             [](const Place& place) { return bool{place.child}; })) {
+      fail("prepare", "the config gives no layer of this {} a quanter", model.type_name());
+    }
+    for (const Tensor& parameter : model.parameters()) ++impl(parameter).generation;
+    edit_.commit();
+  }
+
+ private:
+  // Swaps a float layer for its quanted form, unless that would have no quanter.
+  nn::Layer& map(const Choice& choice) {
+    const std::shared_ptr<ConvertibleQuantedLayer> quanted = choice.mapping->make(*choice.layer);
+    if (!quanted) return *choice.layer;
+    LayerAccess::inherit(*quanted, *choice.layer);
+    if (!fill(*quanted, choice.path, choice.activation, choice.weight)) return *choice.layer;
+    if (choice.holders.empty()) {
+      fail("prepare", "the model is itself a {}, which cannot be replaced; put it in a Sequential",
+           choice.layer->type_name());
+    }
+    if (const nn::Child* stub = output_stub(*choice.layer))
+      LayerAccess::add_child(*quanted, kOutputStub, stub->get());
+    for (const nn::Child& holder : choice.holders) edit_.replace(holder, quanted);
+    return *quanted;
+  }
+
+  // Returns whether the layer has a quanter afterwards.
+  bool fill(nn::Layer& layer, const std::string& path, const QuanterFactory& activation,
+            const QuanterFactory& weight) {
+    const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(&layer);
+    if (quanted == nullptr) return false;
+    bool any = false;
+    for (const QuanterSlot& slot : quanted->quanter_slots()) {
+      const auto scope = naming(dotted(path, slot.name));
+      if (const QuanterFactory& factory = slot.weight.defined() ? weight : activation) {
+        const std::shared_ptr<Quanter> quanter = quanter_for(slot, factory);
+        if (quanter) {
+          quanter->train(layer.training());
+          seed(*quanter, dynamic_cast<const Quanter*>(slot.child.get().get()));
+        }
+        edit_.replace(slot.child, quanter);
+      }
+      any = any || slot.child;
+    }
+    return any;
+  }
+
+  // A tied weight has one quanter, and so has a shared factory.
+  std::shared_ptr<Quanter> quanter_for(const QuanterSlot& slot, const QuanterFactory& factory) {
+    std::shared_ptr<Quanter> made = factory(slot.site);
+    if (!made) return nullptr;
+    if (factory.identity() != nullptr) {
+      const std::shared_ptr<Quanter>& first =
+          first_made_.try_emplace(factory.identity(), made).first->second;
+      if (first->describe() != made->describe() || first->steps_shape() != made->steps_shape()) {
+        fail("prepare", "the shared quanter has steps {} elsewhere, but needs {} here",
+             to_string(first->steps_shape()), to_string(made->steps_shape()));
+      }
+      made = first;
+    }
+    if (!slot.weight.defined()) return made;
+    const std::shared_ptr<Quanter>& first =
+        first_made_.try_emplace(&impl(slot.weight), made).first->second;
+    const Spec& a = first->spec();
+    const Spec& b = made->spec();
+    if (a.format != b.format || a.offset != b.offset ||
+        a.granularity.sharing != b.granularity.sharing ||
+        a.granularity.group_size != b.granularity.group_size ||
+        first->type_name() != made->type_name()) {
+      fail("prepare", "the weight is tied to one that gets {}({}), but here it would get {}({})",
+           first->type_name(), first->describe(), made->type_name(), made->describe());
+    }
+    return first;
+  }
+
+  static void seed(Quanter& quanter, const Quanter* earlier) {
+    if (earlier != nullptr && earlier != &quanter && earlier->calibrated() &&
+        earlier->spec().granularity == quanter.spec().granularity) {
+      quanter.seed(span_of(earlier->grid()));
+    }
+  }
+
+  static const nn::Child* output_stub(const nn::Layer& layer) {
+    for (const auto& [name, slot] : layer.named_children()) {
+      if (name == kOutputStub) return &slot;
+    }
+    return nullptr;
+  }
+
+  // A hook, rather than a wrapper, leaves the layer its type and its tensors their names.
+  void quantize_output(nn::Layer& layer, const Choice& choice) {
+    if (!choice.output) return;
+    const std::string path = dotted(choice.path, kOutputStub);
+    if (const nn::Child* existing = output_stub(layer))
+      return void(fill(**existing, path, choice.output, {}));
+    const auto stub = std::make_shared<Stub>();
+    stub->train(layer.training());
+    if (!fill(*stub, path, choice.output, {})) return;
+    const nn::Child slot = LayerAccess::add_child(layer, kOutputStub, stub);
+    const nn::HookHandle hook = layer.add_hook(
+        [slot](nn::Layer&, const Tensors&, Tensors& outputs) { outputs = slot(outputs); });
+    edit_.on_undo([&layer, hook] {
+      hook.remove();
+      LayerAccess::remove_last_child(layer);
+    });
+  }
+
+  Edit edit_;
+  std::map<const void*, std::shared_ptr<Quanter>> first_made_;
+};
+
+}  // namespace
+
+void prepare(nn::Layer& model, const Config& config) {
+  for (const Place& place : places_of(model)) {
+    if (place.holds<FixedGrid>() != nullptr) {
+      const auto scope = naming(place.owner_path);
+      fail("prepare", "the layer is already converted");
+    }
+  }
+  Preparation().run(model, config);
+}
+
+}  // namespace stepgrad::quant

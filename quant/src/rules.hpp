@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stepgrad/quant/config.hpp>
+
+namespace stepgrad::quant {
+
+/// A layer of a model and the factories that a config picks for it.
+struct Choice {
+  std::string path;
+  nn::Layer* layer;
+  std::vector<nn::Child> holders = {};  ///< The slots that it sits in.
+  const Mapping* mapping = nullptr;     ///< Null unless it is a float layer with a quanted form.
+  QuanterFactory activation = {};
+  QuanterFactory weight = {};
+  QuanterFactory output = {};
+};
+
+/// The name of the Stub that quantizes a layer's output, as a child of that layer.
+constexpr const char* kOutputStub = "output_stub";
+
+/// A choice for each distinct layer, but not for quanters and output stubs. Throws if a rule
+/// reaches no layer that it could apply to.
+std::vector<Choice> choose(nn::Layer& model, const Config& config);
+
+}  // namespace stepgrad::quant

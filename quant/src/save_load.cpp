@@ -1,0 +1,47 @@
+#include <stepgrad/quant/passes.hpp>
+
+#include "convert.hpp"
+#include "model_file.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+// Any valid grid of the quanter's kind; the file then overwrites it.
+Grid placeholder(const Quanter& quanter) {
+  const Spec& spec = quanter.spec();
+  const auto zeros_if = [&](Offset offset) {
+    return spec.offset == offset ? zeros(quanter.steps_shape()) : Tensor();
+  };
+  return {spec.format, spec.granularity, ones(quanter.steps_shape()), zeros_if(Offset::ZeroPoint),
+          zeros_if(Offset::Real)};
+}
+
+}  // namespace
+
+void save(nn::Layer& model, const std::filesystem::path& path) { ModelFile::of(model).write(path); }
+
+void load(nn::Layer& model, const std::filesystem::path& path) {
+  const ModelFile file = ModelFile::read(path);
+  const nn::Named<Tensor> parameters = model.named_parameters();
+  Edit edit;
+  try {
+    convert_places(model, edit, [&](const Place& place, const Quanter& quanter) {
+      // The quanter was switched off when the saved model was converted.
+      if (!file.state.metadata.contains(dotted(place.path(), "grid"))) return Fate();
+      bool stored_as_codes = false;
+      for (const auto& [name, values] : parameters) {
+        stored_as_codes |= values.is(place.weight) && file.codes.contains(name);
+      }
+      return Fate{placeholder(quanter), !stored_as_codes};
+    });
+    model.load_state_dict(file.state);
+  } catch (const Error& error) {
+    fail(path.string(), "{}", error.what());
+  }
+  edit.commit();
+}
+
+}  // namespace stepgrad::quant
