@@ -1,4 +1,20 @@
-add_library(reference_models STATIC models.cpp)
+find_package(CLI11 REQUIRED)
+
+add_library(reference_models STATIC digits.cpp models.cpp)
 stepgrad_flags(reference_models)
 target_include_directories(reference_models PUBLIC .)
+target_compile_definitions(reference_models
+  PUBLIC STEPGRAD_VERSION="${PROJECT_VERSION}" STEPGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(reference_models PUBLIC stepgrad::stepgrad)
+
+# Flag parsing is large and runs once, so it is not worth optimizing.
+set_source_files_properties(mnist_qat/main.cpp post_training.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+stepgrad_program(mnist_qat mnist_qat/main.cpp mnist_qat/progress.cpp mnist_qat/report_page.cpp
+  mnist_qat/run.cpp mnist_qat/training.cpp)
+stepgrad_program(post_training post_training.cpp)
+foreach(program mnist_qat post_training)
+  target_link_libraries(${program} PRIVATE reference_models CLI11::CLI11)
+endforeach()
+
+stepgrad_program(custom_layer custom_layer.cpp)

@@ -1,0 +1,46 @@
+#include "command_line.hpp"
+#include "mnist_qat/settings.hpp"
+
+int main(int argc, char** argv) {
+  Settings settings;
+  CLI::App app("Trains a quantized classifier on MNIST with LSQ+ and saves it as integers.",
+               "mnist_qat");
+  app.footer(
+      "Examples:\n"
+      "  mnist_qat --weight-bits 2 --act-bits 2\n"
+      "  mnist_qat --data /usr/share/datasets/fashion-mnist --model resnet20 --resume");
+  const auto count = CLI::Range(1, 1'000'000'000).description("");
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.add_option(
+      "--data", settings.data,
+      "Folder with MNIST's four files (default: data/mnist if downloaded, else a sample)");
+  app.add_option("--max-steps", settings.max_steps,
+                 "End the training, and its schedule, after this many steps")
+      ->check(count);
+  app.add_option("--threads", settings.threads, "Threads to use (default: all CPUs)")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--lr", settings.lr, "Peak learning rate (default: 0.003 for adamw, 0.1 for sgd)")
+      ->check(CLI::PositiveNumber);
+  app.add_flag("--float", settings.in_float, "Train without quantization");
+  app.add_flag("--resume", settings.resume, "Go on from the checkpoint in --out, if there is one");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--model", settings.model, "The architecture")
+      ->check(CLI::IsMember({"mlp", "convnet", "resnet20", "mobilenet"}));
+  app.add_option("--weight-bits", settings.weight_bits,
+                 "Bits per weight, but 8 in the first and last layer")
+      ->check(CLI::Range(2, 8));
+  app.add_option("--act-bits", settings.act_bits, "Bits per activation, likewise")
+      ->check(CLI::Range(2, 8));
+  app.add_option("--epochs", settings.epochs, "Passes over the training data")->check(count);
+  app.add_option("--batch-size", settings.batch_size, "Images per step")->check(count);
+  app.add_option("--seed", settings.seed, "Seed of the weights and the order of the data")
+      ->check(CLI::NonNegativeNumber.description(""));
+  app.add_option("--out", settings.out, "Folder for the model, checkpoint, report and metrics");
+  app.add_option("--optimizer", settings.optimizer, "The optimizer")
+      ->check(CLI::IsMember({"adamw", "sgd"}));
+  app.add_option("--offset", settings.offset, "The activations' learned offset")
+      ->check(CLI::IsMember({"none", "real", "zero_point"}));
+  app.add_option("--activation", settings.activation, "The activation function")
+      ->check(CLI::IsMember({"relu", "swish"}));
+  return run_program(app, argc, argv, [&] { run(settings); });
+}

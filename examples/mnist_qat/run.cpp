@@ -1,0 +1,109 @@
+// From the flags to the files in --out.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "mnist_qat/report_page.hpp"
+#include "mnist_qat/training.hpp"
+#include "models.hpp"
+
+using namespace stepgrad;
+
+namespace {
+
+quant::Config config_of(const Settings& settings) {
+  const quant::Offset offset = settings.offset == "none"   ? quant::Offset::None
+                               : settings.offset == "real" ? quant::Offset::Real
+                                                           : quant::Offset::ZeroPoint;
+  const auto activation = [&](int bits) {
+    return quant::lsq_plus_act({.bits = bits, .offset = offset, .all_positive = true});
+  };
+  const auto weight = [](int bits) { return quant::lsq_plus_weight({.bits = bits}); };
+  const auto [first, last] = models::outer_layers(settings.model);
+  return {.activation = activation(settings.act_bits),
+          .weight = weight(settings.weight_bits),
+          .rules = {{quant::by_name(first), activation(8), weight(8)},
+                    {quant::by_name(last), activation(8), weight(8)}}};
+}
+
+// Finds out before training, rather than after it, whether results can be written.
+void make_writable_folder(const Settings& settings) {
+  std::error_code failure;
+  std::filesystem::create_directories(settings.out, failure);
+  if (failure)
+    throw Error(fmt::format("{}: cannot make the folder: {}", settings.out, failure.message()));
+  write_file(settings.output(".writable"), "yes");
+  std::filesystem::remove(settings.output(".writable"));
+}
+
+int64_t bytes_in_float(const nn::Layer& net) {
+  int64_t bytes = 0;
+  for (const auto& entry : net.state_dict().tensors)
+    bytes += entry.second.numel() * static_cast<int64_t>(size_of(entry.second.dtype()));
+  return bytes;
+}
+
+float median(std::vector<float> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+}  // namespace
+
+void run(const Settings& settings) {
+  set_num_threads(settings.threads);
+  const DigitSet data(settings.data);
+  make_writable_folder(settings);
+  manual_seed(settings.seed);
+  const models::Options shape{data.train.image_size(), data.classes,
+                              settings.activation == "swish" ? swish : relu};
+  const std::shared_ptr<nn::Layer> net = models::make(settings.model, shape);
+  const int64_t float_bytes = bytes_in_float(*net);
+  if (!settings.in_float) quant::prepare(*net, config_of(settings));
+
+  const std::string title =
+      settings.model + (settings.in_float
+                            ? " in float"
+                            : fmt::format(" with {}-bit weights and {}-bit activations",
+                                          settings.weight_bits, settings.act_bits));
+  fmt::print(stderr, "Training {} on {} images, with {} thread{}.\n", title, data.train.size(),
+             num_threads(), num_threads() == 1 ? "" : "s");
+  const History history = train(*net, data.train, settings);
+
+  net->eval();
+  const std::vector<int64_t> trained = data.test.predict(*net);
+  const Tensor example = (*data.test.loader({.batch_size = 128}).begin()).input;
+  const quant::Report report = settings.in_float ? quant::Report() : quant::report(*net, example);
+  if (!settings.in_float) quant::convert(*net);
+  const std::filesystem::path path = settings.output("model.safetensors");
+  quant::save(*net, path);
+
+  const std::shared_ptr<nn::Layer> saved = models::make(settings.model, shape);
+  if (!settings.in_float) quant::prepare(*saved, config_of(settings));
+  quant::load(*saved, path);
+  const std::vector<int64_t> read_back = data.test.predict(*saved);
+  const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
+                                                  int64_t{0}, std::plus(), std::equal_to());
+  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+
+  const std::vector<std::pair<std::string, std::string>> results = {
+      {"accuracy as trained", fmt::format("{:.2f}%", data.test.accuracy(trained))},
+      {"accuracy read back",
+       fmt::format("{:.2f}%, the same answer for {} of {} test images",
+                   data.test.accuracy(read_back), agreement, data.test.size())},
+      {"model file",
+       fmt::format("{}, {} bytes against {} in float ({:.1f}x)", path.string(), bytes, float_bytes,
+                   static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
+  write_file(settings.output("report.html"), report_page(title, results, history, report));
+  write_file(
+      settings.output("metrics.json"),
+      fmt::format("{{\n  \"accuracy\": {:.4f},\n  \"qat_accuracy\": {:.4f},\n  \"agreement\": {},\n"
+                  "  \"train_samples\": {},\n  \"test_samples\": {},\n  \"steps\": {},\n  "
+                  "\"step_ms\": {:.4f},\n"
+                  "  \"model_bytes\": {},\n  \"float_bytes\": {}\n}}\n",
+                  data.test.accuracy(read_back), data.test.accuracy(trained), agreement,
+                  data.train.size(), data.test.size(), history.steps(),
+                  median(history.milliseconds), bytes, float_bytes));
+  for (const auto& [name, value] : results) fmt::print("{:21}{}\n", name, value);
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "digits.hpp"
+#include "mnist_qat/history.hpp"
+#include "mnist_qat/settings.hpp"
+
+/// Trains to the end, from a checkpoint if asked. It writes one after each epoch, and before it
+/// throws on Ctrl-C or SIGTERM.
+History train(stepgrad::nn::Layer& net, const Digits& digits, const Settings& settings);
