@@ -90,7 +90,8 @@ void check_gradients(const std::function<Tensor()>& compute, const Tensors& leav
     }
     for (int64_t i = 0; i < leaf.numel(); ++i) {
       const double allowed = options.tolerance * largest + 4 * measured[i].noise + 1e-6;
-      if (!(std::abs(claimed[i] - measured[i].slope) <= allowed)) {
+      const double error = std::abs(claimed[i] - measured[i].slope);
+      if (!std::isfinite(error) || error > allowed) {
         fail(kOp,
              "for element {} of tensor {} with shape {}, backward gives {:.6g} and finite "
              "differences give {:.6g}",

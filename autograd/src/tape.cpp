@@ -52,7 +52,13 @@ bool fusion_enabled() { return no_fusion_scopes == 0; }
 void Context::save(const Tensors& tensors) {
   if (edges.empty()) return;
   for (const Tensor& x : tensors) {
-    x.defined() ? saved_.emplace_back(alias(x), impl(x).storage->version) : saved_.emplace_back();
+    if (!x.defined()) {
+      saved_.emplace_back();
+      continue;
+    }
+    // Writes through an accessor that is already open would go unnoticed, so keep a copy.
+    const Tensor kept = impl(x).storage->writers > 0 ? snapshot(x) : alias(x);
+    saved_.emplace_back(kept, impl(kept).storage->version);
   }
 }
 

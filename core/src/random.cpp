@@ -45,7 +45,10 @@ int64_t Generator::below(int64_t bound) {
 }
 
 Tensor Generator::uniform(const Shape& shape, float low, float high) {
-  return fill(shape, key_, drawn_, [=](uint64_t bits) { return low + (high - low) * unit(bits); });
+  return fill(shape, key_, drawn_, [=](uint64_t bits) {
+    const float value = low + (high - low) * unit(bits);
+    return value == high ? low : value;  // The sum may round up to the open end.
+  });
 }
 
 Tensor Generator::normal(const Shape& shape, float mean, float std) {

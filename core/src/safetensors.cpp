@@ -34,7 +34,9 @@ struct Entry {
 };
 
 Shape whole_numbers(const json& list, const std::string& name) {
-  const auto whole = [](const json& n) { return n.is_number_unsigned() && n <= INT64_MAX; };
+  const auto whole = [](const json& n) {
+    return n.is_number_unsigned() && n.get<uint64_t>() <= INT64_MAX;
+  };
   if (!list.is_array() || list.size() > kHighestRank ||
       !std::all_of(list.begin(), list.end(), whole)) {
     throw Error(fmt::format("tensor \"{}\" has invalid sizes or offsets", name));

@@ -37,6 +37,7 @@ void StateDict::merge(const std::string& prefix, const StateDict& part) {
 }
 
 StateDict StateDict::under(const std::string& prefix) const {
+  if (prefix.empty()) return *this;
   StateDict part;
   copy_under(tensors, prefix + ".", part.tensors);
   copy_under(metadata, prefix + ".", part.metadata);

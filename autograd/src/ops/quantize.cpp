@@ -76,6 +76,9 @@ struct FakeQuantize final : GridOp {
   Tensor forward(Context& context, const Tensors& in) const override {
     const auto kept = std::make_shared<Kept>(Kept{settled(in), {}});
     context.state = kept;
+    if (const Tensor& g = options.gradient_scale.tensor; g.numel() != 1) {
+      expect_optional(name(), "gradient_scale", g, kept->grid.scales.shape());
+    }
     if (options.pass_through || !chains()) {
       if (!options.pass_through) context.save({in[0]});
       return Coded::tensor(codes(in, kept->grid), kept->grid);

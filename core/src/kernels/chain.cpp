@@ -84,7 +84,7 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
   const Rounder rounder(chain.lattice.value_or(Lattice{}));
   const V low = splat(chain.low);
   const V high = splat(chain.high);
-  const bool clamps = std::isfinite(chain.low);
+  const bool clamps = std::isfinite(chain.low) || std::isfinite(chain.high);
   const int64_t right = tile.channels;
   const int64_t down = chain.width * tile.channels;
   StepSums steps;

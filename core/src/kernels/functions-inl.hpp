@@ -70,9 +70,10 @@ HWY_INLINE V power(V x, V p) {
   const M simple = hn::Or(hn::And(whole, size <= splat(4)), size == splat(0.5F));
   if (!hn::AllTrue(Floats(), simple)) {
     const V half = p * splat(0.5F);
-    const V magnitude = exp(p * log(hn::Abs(x)));
+    const V magnitude = hn::IfThenElse(x == splat(-1), splat(1), exp(p * log(hn::Abs(x))));
     const V signed_power = hn::IfThenElse(hn::Floor(half) == half, magnitude, hn::Neg(magnitude));
-    const V negative_base = hn::IfThenElse(whole, signed_power, hn::NaN(Floats()));
+    const V fractional = hn::IfThenElse(hn::IsInf(x), magnitude, hn::NaN(Floats()));
+    const V negative_base = hn::IfThenElse(whole, signed_power, fractional);
     plain = hn::IfThenElse(simple, plain, hn::IfThenElse(x < zero(), negative_base, magnitude));
   }
   return hn::IfThenElse(hn::Or(p == zero(), x == splat(1)), splat(1), plain);

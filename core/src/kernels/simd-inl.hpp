@@ -90,8 +90,9 @@ HWY_INLINE M beats(V challenger, V best) {
 }
 HWY_INLINE V larger(V a, V b) { return hn::IfThenElse(beats(b, a), b, a); }
 HWY_INLINE V smaller(V a, V b) { return hn::IfThenElse(hn::Or(b < a, hn::IsNaN(b)), b, a); }
+/// A `low` of 0 also replaces -0, so that a ReLU gives the same bits before or behind a maximum.
 HWY_INLINE V clamped(V v, V low, V high) {
-  return hn::IfThenElse(v < low, low, hn::IfThenElse(v > high, high, v));
+  return hn::IfThenElse(v <= low, low, hn::IfThenElse(v > high, high, v));
 }
 
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
