@@ -1,0 +1,206 @@
+#include "core/kernels/chain.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "support/checks.hpp"
+#include "support/kernel_paths.hpp"
+#include "support/references.hpp"
+
+namespace stepgrad::testing {
+namespace {
+
+using namespace detail;
+using kernels::Chain;
+
+enum Stages : uint8_t { kScale = 1, kShift = 2, kAdd = 4, kClamp = 8, kPool = 16, kQuantize = 32 };
+constexpr int kAllStages = 63;
+
+// Random operands for a chain over [rows, width, channels].
+struct Sample {
+  Sample(int64_t rows, int64_t width, int64_t channels, int stages) {
+    Generator random(stages);
+    const auto draw = [&](int64_t count) {
+      return data(operands.emplace_back(random.normal({count})));
+    };
+    count = rows * width * channels;
+    outputs = stages & kPool ? count / 4 : count;
+    chain = {rows * width, channels, width, draw(count)};
+    if (stages & kScale) chain.scale = draw(channels);
+    if (stages & kShift) chain.shift = draw(channels);
+    if (stages & kAdd) chain.residual = draw(count);
+    if (stages & kClamp) chain.low = 0, chain.high = 1.5F;
+    chain.pool = (stages & kPool) != 0;
+    if (stages & kQuantize) chain.lattice = {0.11F, 0.3F, -6, -2, 7};
+    pass = {draw(outputs), draw(channels), nullptr, draw(channels), draw(channels), draw(channels)};
+  }
+
+  Tensors operands;
+  int64_t count;
+  int64_t outputs;
+  Chain chain;
+  kernels::ChainBackward pass;
+};
+
+// The stages one after another, an element at a time.
+struct PlainChain {
+  explicit PlainChain(const Sample& sample) {
+    const Chain& chain = sample.chain;
+    const kernels::ChainBackward& pass = sample.pass;
+    const int64_t channels = chain.channels;
+    const auto activated = [&](int64_t at) {
+      float y = chain.source[at];
+      if (chain.scale) y *= chain.scale[at % channels];
+      if (chain.shift) y += chain.shift[at % channels];
+      if (chain.residual) y += chain.residual[at];
+      return std::clamp(y, chain.low, chain.high);
+    };
+    std::vector<float> ends(sample.outputs);
+    std::vector<float> behind_affine(sample.count);
+    for (int64_t i = 0; i < sample.outputs; ++i) {
+      int64_t winner = i;
+      if (chain.pool) {
+        const int64_t row = chain.width * channels;
+        const int64_t column = i % (row / 2) / channels;
+        const int64_t corner = i / (row / 2) * 2 * row + 2 * column * channels + i % channels;
+        winner = corner;
+        for (const int64_t other : {corner + channels, corner + row, corner + row + channels}) {
+          if (activated(other) > activated(winner)) winner = other;
+        }
+      }
+      const float y = ends[i] = activated(winner);
+      float dy = pass.grad[i];
+      if (const auto& lattice = chain.lattice) {
+        const float v = (y - lattice->offset) / lattice->step;
+        const float bounded = std::clamp(v, lattice->lowest_level, lattice->highest_level);
+        ends[i] = std::nearbyint(bounded) + lattice->zero_point;
+        step += dy * (std::nearbyint(bounded) - (bounded == v ? v : 0));
+        if (bounded != v) outside += std::exchange(dy, 0);
+      }
+      behind_affine[winner] = y > chain.low && y < chain.high ? dy : 0;
+    }
+    out = cast(tensor(ends), chain.lattice ? DType::Int8 : DType::Float32);
+    dz = tensor(behind_affine);
+
+    std::vector<double> combined(sample.count);
+    sums.resize(channels);
+    centered_sums.resize(channels);
+    for (int64_t i = 0; i < sample.count; ++i) {
+      const int64_t c = i % channels;
+      const double centered = chain.source[i] - pass.mean[c];
+      sums[c] += behind_affine[i];
+      centered_sums[c] += behind_affine[i] * centered;
+      combined[i] = pass.gain[c] * behind_affine[i] + pass.slope[c] * centered + pass.bias[c];
+    }
+    dx = rounded(combined, {sample.count});
+  }
+
+  Tensor out;
+  Tensor dz;
+  Tensor dx;
+  std::vector<double> sums;
+  std::vector<double> centered_sums;
+  double step = 0;
+  double outside = 0;
+};
+
+void check_chain(int64_t rows, int64_t width, int64_t channels, int stages) {
+  CAPTURE(stages);
+  CAPTURE(channels);
+  const Sample sample(rows, width, channels, stages);
+  const PlainChain plain(sample);
+  on_each_path([&] {
+    const Tensor out = full(plain.out.shape(), 99, plain.out.dtype());
+    kernels::chain_forward(sample.chain, mutable_bytes(out));
+    CHECK(identical(out, plain.out));
+
+    const Tensor dz = full({sample.count}, 99);
+    auto sums =
+        kernels::chain_backward(sample.chain, {sample.pass.grad, nullptr, mutable_data(dz)});
+    CHECK(identical(dz, plain.dz));
+    CHECK(close(tensor<double>({sums.step, sums.outside}),
+                tensor<double>({plain.step, plain.outside}), 1e-4));
+
+    sums = kernels::chain_backward(sample.chain, {sample.pass.grad, sample.pass.mean});
+    CHECK(close(tensor(sums.dz), tensor(plain.sums), 1e-4));
+    CHECK(close(tensor(sums.dz_centered), tensor(plain.centered_sums), 1e-4));
+
+    kernels::ChainBackward with_gain = sample.pass;
+    with_gain.out = mutable_data(dz);
+    kernels::chain_backward(sample.chain, with_gain);
+    CHECK(close(dz, plain.dx));
+  });
+}
+
+TEST_CASE("the chain matches its stages in every combination") {
+  for (int stages = 0; stages <= kAllStages; ++stages) {
+    for (const int64_t channels : {1, 16, 19}) check_chain(4, 6, channels, stages);
+  }
+}
+
+TEST_CASE("the chain matches its stages over many tiles and threads") {
+  for (const int stages : {kClamp | kQuantize, kAllStages - kPool, kAllStages}) {
+    check_chain(78, 14, 37, stages);
+  }
+  check_chain(6, 2, 3001, kAllStages - kPool);
+}
+
+TEST_CASE("the chain's sums do not depend on the thread count") {
+  const Sample sample(200, 14, 37, kAllStages);
+  Tensors results;
+  on_each_thread_count([&] {
+    auto sums = kernels::chain_backward(sample.chain, {sample.pass.grad, sample.pass.mean});
+    sums.dz_centered.push_back(sums.step);
+    results.push_back(tensor(sums.dz_centered));
+  });
+  CHECK(identical(results[0], results[1]));
+}
+
+TEST_CASE("a clamp with only an upper bound stops the gradient there") {
+  const std::vector<float> source = {-5, 1, 3};
+  const std::vector<float> grad = {1, 2, 3};
+  std::vector<float> dz(3);
+  kernels::chain_backward({.pixels = 3, .source = source.data(), .high = 2},
+                          {grad.data(), nullptr, dz.data()});
+  CHECK(dz == std::vector<float>{1, 2, 0});
+}
+
+TEST_CASE("NaN passes the clamp and the pool from any place, and no code hides it") {
+  on_each_path([] {
+    for (int at = 0; at < 4 * 19; ++at) {
+      std::vector<float> source(4 * 19, 1);
+      source[at] = NAN;
+      Chain chain{4, 19, 2, source.data()};
+      chain.low = 0;
+      chain.pool = true;
+      std::vector<float> out(19);
+      kernels::chain_forward(chain, out.data());
+      CHECK(std::isnan(out[at % 19]));
+      chain.lattice = {1, 0, 0, -8, 7};
+      CHECK(fails([&] { kernels::chain_forward(chain, out.data()); }, {"NaN"}));
+    }
+  });
+}
+
+TEST_CASE("channel moments keep a small variance beside a large mean") {
+  for (const Pair size : {Pair(2, 1), Pair(5, 19), Pair(3001, 37), Pair(70001, 1), Pair(9, 4099)}) {
+    const int64_t pixels = size.h;
+    const int64_t channels = size.w;
+    CAPTURE(pixels);
+    const auto source = Generator(1).normal({pixels * channels}, 1000, 0.1F).to_vector();
+    std::vector<double> mean(channels);
+    std::vector<double> variance(channels);
+    for (size_t i = 0; i < source.size(); ++i) mean[i % channels] += 1.0 * source[i] / pixels;
+    for (size_t i = 0; i < source.size(); ++i) {
+      variance[i % channels] += std::pow(source[i] - mean[i % channels], 2) / pixels;
+    }
+    on_each_path([&] {
+      const auto moments = kernels::channel_moments(source.data(), pixels, channels);
+      CHECK(close(tensor(moments.mean), tensor(mean), 1e-9));
+      CHECK(close(tensor(moments.variance), tensor(variance), 1e-4));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace stepgrad::testing

@@ -1,0 +1,94 @@
+#include "core/kernels/conv.hpp"
+#include "core/kernels/layout.hpp"
+#include "support/checks.hpp"
+#include "support/kernel_paths.hpp"
+#include "support/references.hpp"
+
+namespace stepgrad::testing {
+namespace {
+
+using namespace detail;
+using kernels::ConvGeometry;
+
+TEST_CASE("the three passes of a convolution match plain loops") {
+  // Channels in and out, groups, input, kernel, stride, dilation, padding before and after.
+  const std::vector<ConvGeometry> geometries = {
+      {1, 1, 1, 1, 1},
+      {1, 19, 1, {9, 7}, 3, 1, 1, 1, 1},
+      {17, 33, 1, {9, 10}, 3, 1, 1, 1, 1},
+      {16, 32, 1, 8, 1, 2},
+      {5, 3, 1, {11, 8}, {3, 2}, {2, 3}, {2, 1}, {0, 1}, {2, 0}},
+      {6, 9, 3, {6, 5}, 3, 1, 1, 1, 1},
+      {19, 19, 19, 8, 3, 2, 1, 1, 1},
+      {32, 32, 32, 7, 3, 1, 2, 2, 2},
+      {4, 8, 4, 5, 3},
+      {3, 4, 1, 4, 2, 1, 1, 3, 3},
+      {16, 16, 1, 2, 5, 3, 1, 2, 2},
+  };
+  for (size_t which = 0; which < geometries.size(); ++which) {
+    for (const int64_t images : {0, 1, 3}) {
+      INFO("geometry ", which, " with ", images, " images");
+      const ConvGeometry& g = geometries[which];
+      Generator random(which);
+      const Tensor x = random.normal(g.input_shape(images));
+      const Tensor w = random.normal(g.weight_shape());
+      const Tensor dy = random.normal(g.output_shape(images));
+      std::vector<double> y(dy.numel());
+      std::vector<double> dx(x.numel());
+      std::vector<double> dw(w.numel());
+      for_each_product(g, images,
+                       [&, xs = data(x), ws = data(w), dys = data(dy)](auto i, auto k, auto o) {
+                         y[o] += xs[i] * ws[k];
+                         dx[i] += dys[o] * ws[k];
+                         dw[k] += dys[o] * xs[i];
+                       });
+      on_each_thread_count([&] {
+        for (const Order& order : {row_major(4), innermost(1, 4), innermost(0, 4)}) {
+          const Tensor input = kernels::to_order(x, order);
+          const Tensor weight = kernels::to_order(w, order);
+          const Tensor grad = kernels::to_order(dy, order);
+          CHECK(close(kernels::conv_forward(g, input, weight), rounded(y, dy.shape())));
+          CHECK(close(kernels::conv_input_gradient(g, grad, weight), rounded(dx, x.shape())));
+          CHECK(close(kernels::conv_weight_gradient(g, input, grad), rounded(dw, w.shape())));
+        }
+      });
+    }
+  }
+}
+
+TEST_CASE("matmul matches plain loops for operands in any memory order") {
+  const std::vector<std::vector<Shape>> cases = {
+      {{1, 1}, {1, 1}, {1, 1}},          {{1, 19}, {19, 1}, {1, 1}},
+      {{7, 1}, {1, 5}, {7, 5}},          {{1, 19}, {19, 5}, {1, 5}},
+      {{5, 19}, {19, 1}, {5, 1}},        {{67, 131}, {131, 35}, {67, 35}},
+      {{3, 0}, {0, 2}, {3, 2}},          {{3, 4, 5}, {3, 5, 2}, {3, 4, 2}},
+      {{1, 4, 5}, {3, 5, 2}, {3, 4, 2}}, {{3, 1, 5}, {1, 5, 2}, {3, 1, 2}},
+      {{3, 4, 1}, {3, 1, 2}, {3, 4, 2}}, {{2, 1, 3, 5}, {1, 4, 5, 2}, {2, 4, 3, 2}},
+  };
+  for (const auto& shapes : cases) {
+    INFO(to_string(shapes[0]), " times ", to_string(shapes[1]));
+    const Tensor a = Generator(1).normal(shapes[0]);
+    const Tensor b = Generator(2).normal(shapes[1]);
+    const auto left = a.to_vector();
+    const auto right = b.to_vector();
+    std::vector<double> product(numel(shapes[2]));
+    for (int64_t i = 0; i < std::ssize(product); ++i) {
+      Shape in_a = coordinates(i, shapes[2]);
+      Shape in_b = in_a;
+      for (int64_t k = 0; k < a.size(-1); ++k) {
+        in_a.back() = in_b[in_b.size() - 2] = k;
+        product[i] += left[index_of(in_a, shapes[0])] * right[index_of(in_b, shapes[1])];
+      }
+    }
+    on_each_thread_count([&] {
+      for (const Tensor& first : in_each_order(a)) {
+        for (const Tensor& second : in_each_order(b)) {
+          CHECK(close(kernels::matmul(first, second), rounded(product, shapes[2])));
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace stepgrad::testing

@@ -1,0 +1,64 @@
+#include <thread>
+
+#include "core/parallel.hpp"
+#include "support/checks.hpp"
+#include "support/kernel_paths.hpp"
+
+namespace stepgrad::testing {
+namespace {
+
+using detail::parallel_for;
+
+constexpr int64_t kCostly = 1 << 20;
+
+TEST_CASE("the thread count can be set and restored") {
+  const int usual = num_threads();
+  CHECK(usual >= 1);
+  set_num_threads(usual + 1);
+  CHECK(fails([] { set_num_threads(-1); }, {"-1 threads"}));
+  CHECK(num_threads() == usual + 1);
+  set_num_threads(0);
+  CHECK(num_threads() == usual);
+}
+
+TEST_CASE("parallel_for visits each item once") {
+  on_each_thread_count([] {
+    for (const int count : {0, 1, 2, 1001}) {
+      std::vector<int> visits(count);
+      parallel_for(count, kCostly, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) ++visits[i];
+      });
+      CHECK(visits == std::vector(count, 1));
+    }
+  });
+}
+
+TEST_CASE("parallel_for shares out only costly work, and does not nest") {
+  on_each_thread_count([] {
+    for (const int64_t cost : {int64_t{1}, kCostly}) {
+      std::vector<std::thread::id> workers(2);
+      std::vector<int> available(2);
+      parallel_for(2, cost, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          workers[i] = std::this_thread::get_id();
+          available[i] = detail::available_threads();
+        }
+      });
+      CHECK((workers[0] != workers[1]) == (cost == kCostly && num_threads() == 2));
+      if (cost == kCostly) CHECK(available == std::vector{1, 1});
+    }
+  });
+}
+
+TEST_CASE("an error on any thread reaches the caller of parallel_for") {
+  on_each_thread_count([] {
+    const auto last_fails = [](int64_t /*begin*/, int64_t end) {
+      if (end == 10) throw Error("the last range");
+    };
+    CHECK(fails([&] { parallel_for(10, kCostly, last_fails); }, {"the last range"}));
+    CHECK(detail::available_threads() == num_threads());
+  });
+}
+
+}  // namespace
+}  // namespace stepgrad::testing
