@@ -92,7 +92,8 @@ struct Power final : Arithmetic {
     const Tensor x = context.saved(0);
     const Tensor p = context.saved(1);
     return {context.needs(0) ? grad * where(p == 0, 0, p * pow(x, p - 1)) : Tensor(),
-            context.needs(1) ? grad * where(x == 0, 0, pow(x, p) * log(x)) : Tensor()};
+            context.needs(1) ? grad * pow(x, p) * where(p < 0, log(x), where(x == 0, 0, log(x)))
+                             : Tensor()};
   }
 };
 
@@ -109,9 +110,12 @@ struct Extreme final : Arithmetic {
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Tensor a = context.saved(0);
     const Tensor b = context.saved(1);
-    const Tensor da =
-        where(a == b, grad * 0.5, where(function == Binary::Minimum ? a < b : a > b, grad, 0));
-    return {da, grad - da};
+    const Tensor share = where(a == b, grad * 0.5, grad);
+    const auto unless_beaten = [&](const Tensor& x, const Tensor& other) {
+      return where(function == Binary::Minimum ? x > other : x < other, 0, share);
+    };
+    return {context.needs(0) ? unless_beaten(a, b) : Tensor(),
+            context.needs(1) ? unless_beaten(b, a) : Tensor()};
   }
 
   Binary function;

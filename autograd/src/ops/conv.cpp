@@ -90,6 +90,20 @@ bool is_regular(const ConvGeometry& g, const ConvTranspose2dOptions& options) {
          options.output_padding.h < g.stride.h && options.output_padding.w < g.stride.w;
 }
 
+Pair transposed_size(const ConvGeometry& g, const ConvTranspose2dOptions& options, const Tensor& x,
+                     const Tensor& weight) {
+  Pair size;
+  for (int64_t Pair::*axis : {&Pair::h, &Pair::w}) {
+    size.*axis = (g.input.*axis - 1) * g.stride.*axis + g.reach().*axis -
+                 2 * options.padding.*axis + options.output_padding.*axis;
+    if (size.*axis < 1) {
+      fail("conv_transpose2d", "the padding leaves no output from input {} and weight {}",
+           to_string(x.shape()), to_string(weight.shape()));
+    }
+  }
+  return size;
+}
+
 // The input gradient of the convolution in `Sizes::geometry`, so the three passes trade places.
 struct ConvTranspose2d final : ProductOp {
   explicit ConvTranspose2d(const ConvTranspose2dOptions& chosen = {}) : options(chosen) {}
@@ -108,15 +122,8 @@ struct ConvTranspose2d final : ProductOp {
     expect_channels(name(), in[0], in[1], g.out_channels);
     expect_pair(name(), "padding", g.pad_begin = g.pad_end = options.padding, 0);
     expect_pair(name(), "output padding", options.output_padding, 0);
-    const auto grown = [&](int64_t Pair::*axis) {
-      return (g.input.*axis - 1) * g.stride.*axis + g.reach().*axis - 2 * options.padding.*axis +
-             options.output_padding.*axis;
-    };
-    g.input = {grown(&Pair::h), grown(&Pair::w)};
-    if (g.input.h < 1 || g.input.w < 1 || !is_regular(g, options)) {
-      refuse("the padding leaves no output from input {} and weight {}", to_string(in[0].shape()),
-             to_string(in[1].shape()));
-    }
+    g.input = transposed_size(g, options, in[0], in[1]);
+    if (!is_regular(g, options)) refuse("the padding exceeds the kernel or the stride");
     return {g, in[0].size(0), g.input_shape(in[0].size(0)), 1, true};
   }
 
@@ -168,8 +175,17 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   expect_rank("conv1d", "weight", weight, 3, "[out, in, size]");
   expect_pair("conv1d", "number of groups", options.groups, 1);
   expect_channels("conv1d", x, weight, weight.size(1) * options.groups);
+  expect_pair("conv1d", "stride", options.stride, 1);
+  expect_pair("conv1d", "dilation", options.dilation, 1);
+  expect_optional("conv1d", "bias", bias, {weight.size(0)});
   Padding padding = options.padding;
   padding.before.h = padding.after.h = 0;
+  expect_pair("conv1d", "padding", {padding.before.w, padding.after.w}, 0);
+  if (!padding.automatic &&
+      x.size(2) + padding.before.w + padding.after.w <= (weight.size(2) - 1) * options.dilation) {
+    fail("conv1d", "input {} is, with its padding, shorter than the kernel of weight {}",
+         to_string(x.shape()), to_string(weight.shape()));
+  }
   const Conv2dOptions rows{{1, options.stride}, padding,      {1, options.dilation},
                            options.groups,      options.bias, options.padding_mode};
   return squeeze(conv2d(unsqueeze(x, 2), unsqueeze(weight, 2), bias, rows), 2);
@@ -190,6 +206,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
       right >= std::max(g.stride.w, g.dilation.w)) {
     fail(kOp, "the output padding [{}, {}] must be below the stride or the dilation", below, right);
   }
+  transposed_size(g, options, x, weight);
   ConvTranspose2dOptions whole = options;
   whole.padding = whole.output_padding = 0;
   const Tensor y =

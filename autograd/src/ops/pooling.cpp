@@ -93,6 +93,7 @@ struct SlidingPool final : Pool {
     for (int64_t start = -padding; start <= last_start; start += stride) {
       const int64_t begin = start < 0 ? start + ceil_div(-start, dilation) * dilation : start;
       const int64_t end = std::min(start + reach, size);
+      if (begin >= end) refuse("a dilated window misses all of input {}", to_string(shape));
       list.push_back(
           {begin, end, count_include_pad ? std::min(reach, size + padding - start) : end - begin});
     }

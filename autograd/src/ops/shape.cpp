@@ -197,8 +197,10 @@ struct Pad final : Op {
     expect_pair(name(), "amount", {before, after}, -size);
     const int64_t most = std::max(before, after);
     const PaddingMode mode = options.mode;
+    // Circular padding repeats what cropping leaves, as in PyTorch.
+    const int64_t period = size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
     if (size + before + after < 0 || (mode == PaddingMode::Reflect && most >= size) ||
-        (mode == PaddingMode::Circular && most > size) ||
+        (mode == PaddingMode::Circular && most > period) ||
         (mode != PaddingMode::Zeros && size == 0)) {
       refuse("amounts {} are too large for shape {} in this mode", to_string(amounts),
              to_string(shape));
@@ -209,7 +211,7 @@ struct Pad final : Op {
       list.push_back(i == edge && size > 0            ? i
                      : mode == PaddingMode::Reflect   ? 2 * edge - i
                      : mode == PaddingMode::Replicate ? edge
-                     : mode == PaddingMode::Circular  ? (i + size) % size
+                     : mode == PaddingMode::Circular  ? (i < 0 ? i + period : i - period)
                                                       : -1);
     }
     return list;
