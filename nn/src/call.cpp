@@ -42,6 +42,7 @@ std::optional<std::string> path_within(const Layer& holder, const Layer& wanted)
 void expect_no_parameters_of_its_own(const Frame& frame) {
   const Frame* outermost = &frame;
   while (outermost->caller != nullptr && !outermost->caller->in_hook) outermost = outermost->caller;
+  if (outermost == &frame) return;
   const Tensors used = frame.layer.parameters();
   if (used.empty()) return;
   const Tensors known = outermost->layer.parameters();

@@ -56,7 +56,7 @@ auto find_name(const Named<T>& list, std::string_view name) {
 
 // The layer that owns the slot at a path, and the slot.
 std::pair<Layer*, Child> locate(Layer& root, const std::string& path) {
-  const size_t dot = path.rfind('.');
+  const size_t dot = path.starts_with('.') ? std::string::npos : path.rfind('.');
   const std::string parent_path = dot == std::string::npos ? "" : path.substr(0, dot);
   Layer& parent = root.find(parent_path);
   const Named<Child>& children = parent.named_children();
@@ -145,7 +145,12 @@ Layer& Layer::find(const std::string& path) {
 
 void Layer::replace(const std::string& path, AnyLayer layer) {
   const auto [parent, slot] = locate(*this, path);
-  if (layer.pointer) layer.pointer->train(parent->training());
+  if (layer.pointer) {
+    for (const auto& entry : layer.pointer->named_layers()) {
+      if (entry.second == parent) fail(type_name(), "a layer would hold itself at \"{}\"", path);
+    }
+    layer.pointer->train(parent->training());
+  }
   slot.replace(std::move(layer));
 }
 
@@ -193,7 +198,11 @@ void Layer::load_state_dict(const StateDict& state) {
     }
     for (auto& [name, value] : layer.flags_) {
       const auto found = state.metadata.find(dotted(path, name));
-      if (found != state.metadata.end()) flags.emplace_back(&value, found->second == "true");
+      if (found == state.metadata.end()) continue;
+      if (found->second != "true" && found->second != "false") {
+        fail("load_state_dict", "{} is \"{}\", not true or false", found->first, found->second);
+      }
+      flags.emplace_back(&value, found->second == "true");
     }
   });
 

@@ -15,6 +15,12 @@ namespace {
 
 constexpr std::string_view kWho = "optimizer";
 
+// Neither 0 nor infinity, which no later factor could leave.
+float scaled(float value, float factor) {
+  using Limits = std::numeric_limits<float>;
+  return std::copysign(std::clamp(std::abs(value) * factor, Limits::min(), Limits::max()), value);
+}
+
 // `change` is minus the usual update.
 void follow(const UpdateRule& rule, const Tensor& parameter, const Tensor& change) {
   const Tensor units =
@@ -24,8 +30,8 @@ void follow(const UpdateRule& rule, const Tensor& parameter, const Tensor& chang
   float* value = mutable_data(parameter);
   for (int64_t i = 0, count = parameter.numel(); i < count; ++i) {
     const float move = rule.gain * by[i];
-    const float moved =
-        rule.multiplicative ? value[i] * std::exp(move) : value[i] + move * (unit ? unit[i] : 1);
+    const float moved = rule.multiplicative ? scaled(value[i], std::exp(move))
+                                            : value[i] + move * (unit ? unit[i] : 1);
     value[i] = std::clamp(moved, rule.lowest, rule.highest);
   }
 }
@@ -62,6 +68,10 @@ void Optimizer::add_parameters(const Tensors& parameters, double lr, double mome
     if (!seen.insert(&impl(parameter)).second || impl(parameter).node) {
       fail(kWho, "a parameter of shape {} is given twice or is the result of an op",
            to_string(parameter.shape()));
+    }
+    if (parameter.dtype() != DType::Float32) {
+      fail(kWho, "a parameter of shape {} holds {}; only float32 can be trained",
+           to_string(parameter.shape()), to_string(parameter.dtype()));
     }
     Tensors moments(moment_names_.size());
     for (Tensor& moment : moments) moment = zeros_like(parameter);
