@@ -5,31 +5,34 @@ set -euo pipefail
 
 # Presence is probed, not asked of dpkg, so that a tool or library installed in any way counts.
 requirements="
-# group  Debian package      probe         what it looks for
-build    g++                 command       ${CXX:-c++}
-build    cmake               command       cmake
-build    ninja-build         command       ninja
-build    libdnnl-dev         header        oneapi/dnnl/dnnl.hpp
-build    libhwy-dev          header        hwy/highway.h
-build    libfmt-dev          header        fmt/core.h
-build    doctest-dev         header        doctest/doctest.h
-build    nlohmann-json3-dev  header        nlohmann/json.hpp
-build    zlib1g-dev          header        zlib.h
-build    libcli11-dev        header        CLI/CLI.hpp
-data     curl                command       curl
-data     ca-certificates     command       curl
-data     gzip                command       gzip
-data     coreutils           command       md5sum
-lint     git                 command       git
-lint     clang-format        command       clang-format
-lint     clang-tidy          command       clang-tidy
-lint     clang               command       clang++
-lint     libomp-dev          clang_header  omp.h
-lint     shellcheck          command       shellcheck
-cache    ccache              command       ccache
+# group  Debian package         probe         what it looks for
+build    g++                    command       ${CXX:-c++}
+build    cmake                  command       cmake
+build    ninja-build            command       ninja
+build    libdnnl-dev            header        oneapi/dnnl/dnnl.hpp
+build    libhwy-dev             header        hwy/highway.h
+build    libfmt-dev             header        fmt/core.h
+build    doctest-dev            header        doctest/doctest.h
+build    nlohmann-json3-dev     header        nlohmann/json.hpp
+build    zlib1g-dev             header        zlib.h
+build    libcli11-dev           header        CLI/CLI.hpp
+data     curl                   command       curl
+data     ca-certificates        command       curl
+data     gzip                   command       gzip
+data     coreutils              command       md5sum
+lint     git                    command       git
+lint     clang-format           command       clang-format
+lint     clang-tidy             command       clang-tidy
+lint     clang                  command       clang++
+lint     libomp-dev             clang_header  omp.h
+lint     shellcheck             command       shellcheck
+fashion  dataset-fashion-mnist  folder        /usr/share/datasets/fashion-mnist
+cache    ccache                 command       ccache
 "
 
 has_command() { command -v "${1%% *}" >/dev/null; }
+
+has_folder() { [[ -d $1 ]]; }
 
 has_header() {
   local compiler prefixes prefix
