@@ -1,0 +1,59 @@
+#include "cases.hpp"
+
+namespace stepgrad {
+namespace {
+
+using enum Reduction;
+
+TEST_CASE("cross_entropy") {
+  TORCH_OP("F.cross_entropy(r(5,7), labels(7, 5))", cross_entropy(a, b));
+  TORCH_OP("F.cross_entropy(r(1,37, scale=50), labels(37, 1))", cross_entropy(a, b));
+  TORCH_OP("F.cross_entropy(r(5,1), labels(1, 5))", cross_entropy(a, b));
+  TORCH_OP("F.cross_entropy(r(5,7), labels(7, 5, dtype=uint8))", cross_entropy(a, b));
+  TORCH_OP("F.cross_entropy(given([[0, -inf, 1]]), given([2]))", cross_entropy(a, b));
+  TORCH_OP("F.cross_entropy(r(5,7), labels(7, 5), reduction='sum')", cross_entropy(a, b, {Sum}));
+  TORCH_OP("F.cross_entropy(r(2,3,2,5), labels(3, 2,2,5), reduction='none')",
+           cross_entropy(a, b, {None}));
+  TORCH_OP("F.cross_entropy(r(5,7), labels(7, 5), label_smoothing=0.1)",
+           cross_entropy(a, b, {Mean, 0.1F}));
+  TORCH_OP("F.cross_entropy(r(2,3,7), labels(3, 2,7), reduction='none', label_smoothing=1.)",
+           cross_entropy(a, b, {None, 1}));
+  TORCH_OP("F.cross_entropy(r(5,7), r(5,7).softmax(1))", cross_entropy(a, softmax(b)));
+  TORCH_OP("F.cross_entropy(r(2,3,7), u(2,3,7), label_smoothing=0.25)",
+           cross_entropy(a, b, {Mean, 0.25}));
+}
+
+TEST_CASE("mse_loss") {
+  TORCH_OP("F.mse_loss(r(2,3,7), r(2,3,7))", mse_loss(a, b));
+  TORCH_OP("F.mse_loss(r(37), r(37), reduction='sum')", mse_loss(a, b, {Sum}));
+  TORCH_OP("F.mse_loss(r(2,3,7), r(2,3,7), reduction='none')", mse_loss(a, b, {None}));
+  TORCH_OP("F.mse_loss(r(), r())", mse_loss(a, b));
+}
+
+TEST_CASE("binary cross-entropy") {
+  TORCH_OP("F.binary_cross_entropy(u(2,3,7), u(2,3,7))", binary_cross_entropy(a, b));
+  TORCH_OP("F.binary_cross_entropy(u(37), u(37), reduction='sum')",
+           binary_cross_entropy(a, b, {Sum}));
+  TORCH_OP(
+      "F.binary_cross_entropy(given([0., 0, 1, 1, 1e-9]), given([0., 1, 0, 1, 1], False), "
+      "reduction='none')",
+      binary_cross_entropy(a, b, {None}));
+  TORCH_OP("F.binary_cross_entropy_with_logits(r(2,3,7), u(2,3,7))",
+           binary_cross_entropy_with_logits(a, b));
+  TORCH_OP("F.binary_cross_entropy_with_logits(r(37), u(37), reduction='sum')",
+           binary_cross_entropy_with_logits(a, b, {Sum}));
+  TORCH_OP("F.binary_cross_entropy_with_logits(edges(), u(30), reduction='none')",
+           binary_cross_entropy_with_logits(a, b, {None}));
+}
+
+TEST_CASE("kl_div") {
+  TORCH_OP("F.kl_div(r(5,7), u(5,7))", kl_div(a, b));
+  TORCH_OP("F.kl_div(r(2,3,7), u(2,3,7), reduction='batchmean')", kl_div(a, b, {BatchMean}));
+  TORCH_OP("F.kl_div(r(37), u(37), reduction='sum')", kl_div(a, b, {Sum}));
+  TORCH_OP("F.kl_div(r(3), given([0, 0.25, 0.75], False), reduction='none')", kl_div(a, b, {None}));
+  TORCH_OP("F.kl_div(r(5,7), r(5,7), reduction='batchmean', log_target=True)",
+           kl_div(a, b, {BatchMean, true}));
+}
+
+}  // namespace
+}  // namespace stepgrad
