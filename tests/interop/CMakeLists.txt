@@ -1,0 +1,3 @@
+stepgrad_program(pytorch_driver pytorch_driver.cpp)
+target_compile_options(pytorch_driver PRIVATE -O0)
+target_link_libraries(pytorch_driver PRIVATE reference_models)
