@@ -14,7 +14,7 @@ from torch_models import MODELS
 STEPS = 10
 BATCH = 32
 RATE = 1e-4
-# Among millions of activations a few lie within rounding of 0, and ReLU passes their gradient on one
+# Of millions of activations a few lie within rounding of 0, and ReLU passes their gradient on one
 # side only. So the deep models' gradients can differ by percents, also between PyTorch's own memory
 # formats, and Adam's steps carry that into the losses.
 GRADIENT_TOLERANCE = 0.1
