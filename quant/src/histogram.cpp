@@ -37,8 +37,13 @@ class HistogramObserver : public Observer {
   // The width of each step's bins; bin i starts at (i - bins / 2) * width.
   std::vector<double> widths() const {
     std::vector<double> list;
-    for (const float magnitude : maximum(abs(min_), abs(max_)).read<float>()) {
-      const int exponent = std::ilogb(std::max(magnitude, kLeastStep)) + 1;
+    const float* lows = data(min_);
+    const float* highs = data(max_);
+    for (int64_t step = 0; step < steps_; ++step) {
+      // Bins are indexed by these numbers, which may have come from a file.
+      if (!(std::isfinite(lows[step]) && std::isfinite(highs[step]) && lows[step] <= highs[step]))
+        fail("histogram", "its saved range, {} to {}, is damaged", lows[step], highs[step]);
+      const int exponent = std::ilogb(std::max({-lows[step], highs[step], kLeastStep})) + 1;
       list.push_back(std::ldexp(2.0, exponent) / static_cast<double>(bins_));
     }
     return list;
@@ -46,7 +51,7 @@ class HistogramObserver : public Observer {
 
   void observe(const Tensor& x) override {
     const Range batch = extremes(x);
-    const bool fresh = site().weight_shape || !calibrated();
+    const bool fresh = (site().weight_shape && !site().shared) || !calibrated();
     const std::vector<double> before = widths();
     min_.copy_from(fresh ? batch.min : minimum(min_, batch.min));
     max_.copy_from(fresh ? batch.max : maximum(max_, batch.max));

@@ -63,7 +63,7 @@ Tensor gradient_scale(const Tensor& x, const Spec& spec, const Site& site, const
   scales.back() = for_count(x.size(axis) - (steps[axis] - 1) * size);
   Shape along(x.rank(), 1);
   along[axis] = steps[axis];
-  return tensor(scales, along);
+  return tensor(scales, along) * ones(steps);
 }
 
 }  // namespace

@@ -15,16 +15,32 @@ Range symmetric(const Range& range) {
   return {-magnitude, magnitude};
 }
 
-// The extremes of all batches, or of the latest.
-class MinMaxObserver : public Observer {
+// An observer to which a batch is no more than its extremes.
+class ExtremesObserver : public Observer {
+ public:
+  // A seed counts as the first batch. A plain observer is there to measure anew, and takes none.
+  void seed(const Range& range) override {
+    if (!quantizes()) return;
+    take(range);
+    set_batches(1);
+  }
+
+ protected:
+  ExtremesObserver(const Spec& spec, const Site& site) : Observer(spec, site) {}
+  void observe(const Tensor& x) final { take(extremes(x)); }
+  virtual void take(const Range& batch) = 0;
+};
+
+// The extremes of all batches, or of the latest; if shared, that would be one place's alone.
+class MinMaxObserver : public ExtremesObserver {
  public:
   MinMaxObserver(const Spec& spec, const Site& site, bool latest_only = false)
-      : Observer(spec, site), latest_only_(latest_only || site.weight_shape) {}
+      : ExtremesObserver(spec, site),
+        latest_only_((latest_only || site.weight_shape) && !site.shared) {}
   Range range() const override { return {clone(min_), clone(max_)}; }
 
  protected:
-  void observe(const Tensor& x) override {
-    const Range batch = extremes(x);
+  void take(const Range& batch) override {
     const bool fresh = latest_only_ || !calibrated();
     min_.copy_from(fresh ? batch.min : minimum(min_, batch.min));
     max_.copy_from(fresh ? batch.max : maximum(max_, batch.max));
@@ -41,10 +57,10 @@ struct AbsMaxObserver : MinMaxObserver {
   Range range() const override { return symmetric(MinMaxObserver::range()); }
 };
 
-class MovingAverageObserver : public Observer {
+class MovingAverageObserver : public ExtremesObserver {
  public:
   MovingAverageObserver(const Spec& spec, const Site& site, float rate)
-      : Observer(spec, site), rate_(rate) {
+      : ExtremesObserver(spec, site), rate_(rate) {
     if (!(rate >= 0 && rate <= 1))
       detail::fail("moving average", "the rate {} is outside 0 to 1", rate);
   }
@@ -54,8 +70,8 @@ class MovingAverageObserver : public Observer {
   }
 
  protected:
-  void observe(const Tensor& x) override {
-    const Range batch = spec().offset == Offset::None ? symmetric(extremes(x)) : extremes(x);
+  void take(const Range& seen) override {
+    const Range batch = spec().offset == Offset::None ? symmetric(seen) : seen;
     state_.copy_from(state_ * rate_ + 1);
     min_accum_.copy_from(min_accum_ * rate_ + batch.min);
     max_accum_.copy_from(max_accum_ * rate_ + batch.max);

@@ -4,6 +4,7 @@
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/observers.hpp>
 #include <stepgrad/quant/passes.hpp>
 
 #include "core/tensor_impl.hpp"
@@ -18,9 +19,10 @@ using namespace detail;
 
 namespace {
 
-// The values of a grid's lowest and highest code.
-Range span_of(const Grid& grid) {
-  const NoGrad unrecorded;
+// What an observer has measured, or else the values of a grid's lowest and highest code.
+Range range_of(const Quanter& quanter) {
+  if (const auto* observer = dynamic_cast<const Observer*>(&quanter)) return observer->range();
+  const Grid grid = quanter.grid();
   const auto value_of = [&](float code) {
     const Tensor level = code - (grid.zero_points.defined() ? round(grid.zero_points) : zeros({}));
     return level * grid.scales + (grid.offsets.defined() ? grid.offsets : zeros({}));
@@ -28,12 +30,26 @@ Range span_of(const Grid& grid) {
   return {value_of(grid.format.lowest()), value_of(grid.format.highest())};
 }
 
+// Looked up anew for each layer, because a mapping may have moved it into a slot of its own.
+std::vector<nn::Child> holders_of(nn::Layer& model, const nn::Layer& layer) {
+  std::vector<nn::Child> holders;
+  for (const auto& parent : model.named_layers()) {
+    for (const auto& entry : parent.second->named_children()) {
+      if (entry.second.get().get() == &layer) holders.push_back(entry.second);
+    }
+  }
+  return holders;
+}
+
 class Preparation {
  public:
   void run(nn::Layer& model, const Config& config) {
     for (const Choice& choice : choose(model, config)) {
       const auto scope = naming(choice.path);
-      nn::Layer& layer = choice.mapping != nullptr ? map(choice) : *choice.layer;
+      const std::vector<nn::Child> holders = holders_of(model, *choice.layer);
+      // The quanted form of its parent does without it.
+      if (holders.empty() && choice.layer != &model) continue;
+      nn::Layer& layer = choice.mapping != nullptr ? map(choice, holders) : *choice.layer;
       if (choice.mapping == nullptr) fill(layer, choice.path, choice.activation, choice.weight);
       quantize_output(layer, choice);
     }
@@ -41,24 +57,25 @@ class Preparation {
                              [](const Place& place) { return bool{place.child}; })) {
       fail("prepare", "the config gives no layer of this {} a quanter", model.type_name());
     }
+    for (const auto& [quanter, range] : seeds_) quanter->seed(range);
     for (const Tensor& parameter : model.parameters()) ++impl(parameter).generation;
     edit_.commit();
   }
 
  private:
   // Swaps a float layer for its quanted form, unless that would have no quanter.
-  nn::Layer& map(const Choice& choice) {
+  nn::Layer& map(const Choice& choice, const std::vector<nn::Child>& holders) {
     const std::shared_ptr<ConvertibleQuantedLayer> quanted = choice.mapping->make(*choice.layer);
     if (!quanted) return *choice.layer;
     LayerAccess::inherit(*quanted, *choice.layer);
     if (!fill(*quanted, choice.path, choice.activation, choice.weight)) return *choice.layer;
-    if (choice.holders.empty()) {
+    if (holders.empty()) {
       fail("prepare", "the model is itself a {}, which cannot be replaced; put it in a Sequential",
            choice.layer->type_name());
     }
     if (const nn::Child* stub = output_stub(*choice.layer))
       LayerAccess::add_child(*quanted, kOutputStub, stub->get());
-    for (const nn::Child& holder : choice.holders) edit_.replace(holder, quanted);
+    for (const nn::Child& holder : holders) edit_.replace(holder, quanted);
     return *quanted;
   }
 
@@ -74,7 +91,7 @@ class Preparation {
         const std::shared_ptr<Quanter> quanter = quanter_for(slot, factory);
         if (quanter) {
           quanter->train(layer.training());
-          seed(*quanter, dynamic_cast<const Quanter*>(slot.child.get().get()));
+          note_seed(quanter, dynamic_cast<const Quanter*>(slot.child.get().get()));
         }
         edit_.replace(slot.child, quanter);
       }
@@ -85,14 +102,17 @@ class Preparation {
 
   // A tied weight has one quanter, and so has a shared factory.
   std::shared_ptr<Quanter> quanter_for(const QuanterSlot& slot, const QuanterFactory& factory) {
-    std::shared_ptr<Quanter> made = factory(slot.site);
+    Site site = slot.site;
+    site.shared = factory.identity() != nullptr;
+    std::shared_ptr<Quanter> made = factory(site);
     if (!made) return nullptr;
-    if (factory.identity() != nullptr) {
+    if (site.shared) {
       const std::shared_ptr<Quanter>& first =
           first_made_.try_emplace(factory.identity(), made).first->second;
       if (first->describe() != made->describe() || first->steps_shape() != made->steps_shape()) {
-        fail("prepare", "the shared quanter has steps {} elsewhere, but needs {} here",
-             to_string(first->steps_shape()), to_string(made->steps_shape()));
+        fail("prepare", "the shared quanter has steps {} {} elsewhere, but needs {} {} here",
+             to_string(first->steps_shape()), to_string(first->spec().granularity),
+             to_string(made->steps_shape()), to_string(made->spec().granularity));
       }
       made = first;
     }
@@ -111,11 +131,15 @@ class Preparation {
     return first;
   }
 
-  static void seed(Quanter& quanter, const Quanter* earlier) {
-    if (earlier != nullptr && earlier != &quanter && earlier->calibrated() &&
-        earlier->spec().granularity == quanter.spec().granularity) {
-      quanter.seed(span_of(earlier->grid()));
+  // A quanter of several places starts from a range that covers them all.
+  void note_seed(const std::shared_ptr<Quanter>& quanter, const Quanter* earlier) {
+    if (earlier == nullptr || earlier == quanter.get() || !earlier->calibrated() ||
+        earlier->spec().granularity != quanter->spec().granularity) {
+      return;
     }
+    const Range range = range_of(*earlier);
+    Range& all = seeds_.try_emplace(quanter, range).first->second;
+    all = {minimum(all.min, range.min), maximum(all.max, range.max)};
   }
 
   static const nn::Child* output_stub(const nn::Layer& layer) {
@@ -135,8 +159,12 @@ class Preparation {
     stub->train(layer.training());
     if (!fill(*stub, path, choice.output, {})) return;
     const nn::Child slot = LayerAccess::add_child(layer, kOutputStub, stub);
-    const nn::HookHandle hook = layer.add_hook(
-        [slot](nn::Layer&, const Tensors&, Tensors& outputs) { outputs = slot(outputs); });
+    const nn::HookHandle hook =
+        layer.add_hook([slot](nn::Layer&, const Tensors&, Tensors& outputs) {
+          for (Tensor& output : outputs) {
+            if (output.dtype() == DType::Float32) output = slot(output);
+          }
+        });
     edit_.on_undo([&layer, hook] {
       hook.remove();
       LayerAccess::remove_last_child(layer);
@@ -145,6 +173,7 @@ class Preparation {
 
   Edit edit_;
   std::map<const void*, std::shared_ptr<Quanter>> first_made_;
+  std::map<std::shared_ptr<Quanter>, Range> seeds_;
 };
 
 }  // namespace
@@ -156,6 +185,7 @@ void prepare(nn::Layer& model, const Config& config) {
       fail("prepare", "the layer is already converted");
     }
   }
+  const NoGrad unrecorded;
   Preparation().run(model, config);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>
@@ -36,11 +37,12 @@ struct Powers {
 // Stands in for a quanter: quantizes as its converted form would, and measures.
 class Probe : public nn::Layer {
  public:
-  Probe(const Place& place, const Quanter& quanter)
+  Probe(const Place& place, const Quanter& quanter, bool counts_bytes)
       : grid_(LinearQuanterDequanter(quanter).grid()),
         row_{place.owner_path, place.name, place.weight.defined(), grid_.format,
              grid_.granularity} {
     row_.step = mean(grid_.scales).item();
+    if (!counts_bytes) return;
     for (const Tensor& part : {grid_.scales, grid_.zero_points, grid_.offsets}) {
       if (part.defined()) row_.bytes += part.numel() * static_cast<int64_t>(size_of(part.dtype()));
     }
@@ -127,13 +129,18 @@ Report report(nn::Layer& model, const Tensors& inputs) {
   temporary.train(model, false);
   std::vector<Place> quantized;
   std::map<const nn::Layer*, Outputs> outputs;
+  std::set<std::pair<const Quanter*, const TensorImpl*>> stored;
   bool quantizing = false;
   for (const Place& place : places) {
     const auto* quanter = place.holds<Quanter>();
     if (quanter == nullptr) continue;
     const auto scope = naming(place.path());
-    temporary.replace(place.child,
-                      quanter->enabled() ? std::make_shared<Probe>(place, *quanter) : nullptr);
+    // A tied weight or a shared grid is stored once, and counts in the first row that has it.
+    const bool first =
+        stored.emplace(quanter, place.weight.defined() ? &impl(place.weight) : nullptr).second;
+    temporary.replace(place.child, quanter->enabled()
+                                       ? std::make_shared<Probe>(place, *quanter, first)
+                                       : nullptr);
     if (!place.child) continue;
     quantized.push_back(place);
     if (outputs.contains(place.owner)) continue;

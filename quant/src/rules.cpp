@@ -55,8 +55,7 @@ class Chooser {
       : config_(config), matched_(config.rules.size()), used_(config.rules.size()) {}
 
   // `reach` has, for each rule, the depth of the nearest layer on the way here that it selects.
-  void visit(const std::string& path, nn::Layer& layer, const nn::Child* holder, int depth,
-             std::vector<int> reach) {
+  void visit(const std::string& path, nn::Layer& layer, int depth, std::vector<int> reach) {
     for (size_t i = 0; i < reach.size(); ++i) {
       if (!selects(config_.rules[i].layers, path, layer)) continue;
       reach[i] = depth;
@@ -65,14 +64,13 @@ class Chooser {
     const auto [entry, is_new] = index_.try_emplace(&layer, choices_.size());
     if (is_new) {
       choices_.push_back(
-          {path, &layer, {}, mapping_for(layer, config_), config_.activation, config_.weight});
+          {path, &layer, mapping_for(layer, config_), config_.activation, config_.weight});
       ranks_.emplace_back();
     }
-    if (holder != nullptr) choices_[entry->second].holders.push_back(*holder);
     const nn::Named<nn::Child> children = proper_children(layer);
     weigh(entry->second, reach, children.empty());
     for (const auto& [name, slot] : children)
-      visit(detail::dotted(path, name), *slot, &slot, depth + 1, reach);
+      visit(detail::dotted(path, name), *slot, depth + 1, reach);
   }
 
   std::vector<Choice> finish() {
@@ -128,7 +126,7 @@ class Chooser {
 
 std::vector<Choice> choose(nn::Layer& model, const Config& config) {
   Chooser chooser(config);
-  chooser.visit("", model, nullptr, 0, std::vector<int>(config.rules.size(), -1));
+  chooser.visit("", model, 0, std::vector<int>(config.rules.size(), -1));
   return chooser.finish();
 }
 

@@ -8,8 +8,7 @@ namespace stepgrad::quant {
 struct Choice {
   std::string path;
   nn::Layer* layer;
-  std::vector<nn::Child> holders = {};  ///< The slots that it sits in.
-  const Mapping* mapping = nullptr;     ///< Null unless it is a float layer with a quanted form.
+  const Mapping* mapping = nullptr;  ///< Null unless it is a float layer with a quanted form.
   QuanterFactory activation = {};
   QuanterFactory weight = {};
   QuanterFactory output = {};

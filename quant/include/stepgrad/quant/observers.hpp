@@ -14,6 +14,8 @@ class Observer : public Quanter {
  protected:
   using Quanter::Quanter;
   Tensor apply(const Tensor& x) override { return quantizes_ ? Quanter::apply(x) : x; }
+  /// Whether `quantizing` has made it a quanter for training.
+  bool quantizes() const { return quantizes_; }
 
  private:
   friend QuanterFactory quantizing(QuanterFactory observer);
@@ -36,7 +38,7 @@ struct PercentileOptions {
   HistogramOptions histogram = {};
 };
 
-// For a weight, all but the moving average look at its latest values alone.
+// For a weight, all but the moving average look at its latest values alone, unless `shared`.
 
 /// The largest magnitude seen.
 QuanterFactory abs_max_observer(const Spec& spec = {});
@@ -51,7 +53,7 @@ QuanterFactory mse_observer(const Spec& spec = {}, HistogramOptions options = {}
 
 /// Makes any observer a quanter for training: it quantizes, and passes gradients straight through.
 QuanterFactory quantizing(QuanterFactory observer);
-/// Quantizes by the largest magnitude in the latest training batch.
+/// Quantizes by the largest magnitude in the latest training batch or, if `shared`, in all.
 QuanterFactory abs_max(const Spec& spec = {});
 /// The same with a step for each channel.
 QuanterFactory channel_wise_abs_max(Format format = {});

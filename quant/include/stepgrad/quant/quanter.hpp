@@ -25,6 +25,7 @@ struct Site {
   int channel_axis = 1;                              ///< For a weight, that of the outputs.
   int64_t channels = 0;                              ///< Of an activation; 0 if unknown.
   int group_axis = 1;                                ///< A weight's axis of inputs.
+  bool shared = false;                               ///< Whether other places will use it too.
 };
 
 /// The least and the greatest value for each step.

@@ -20,7 +20,7 @@ struct QuanterReport {
   double clipped = 0;       ///< The share of values over half a step beyond the grid's ends.
   double snr_db = 0;        ///< Of its output against its input.
   double layer_snr_db = 0;  ///< Of its layer's output against that in the float model.
-  int64_t bytes = 0;        ///< Of its grid and, for a weight, the packed codes.
+  int64_t bytes = 0;  ///< Of its grid and, for a weight, the packed codes; 0 if counted above.
   /// How often each value of the format occurs, from the lowest to the highest.
   std::vector<int64_t> histogram = {};
 };
