@@ -27,7 +27,7 @@ TEST_CASE("activations") {
 }
 
 TEST_CASE("activations at their edges") {
-  TORCH_OP("F.relu(edges(-inf))", relu(a));
+  TORCH_OP("F.relu(edges(-inf, inf))", relu(a));
   TORCH_OP("F.relu6(edges(inf, -inf))", relu6(a));
   TORCH_OP("F.leaky_relu(edges(inf, -inf, nan), 0.2)", leaky_relu(a, 0.2F));
   TORCH_OP("F.sigmoid(edges(inf, -inf, nan))", sigmoid(a));

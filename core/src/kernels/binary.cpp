@@ -131,14 +131,18 @@ Tensor compare(Comparison relation, const Tensor& a, const Tensor& b) {
     // Large labels are not all float32 numbers, but the sign of their difference is.
     const Tensor signs = empty(shape, DType::Float32, result_order(shape, {a, b}));
     float* out = mutable_data(signs);
-    for_rows<double>(signs, cast(a, DType::Float64), cast(b, DType::Float64),
-                     [&](auto x, auto x_step, auto y, auto y_step, auto at, int64_t n) {
-                       for (int64_t i = 0; i < n; ++i) {
-                         const double p = x[i * x_step];
-                         const double q = y[i * y_step];
-                         out[at + i] = p < q ? -1.0F : p > q ? 1.0F : p == q ? 0.0F : NAN;
-                       }
-                     });
+    const auto row = [&](auto x, auto x_step, auto y, auto y_step, auto at, int64_t n) {
+      for (int64_t i = 0; i < n; ++i) {
+        const auto p = x[i * x_step];
+        const auto q = y[i * y_step];
+        out[at + i] = p < q ? -1.0F : p > q ? 1.0F : p == q ? 0.0F : NAN;
+      }
+    };
+    if (a.dtype() == DType::Int64 && b.dtype() == DType::Int64) {
+      for_rows<int64_t>(signs, a, b, row);
+    } else {
+      for_rows<double>(signs, cast(a, DType::Float64), cast(b, DType::Float64), row);
+    }
     return compare(relation, signs, scalar(0));
   }
   Tensor result = empty(shape, DType::Bool, result_order(shape, {a, b}));

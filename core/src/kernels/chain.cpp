@@ -84,7 +84,9 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
   const Rounder rounder(chain.lattice.value_or(Lattice{}));
   const V low = splat(chain.low);
   const V high = splat(chain.high);
-  const bool clamps = std::isfinite(chain.low) || std::isfinite(chain.high);
+  // No value compares with NaN, so an absent bound stops no gradient, even at infinity.
+  const V stop_low = std::isinf(chain.low) ? splat(NAN) : low;
+  const V stop_high = std::isinf(chain.high) ? splat(NAN) : high;
   const int64_t right = tile.channels;
   const int64_t down = chain.width * tile.channels;
   StepSums steps;
@@ -130,7 +132,7 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
         const V v = rounder.scaled(clamped(y, low, high));
         dz = steps.add(rounder, v, rounder.level(v), dz);
       }
-      if (clamps) dz = hn::IfThenZeroElse(hn::Or(y <= low, y >= high), dz);
+      dz = hn::IfThenZeroElse(hn::Or(y <= stop_low, y >= stop_high), dz);
       if constexpr (kPool) {
         const V top = hn::IfThenZeroElse(lower, dz);
         const V bottom = hn::IfThenElseZero(lower, dz);

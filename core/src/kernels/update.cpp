@@ -40,7 +40,7 @@ void adam_range(const AdamUpdate job, int64_t begin, int64_t end) {
     V m = load(job.m + i, n);
     V v = load(job.v + i, n);
     m = flushed(m + splat(job.m_weight) * (g - m));
-    v = flushed(v + splat(job.v_weight) * (g * g - v));
+    v = flushed(splat(1 - job.v_weight) * v + splat(job.v_weight) * g * g);
     store(m, job.m + i, n);
     store(v, job.v + i, n);
     return m / (hn::Sqrt(v) * splat(job.v_correction) + splat(job.epsilon));
