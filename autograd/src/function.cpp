@@ -1,6 +1,6 @@
 #include <stepgrad/autograd/function.hpp>
 
-#include "autograd/op.hpp"
+#include "autograd/graph.hpp"
 
 namespace stepgrad {
 
@@ -14,6 +14,7 @@ class UserOp final : public Op {
       : name_(std::move(name)), forward_(std::move(forward)), backward_(std::move(backward)) {}
 
   std::string_view name() const override { return name_; }
+  bool is_users() const override { return true; }
 
   Tensor forward(Context& context, const Tensors& inputs) const override {
     Tensor output = forward_(inputs);
@@ -47,6 +48,8 @@ Function::Function(std::string name, Forward forward, Backward backward) {
   if (name.empty() || !forward) fail("Function", "an op needs a name and a forward");
   op_ = std::make_shared<const UserOp>(std::move(name), std::move(forward), std::move(backward));
 }
+
+void register_op(const Function& function) { detail::add_users_op(function.op_); }
 
 Tensor Function::operator()(const Tensors& inputs) const { return detail::apply(op_, inputs); }
 

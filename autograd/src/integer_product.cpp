@@ -49,20 +49,30 @@ std::unique_ptr<IntegerConv> transposed_conv(const ConvGeometry& g, const Tensor
 
 }  // namespace
 
+bool IntegerProduct::applies(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight,
+                             bool transposed) {
+  const auto input = Coded::of(x);
+  const auto weights = Coded::of(weight);
+  if (!input || !input->is_linear() || !input->has_one_step()) return false;
+  if (!weights || !weights->is_linear() || weight.numel() == 0) return false;
+  const int64_t channels = transposed ? geometry.in_channels : geometry.out_channels;
+  const Granularity& granularity = weights->grid.granularity;
+  // A depthwise transposed convolution has one output for each index of axis 0 too.
+  const bool rows_are_outputs =
+      !transposed || (geometry.groups == channels && weight.size(0) == channels);
+  return weight.numel() / channels <= IntegerConv::kMaxDepth &&
+         (weights->has_one_step() || (rows_are_outputs && granularity == per_channel(0)) ||
+          (transposed && granularity == per_channel(1)));
+}
+
 std::shared_ptr<const IntegerProduct> IntegerProduct::plan(const ConvGeometry& geometry,
                                                            const Tensor& x, const Tensor& weight,
                                                            bool transposed) {
+  if (!applies(geometry, x, weight, transposed)) return nullptr;
   const auto input = Coded::of(x);
   const auto weights = Coded::of(weight);
-  if (!input || !input->is_linear() || !input->has_one_step()) return nullptr;
-  const int axis = transposed ? 1 : 0;
-  if (!weights || !weights->is_linear() ||
-      !(weights->has_one_step() || weights->grid.granularity == per_channel(axis))) {
-    return nullptr;
-  }
+  const int axis = weights->grid.granularity.axis.value_or(0);
   const int64_t channels = transposed ? geometry.in_channels : geometry.out_channels;
-  if (weight.numel() == 0 || weight.numel() / channels > IntegerConv::kMaxDepth) return nullptr;
-
   auto product = std::make_shared<IntegerProduct>();
   const Grid& grid = input->grid;
   const int zero_point = grid.zero_points.defined() ? static_cast<int>(*data(grid.zero_points)) : 0;

@@ -3,10 +3,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include <stepgrad/autograd/update_rule.hpp>
 
-#include "autograd/op.hpp"
+#include "autograd/graph.hpp"
 
 namespace stepgrad {
 
@@ -47,6 +48,9 @@ void set_update_rule(const Tensor& parameter, UpdateRule rule) {
 namespace detail {
 
 bool fusion_enabled() { return no_fusion_scopes == 0; }
+
+AlwaysFusing::AlwaysFusing() : suspended_(std::exchange(no_fusion_scopes, 0)) {}
+AlwaysFusing::~AlwaysFusing() { no_fusion_scopes = suspended_; }
 
 // An alias has no node, so a saved output forms no cycle with the node that saved it.
 void Context::save(const Tensors& tensors) {
@@ -114,12 +118,13 @@ Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
     context.edges.reserve(inputs.size());
     for (const Tensor& input : inputs) context.edges.push_back(edge_to(input));
   }
-  Tensor output;
-  {
+  const auto compute = [&] {
     const NoGrad unrecorded;
     // A handle of its own, since forward may have returned one of the inputs.
-    output = alias(op->forward(context, inputs));
-  }
+    return alias(op->forward(context, inputs));
+  };
+  Tracer* tracer = Tracer::active();
+  Tensor output = tracer != nullptr ? tracer->record(*op, inputs, compute) : compute();
   if (!context.edges.empty() && output.dtype() == DType::Float32) {
     impl(output).requires_grad = true;
     impl(output).node = std::make_shared<Node>(op, std::move(context));

@@ -77,12 +77,10 @@ void run(const Settings& settings) {
   const quant::Report report = settings.in_float ? quant::Report() : quant::report(*net, example);
   if (!settings.in_float) quant::convert(*net);
   const std::filesystem::path path = settings.output("model.safetensors");
-  quant::save(*net, path);
+  quant::freeze(*net, example).save(path);
 
-  const std::shared_ptr<nn::Layer> saved = models::make(settings.model, shape);
-  if (!settings.in_float) quant::prepare(*saved, config_of(settings));
-  quant::load(*saved, path);
-  const std::vector<int64_t> read_back = data.test.predict(*saved);
+  const quant::Model saved = quant::Model::load(path);
+  const std::vector<int64_t> read_back = data.test.predict(saved);
   const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
                                                   int64_t{0}, std::plus(), std::equal_to());
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));

@@ -36,6 +36,7 @@
 #include <stepgrad/quant/converted.hpp>
 #include <stepgrad/quant/layers.hpp>
 #include <stepgrad/quant/lsq.hpp>
+#include <stepgrad/quant/model.hpp>
 #include <stepgrad/quant/observers.hpp>
 #include <stepgrad/quant/passes.hpp>
 #include <stepgrad/quant/quanter.hpp>

@@ -41,11 +41,11 @@ void unpack_codes(ModelFile& file, const std::string& name, const json& entry) {
 
 }  // namespace
 
-ModelFile ModelFile::of(nn::Layer& model) {
+ModelFile ModelFile::of(nn::Layer& model, std::string_view pass) {
   for (const auto& [path, layer] : model.named_layers()) {
     if (dynamic_cast<const Quanter*>(layer) == nullptr) continue;
     const auto scope = naming(path);
-    fail("save",
+    fail(pass,
          "the model still has this quanter; convert it first, or write a Checkpoint to go on "
          "training");
   }
@@ -63,7 +63,7 @@ ModelFile ModelFile::of(nn::Layer& model) {
     if (dequanter == nullptr || !place.weight.defined()) continue;
     const auto name = names.find(&impl(place.weight));
     if (name == names.end())
-      fail("save", "the weight of \"{}\" is no registered parameter", place.path());
+      fail(pass, "the weight of \"{}\" is no registered parameter", place.path());
     file.codes[name->second] = dequanter->grid().format;
   }
   return file;

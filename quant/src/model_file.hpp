@@ -11,7 +11,7 @@ struct ModelFile {
   std::map<std::string, Format> codes;  ///< The tensors that are weights' codes.
 
   /// The state of a converted or a float model.
-  static ModelFile of(nn::Layer& model);
+  static ModelFile of(nn::Layer& model, std::string_view pass);
   static ModelFile read(const std::filesystem::path& path);
   void write(const std::filesystem::path& path) const;
 };

@@ -1,5 +1,6 @@
 #include <stepgrad/quant/passes.hpp>
 
+#include "autograd/graph.hpp"
 #include "convert.hpp"
 #include "model_file.hpp"
 
@@ -21,10 +22,15 @@ Grid placeholder(const Quanter& quanter) {
 
 }  // namespace
 
-void save(nn::Layer& model, const std::filesystem::path& path) { ModelFile::of(model).write(path); }
+void save(nn::Layer& model, const std::filesystem::path& path) {
+  ModelFile::of(model, "save").write(path);
+}
 
 void load(nn::Layer& model, const std::filesystem::path& path) {
-  const ModelFile file = ModelFile::read(path);
+  ModelFile file = ModelFile::read(path);
+  // A file with a graph also holds the constants that `forward` makes for itself.
+  std::erase_if(file.state.tensors,
+                [](const auto& entry) { return entry.first.starts_with(Graph::kConstantName); });
   const nn::Named<Tensor> parameters = model.named_parameters();
   Edit edit;
   try {

@@ -9,12 +9,16 @@ namespace stepgrad::detail {
 
 /// A convolution or linear layer on the integer path, with its weights packed on first use.
 struct IntegerProduct {
-  /// Null unless both operands are coded so that their sum is exact: integers without offsets, one
-  /// step for the input, and one for the weight or for each of its output channels. With
-  /// `transposed`, `geometry` is the convolution whose input gradient this is.
+  /// Whether both operands are coded so that their sum is exact: integers without offsets, one step
+  /// for the input, and one for the weight or for each of its output channels. With `transposed`,
+  /// `geometry` is the convolution whose input gradient this is.
+  static bool applies(const kernels::ConvGeometry& geometry, const Tensor& x, const Tensor& weight,
+                      bool transposed);
+
+  /// Null unless it applies.
   static std::shared_ptr<const IntegerProduct> plan(const kernels::ConvGeometry& geometry,
                                                     const Tensor& x, const Tensor& weight,
-                                                    bool transposed = false);
+                                                    bool transposed);
 
   std::unique_ptr<kernels::IntegerConv> conv;
   Tensor scale;  ///< The input's step times the weight's, per output channel.

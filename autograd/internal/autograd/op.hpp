@@ -50,6 +50,8 @@ class Op {
   virtual ~Op() = default;
   virtual std::string_view name() const = 0;
   virtual void fields(Fields& /*field*/) {}
+  /// Whether it is a user's Function, which the tracer looks into unless it is registered.
+  virtual bool is_users() const { return false; }
 
   /// Checks the inputs and computes the output; absent inputs are undefined tensors.
   virtual Tensor forward(Context& context, const Tensors& inputs) const = 0;
@@ -78,7 +80,7 @@ struct Node {
   bool released = false;
 };
 
-/// The one way in which ops run. It feeds the tape.
+/// The one way in which ops run. It feeds the tape and, when it is on, the tracer.
 Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs);
 
 template <class Kind, class... Arguments>
@@ -87,6 +89,18 @@ Tensor call(const Tensors& inputs, Arguments&&... arguments) {
 }
 
 bool fusion_enabled();
+
+/// Suspends the calling thread's NoFusion scopes.
+class AlwaysFusing {
+ public:
+  AlwaysFusing();
+  AlwaysFusing(const AlwaysFusing&) = delete;
+  AlwaysFusing& operator=(const AlwaysFusing&) = delete;
+  ~AlwaysFusing();
+
+ private:
+  int suspended_;
+};
 
 // The checks that ops share.
 

@@ -27,9 +27,13 @@ void expect_channels(std::string_view op, const Tensor& x) {
 // Inputs: x, weight, bias, running mean and variance. All it computes is a multiplier and a shift
 // per channel, folded into those of the product before it if there is one.
 struct BatchNorm final : Op {
-  explicit BatchNorm(BatchNormMode chosen = {}) : mode(chosen) {}
+  // A graph records no momentum, and so never moves its running statistics.
+  explicit BatchNorm(BatchNormMode chosen = {.momentum = 0}) : mode(chosen) {}
   std::string_view name() const override { return "batch_norm"; }
-  void fields(Fields& field) override { field("eps", mode.eps); }
+  void fields(Fields& field) override {
+    field("eps", mode.eps);
+    field("batch_statistics", mode.training);
+  }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     check(in);
@@ -94,7 +98,7 @@ struct BatchNorm final : Op {
   }
 
   void track(const Tensor& running, const std::vector<float>& batch, float factor) const {
-    float* values = mutable_data(running);
+    float* values = mode.momentum == 0 ? nullptr : mutable_data(running);
     for (size_t c = 0; values != nullptr && c < batch.size(); ++c) {
       values[c] = (1 - mode.momentum) * values[c] + mode.momentum * batch[c] * factor;
     }

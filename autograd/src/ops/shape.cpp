@@ -28,6 +28,12 @@ struct Reshaping : Op {
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     const Shape shape = target(in[0].shape());
+    // Steps along axis 0 survive too if that axis does, as when conv1d unsqueezes its weight.
+    const auto coded = Coded::of(in[0]);
+    if (coded && coded->grid.granularity == per_channel(0) && !shape.empty() &&
+        shape[0] == in[0].size(0)) {
+      return Coded::tensor(kernels::reshape(coded->codes, shape), coded->grid);
+    }
     return moved(in[0], [&](const Tensor& x, float) { return kernels::reshape(x, shape); });
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {

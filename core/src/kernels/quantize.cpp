@@ -75,6 +75,8 @@ HWY_EXPORT(gradient_run);
 
 namespace {
 
+thread_local int any_values_scopes = 0;
+
 template <class F>
 void for_runs(const Runs& runs, const Grid& grid, const F& body) {
   const Lattices lattices(grid);
@@ -85,7 +87,11 @@ void for_runs(const Runs& runs, const Grid& grid, const F& body) {
 
 }  // namespace
 
+AnyValues::AnyValues() { ++any_values_scopes; }
+AnyValues::~AnyValues() { --any_values_scopes; }
+
 void refuse_nan() {
+  if (any_values_scopes > 0) return;
   fail("quantize", "a value is NaN, which no integer code can hold; has training diverged?");
 }
 
@@ -117,6 +123,12 @@ Tensor dequantize(const Tensor& codes, const Grid& grid) {
     HWY_DYNAMIC_DISPATCH(dequantize_run)(lattice, in, out, runs.begin(run), runs.length(run));
   });
   return values;
+}
+
+void dequantize(const Lattice& lattice, const std::byte* codes, int64_t count, float* values) {
+  parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(dequantize_run)(lattice, codes, values, begin, end - begin);
+  });
 }
 
 QuantizeGradients quantize_gradients(const Tensor& x, const Grid& grid, const Tensor& grad) {

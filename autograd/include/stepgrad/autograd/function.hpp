@@ -29,8 +29,12 @@ class Function {
   Tensor operator()(const Tensor& x) const { return (*this)(Tensors{x}); }
 
  private:
+  friend void register_op(const Function& function);
   std::shared_ptr<const detail::Op> op_;
 };
+
+/// Lets an op with a kernel of its own be traced and loaded, under its name, by this process.
+void register_op(const Function& function);
 
 /// How `check_gradients` probes, and how much disagreement it accepts.
 struct GradientCheckOptions {

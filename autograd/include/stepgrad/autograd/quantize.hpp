@@ -16,7 +16,7 @@ struct FakeQuantizeOptions {
 /// The codes of `x`, in the format's dtype; NaN is an error for integer formats.
 Tensor quantize(const Tensor& x, const Grid& grid);
 
-/// The values that `codes` stand for; the result keeps them, for the integer kernels.
+/// The values that `codes` stand for; it keeps them for the integer kernels, and has no gradient.
 Tensor dequantize(const Tensor& codes, const Grid& grid);
 
 /// `dequantize(quantize(x))` with LSQ+'s gradients for `x` and for the grid's tensors.

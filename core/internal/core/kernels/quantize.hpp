@@ -16,6 +16,8 @@ struct Lattice {
   float lowest_level = 0;
   float highest_level = 0;
   Encoding encoding = Encoding::Signed;
+
+  bool operator==(const Lattice&) const = default;
 };
 
 /// Throws in the name of `op` unless the format exists.
@@ -48,13 +50,25 @@ class Lattices {
   Encoding encoding_;
 };
 
-/// Throws the error for a NaN that met an integer format.
-[[noreturn]] void refuse_nan();
+/// Throws the error for a NaN that met an integer format, unless AnyValues will do.
+void refuse_nan();
+
+/// While one lives, the calling thread runs ops only to learn their shapes and plans.
+class AnyValues {
+ public:
+  AnyValues();
+  AnyValues(const AnyValues&) = delete;
+  AnyValues& operator=(const AnyValues&) = delete;
+  ~AnyValues();
+};
 
 /// The codes of `x` on a settled grid.
 Tensor quantize(const Tensor& x, const Grid& grid);
 /// The values of `codes` on a settled grid.
 Tensor dequantize(const Tensor& codes, const Grid& grid);
+
+/// The values of `count` integer codes of one step.
+void dequantize(const Lattice& lattice, const std::byte* codes, int64_t count, float* values);
 
 struct QuantizeGradients {
   Tensor input;    ///< dy inside the grid's range, else 0.

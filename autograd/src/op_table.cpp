@@ -1,0 +1,84 @@
+#include "autograd/op_table.hpp"
+
+#include <mutex>
+
+#include "autograd/graph.hpp"
+
+namespace stepgrad::detail {
+namespace {
+
+const OpTable& built_in() {
+  static const OpTable table = [] {
+    OpTable filled;
+    for (const auto list :
+         {list_activation_ops, list_binary_ops, list_conv_ops, list_loss_ops, list_matmul_ops,
+          list_normalization_ops, list_pooling_ops, list_quantize_ops, list_reduction_ops,
+          list_shape_ops, list_unary_ops}) {
+      list(filled);
+    }
+    return filled;
+  }();
+  return table;
+}
+
+struct UsersOps {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<const Op>, std::less<>> by_name;
+};
+
+UsersOps& users_ops() {
+  static UsersOps ops;
+  return ops;
+}
+
+std::shared_ptr<const Op> find_users_op(std::string_view name) {
+  UsersOps& ops = users_ops();
+  const std::lock_guard lock(ops.mutex);
+  const auto found = ops.by_name.find(name);
+  return found == ops.by_name.end() ? nullptr : found->second;
+}
+
+}  // namespace
+
+bool is_built_in(std::string_view name) { return built_in().rows.contains(name); }
+
+bool is_registered(const Op& op) { return find_users_op(op.name()) != nullptr; }
+
+void add_users_op(const std::shared_ptr<const Op>& op) {
+  if (is_built_in(op->name()))
+    fail("register_op", "\"{}\" is the name of a built-in op", op->name());
+  UsersOps& ops = users_ops();
+  const std::lock_guard lock(ops.mutex);
+  ops.by_name[std::string(op->name())] = op;
+}
+
+std::shared_ptr<const Op> make_op(const Graph::Node& node) {
+  if (auto op = find_users_op(node.op)) return op;
+  const auto row = built_in().rows.find(node.op);
+  if (row == built_in().rows.end()) {
+    fail(node.op,
+         "the op is unknown; if it is your own, call register_op before loading the "
+         "model, and otherwise upgrade stepgrad");
+  }
+  const int inputs = row->second.inputs;
+  if (inputs != OpTable::kAnyCount && inputs != std::ssize(node.inputs)) {
+    fail(node.op, "it takes {} inputs, not {}", inputs, node.inputs.size());
+  }
+  const std::shared_ptr<Op> op = row->second.make();
+  Attributes understood;
+  try {
+    Fields loading = Fields::loading(node.attributes);
+    op->fields(loading);
+    Fields saving = Fields::saving(understood);
+    op->fields(saving);
+  } catch (const Error& error) {
+    fail(node.op, "{}", error.what());
+  }
+  for (const auto& entry : node.attributes) {
+    if (!understood.contains(entry.first))
+      fail(node.op, "attribute \"{}\" is unknown", entry.first);
+  }
+  return op;
+}
+
+}  // namespace stepgrad::detail

@@ -1,0 +1,233 @@
+// Tracing runs the forward pass at two batch sizes. What both runs share holds for every batch.
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include <stepgrad/autograd/tape.hpp>
+
+#include "autograd/graph.hpp"
+#include "core/kernels/layout.hpp"
+
+namespace stepgrad::detail {
+namespace {
+
+constexpr std::string_view kWho = "trace";
+
+// Handles with the same key hold the same value, so `detach` needs no node.
+using Key = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
+
+Key key_of(const Tensor& x) {
+  const TensorImpl& self = impl(x);
+  return {self.storage.get(), self.storage->version, self.shape, self.strides, self.view};
+}
+
+template <class T>
+class Setting {
+ public:
+  Setting(T& place, T value) : place_(place), previous_(std::exchange(place, value)) {}
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { place_ = previous_; }
+
+ private:
+  T& place_;
+  T previous_;
+};
+
+class Recording final : public Tracer {
+ public:
+  Recording(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,
+            const std::map<std::string, Tensor>& known, int64_t batch) {
+    for (const auto& [name, values] : known) {
+      known_.emplace(key_of(values), name);
+      names_.insert(name);
+    }
+    Tensors inputs;
+    for (const Tensor& x : example) {
+      Shape rows(batch);
+      for (int64_t i = 0; i < batch; ++i) rows[i] = i % x.size(0);
+      inputs.push_back(kernels::take(x, 0, rows));
+      graph.inputs.push_back(add(inputs.back(), unique("input"), true));
+    }
+    const NoGrad unrecorded;
+    const Setting<Tracer*> tracing(active(), this);
+    const Setting<ReadGuard> guarding(read_guard(), guard);
+    for (const Tensor& y : forward(inputs)) {
+      if (!y.defined()) fail(kWho, "forward returned an undefined tensor");
+      graph.outputs.push_back(id_of(y));
+    }
+  }
+
+  Tensor record(const Op& op, const Tensors& inputs,
+                const std::function<Tensor()>& compute) override {
+    if (op.is_users() && !is_registered(op)) {
+      const Setting<std::string_view> within(users_op_, op.name());
+      return compute();
+    }
+    Graph::Node node{std::string(op.name()), {}, current_path() ? *current_path() : "", {}, 0};
+    Fields saving = Fields::saving(node.attributes);
+    // Saving only reads the op.
+    const_cast<Op&>(op).fields(saving);
+    bool varies = false;
+    for (const Tensor& x : inputs) {
+      node.inputs.push_back(x.defined() ? id_of(x) : Graph::kAbsent);
+      varies = varies || (x.defined() && varies_[node.inputs.back()]);
+    }
+    const Setting<Tracer*> paused(active(), nullptr);
+    Tensor y = compute();
+    node.output = add(y, unique(node.layer.empty() ? node.op : node.layer + ":" + node.op), varies);
+    graph.nodes.push_back(std::move(node));
+    return y;
+  }
+
+  Graph graph;
+
+ private:
+  static void guard(const Tensor& x) {
+    const auto* self = static_cast<const Recording*>(active());
+    if (self == nullptr) return;
+    const auto found = self->ids_.find(key_of(x));
+    if (found == self->ids_.end() || !self->varies_[found->second]) return;
+    if (!self->users_op_.empty()) {
+      fail(kWho, "the op \"{}\" has a kernel of its own; pass its Function to register_op",
+           self->users_op_);
+    }
+    fail(kWho,
+         "forward reads or writes the elements of a tensor that depends on the input, which "
+         "a graph cannot repeat; use tensor ops such as where, or an op given to register_op");
+  }
+
+  std::string unique(const std::string& base) {
+    std::string name = base;
+    for (int& count = repeats_[base]; !names_.insert(name).second;)
+      name = fmt::format("{}#{}", base, ++count + 1);
+    return name;
+  }
+
+  int add(const Tensor& x, std::string name, bool varies) {
+    graph.values.push_back({std::move(name), x.dtype(), x.shape()});
+    varies_.push_back(varies);
+    // While it lives, no other tensor can take its address and so its key.
+    alive_.push_back(x);
+    return ids_[key_of(x)] = static_cast<int>(graph.values.size()) - 1;
+  }
+
+  int id_of(const Tensor& x) {
+    const Key key = key_of(x);
+    if (const auto found = ids_.find(key); found != ids_.end()) return found->second;
+    const auto name = known_.find(key);
+    const int id =
+        add(x, name != known_.end() ? name->second : unique(Graph::kConstantName), false);
+    graph.values[id].constant = snapshot(x);
+    return id;
+  }
+
+  std::map<Key, std::string> known_;
+  std::map<Key, int> ids_;
+  std::set<std::string> names_;
+  std::map<std::string, int> repeats_;
+  std::vector<bool> varies_;
+  Tensors alive_;
+  std::string_view users_op_;
+};
+
+bool same_constant(const Graph::Value& a, const Graph::Value& b) {
+  if (!a.constant.defined() || !b.constant.defined())
+    return a.constant.defined() == b.constant.defined();
+  return a.dtype == b.dtype && a.shape == b.shape &&
+         std::ranges::equal(a.constant.read_bytes(), b.constant.read_bytes());
+}
+
+// Checks node `index` of `graph` against the other run, and frees a reshape from the batch size.
+void reconcile(Graph& graph, const Graph& other, size_t index) {
+  Graph::Node& node = graph.nodes[index];
+  const PathScope scope(node.layer.empty() ? nullptr
+                                           : std::make_shared<const std::string>(node.layer));
+  if (index >= other.nodes.size() || node.op != other.nodes[index].op ||
+      node.inputs != other.nodes[index].inputs) {
+    fail(kWho, "from {} on, forward runs other ops when the batch size changes", node.op);
+  }
+  for (const int input : node.inputs) {
+    if (input == Graph::kAbsent || same_constant(graph.values[input], other.values[input]))
+      continue;
+    fail(kWho,
+         "an operand of {} with shape {} is random or depends on the batch size; make it from "
+         "the input with tensor ops, or give it size 1 so that it broadcasts",
+         node.op, to_string(graph.values[input].shape));
+  }
+  if (node.attributes == other.nodes[index].attributes) return;
+  const Shape shape =
+      shared_sizes(graph.values[node.output].shape, other.values[node.output].shape);
+  if (node.op != "reshape" || std::ranges::count(shape, -1) != 1) {
+    fail(kWho, "the arguments of {} depend on the batch size", node.op);
+  }
+  node.attributes["shape"] = shape;
+}
+
+// Drops the nodes and values that no output needs.
+Graph pruned(const Graph& graph) {
+  std::vector<bool> needed(graph.values.size());
+  for (const auto* list : {&graph.inputs, &graph.outputs}) {
+    for (const int id : *list) needed[id] = true;
+  }
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const int input : node->inputs) {
+      if (needed[node->output] && input != Graph::kAbsent) needed[input] = true;
+    }
+  }
+  Graph kept;
+  std::vector<int> new_id(graph.values.size());
+  for (size_t id = 0; id < graph.values.size(); ++id) {
+    new_id[id] = static_cast<int>(kept.values.size());
+    if (needed[id]) kept.values.push_back(graph.values[id]);
+  }
+  const auto renumbered = [&](std::vector<int> ids) {
+    for (int& id : ids) id = id == Graph::kAbsent ? id : new_id[id];
+    return ids;
+  };
+  for (const Graph::Node& node : graph.nodes) {
+    if (needed[node.output])
+      kept.nodes.push_back(
+          {node.op, node.attributes, node.layer, renumbered(node.inputs), new_id[node.output]});
+  }
+  kept.inputs = renumbered(graph.inputs);
+  kept.outputs = renumbered(graph.outputs);
+  return kept;
+}
+
+}  // namespace
+
+Shape shared_sizes(Shape a, const Shape& b) {
+  for (size_t axis = 0; axis < a.size(); ++axis) {
+    if (axis >= b.size() || a[axis] != b[axis]) a[axis] = -1;
+  }
+  return a;
+}
+
+Tracer*& Tracer::active() {
+  thread_local Tracer* tracer = nullptr;
+  return tracer;
+}
+
+Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,
+            const std::map<std::string, Tensor>& known) {
+  if (example.empty()) fail(kWho, "there are no example inputs");
+  for (const Tensor& x : example) {
+    if (x.rank() == 0 || x.numel() == 0)
+      fail(kWho, "an example input has shape {}, not [batch, ...]", to_string(x.shape()));
+  }
+  Graph graph = pruned(Recording(forward, example, known, 2).graph);
+  const Graph other = pruned(Recording(forward, example, known, 3).graph);
+  for (size_t index = 0; index < graph.nodes.size(); ++index) reconcile(graph, other, index);
+  const auto same_output = [&](int a, int b) {
+    return a == b && same_constant(graph.values[a], other.values[b]);
+  };
+  if (!std::ranges::equal(graph.outputs, other.outputs, same_output)) {
+    fail(kWho,
+         "what forward returns is random or depends on the batch size other than through ops");
+  }
+  for (const int input : graph.inputs) graph.values[input].shape[0] = -1;
+  return graph;
+}
+
+}  // namespace stepgrad::detail

@@ -1,0 +1,143 @@
+#include "graph_json.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "core/dtype_table.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+using nlohmann::json;
+
+namespace {
+
+constexpr int kDeepest = 8;
+
+// JSON has no infinity or NaN, so those are written as {"float": "inf"}.
+json attribute_to_json(const Attribute& attribute) {
+  const double* real = std::get_if<double>(&attribute);
+  if (real != nullptr && !std::isfinite(*real))
+    return {{"float", std::isnan(*real) ? "nan" : *real > 0 ? "inf" : "-inf"}};
+  return std::visit([](const auto& value) { return json(value); }, attribute);
+}
+
+Shape integers(const json& list) {
+  if (!list.is_array() ||
+      !std::all_of(list.begin(), list.end(), [](const json& n) { return n.is_number_integer(); })) {
+    throw Error(list.dump() + " is no list of integers");
+  }
+  return list.get<Shape>();
+}
+
+Attribute attribute_from_json(const json& value) {
+  if (value.is_number_integer()) return value.get<int64_t>();
+  if (value.is_number()) return value.get<double>();
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_object()) return std::strtod(value.at("float").get<std::string>().c_str(), nullptr);
+  return integers(value);
+}
+
+class Reader {
+ public:
+  explicit Reader(const StateDict& tensors) : tensors_(tensors) {}
+
+  Graph read(const json& root) {
+    for (const json& input : root.at("inputs")) graph_.inputs.push_back(define(input_of(input)));
+    for (const json& entry : root.at("nodes")) {
+      Graph::Node node{entry.at("op").get<std::string>(), {}, entry.value("layer", ""), {}, 0};
+      const json attributes = entry.value("attributes", json::object());
+      for (const auto& item : attributes.items())
+        node.attributes[item.key()] = attribute_from_json(item.value());
+      for (const json& name : entry.at("inputs"))
+        node.inputs.push_back(name.is_null() ? Graph::kAbsent : use(name));
+      node.output = define({entry.at("output").get<std::string>()});
+      graph_.nodes.push_back(std::move(node));
+    }
+    for (const json& name : root.at("outputs")) graph_.outputs.push_back(use(name));
+    if (graph_.inputs.empty() || graph_.outputs.empty())
+      throw Error("the graph has no inputs or no outputs");
+    return std::move(graph_);
+  }
+
+ private:
+  static Graph::Value input_of(const json& entry) {
+    const auto name = entry.at("name").get<std::string>();
+    const auto row =
+        std::ranges::find(dtype_table(), entry.at("dtype").get<std::string>(), &DTypeRow::name);
+    const Shape shape = integers(entry.at("shape"));
+    if (row == dtype_table().end() || shape.empty() || shape[0] != -1 ||
+        std::any_of(shape.begin() + 1, shape.end(), [](int64_t size) { return size < 1; })) {
+      throw Error(fmt::format("input \"{}\" has an invalid dtype or shape", name));
+    }
+    return {name, row->dtype, shape};
+  }
+
+  int define(Graph::Value value) {
+    const int id = static_cast<int>(graph_.values.size());
+    if (!ids_.emplace(value.name, id).second)
+      throw Error(fmt::format("value \"{}\" is defined twice", value.name));
+    graph_.values.push_back(std::move(value));
+    return id;
+  }
+
+  int use(const json& reference) {
+    const auto name = reference.get<std::string>();
+    if (const auto found = ids_.find(name); found != ids_.end()) return found->second;
+    if (!tensors_.tensors.contains(name)) {
+      throw Error(fmt::format("\"{}\" is neither a tensor of the file nor an earlier value", name));
+    }
+    const Tensor& values = tensors_.at(name);
+    return define({name, values.dtype(), values.shape(), values});
+  }
+
+  const StateDict& tensors_;
+  std::map<std::string, int> ids_;
+  Graph graph_;
+};
+
+}  // namespace
+
+std::string graph_to_json(const Graph& graph) {
+  const auto names = [&](const std::vector<int>& ids) {
+    json list = json::array();
+    for (const int id : ids)
+      list.push_back(id == Graph::kAbsent ? json() : json(graph.values[id].name));
+    return list;
+  };
+  json root = {
+      {"inputs", json::array()}, {"nodes", json::array()}, {"outputs", names(graph.outputs)}};
+  for (const int id : graph.inputs) {
+    const Graph::Value& value = graph.values[id];
+    root["inputs"].push_back(
+        {{"name", value.name}, {"dtype", to_string(value.dtype)}, {"shape", value.shape}});
+  }
+  for (const Graph::Node& node : graph.nodes) {
+    json entry = {{"op", node.op},
+                  {"inputs", names(node.inputs)},
+                  {"output", graph.values[node.output].name}};
+    if (!node.layer.empty()) entry["layer"] = node.layer;
+    for (const auto& [name, value] : node.attributes)
+      entry["attributes"][name] = attribute_to_json(value);
+    root["nodes"].push_back(std::move(entry));
+  }
+  try {
+    return root.dump();
+  } catch (const json::exception& error) {
+    fail("save", "the names of layers and ops must be UTF-8 ({})", error.what());
+  }
+}
+
+Graph graph_from_json(const std::string& text, const StateDict& tensors) {
+  try {
+    return Reader(tensors).read(json::parse(text, [](int depth, json::parse_event_t, json&) {
+      if (depth > kDeepest) throw Error("it is nested too deeply");
+      return true;
+    }));
+  } catch (const std::exception& error) {
+    throw Error(fmt::format("the graph is damaged: {}", error.what()));
+  }
+}
+
+}  // namespace stepgrad::quant

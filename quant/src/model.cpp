@@ -1,0 +1,99 @@
+// Making, saving, loading and calling a Model.
+#include "core/kernels/layout.hpp"
+#include "edit.hpp"
+#include "graph_json.hpp"
+#include "model_content.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* kGraphKey = "stepgrad_graph";
+constexpr const char* kUsersPrefix = "stepgrad_user";
+
+}  // namespace
+
+Model::Content::Content(ModelFile stored, Graph graph)
+    : file(std::move(stored)), analysis(std::move(graph)), engine(analysis) {
+  const std::vector<Graph::Value>& values = analysis.graph.values;
+  for (int id = 0; id < std::ssize(values); ++id) ids[values[id].name] = id;
+  for (const Graph::Node& node : analysis.graph.nodes) {
+    nodes.push_back({node.op, node.layer, {}, values[node.output].name, node.attributes});
+    for (const int input : node.inputs)
+      nodes.back().inputs.push_back(input == Graph::kAbsent ? "" : values[input].name);
+  }
+}
+
+Model freeze(nn::Layer& model, const Tensors& example) {
+  Edit temporary;
+  temporary.train(model, false);
+  ModelFile file = ModelFile::of(model, "freeze");
+  std::map<std::string, Tensor> live = model.state_dict().tensors;
+  std::erase_if(live, [&](const auto& entry) { return !file.state.tensors.contains(entry.first); });
+  Graph graph = trace([&](const Tensors& inputs) { return model(inputs); }, example, live);
+  // In memory as a file would bring them, so that a saved model computes exactly what this one
+  // does.
+  for (Graph::Value& value : graph.values) {
+    if (value.constant.defined())
+      file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
+  }
+  return Model(std::make_shared<const Model::Content>(std::move(file), std::move(graph)));
+}
+
+Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Tensors{example}); }
+
+void Model::save(const std::filesystem::path& path) const {
+  ModelFile file = content_->file;
+  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis.graph);
+  for (const auto& [name, text] : metadata)
+    file.state.metadata[fmt::format("{}.{}", kUsersPrefix, name)] = text;
+  file.write(path);
+}
+
+Model Model::load(const std::filesystem::path& path) {
+  ModelFile file = ModelFile::read(path);
+  const auto text = file.state.metadata.extract(kGraphKey);
+  if (!text)
+    fail(path.string(),
+         "it holds tensors but no graph; read it with quant::load, or write it with Model::save");
+  auto users = file.state.under(kUsersPrefix).metadata;
+  std::erase_if(file.state.metadata,
+                [](const auto& entry) { return entry.first.starts_with(kUsersPrefix); });
+  try {
+    Graph graph = graph_from_json(text.mapped(), file.state);
+    Model model(std::make_shared<const Content>(std::move(file), std::move(graph)));
+    model.metadata = std::move(users);
+    return model;
+  } catch (const Error& error) {
+    fail(path.string(), "{}", error.what());
+  }
+}
+
+Tensors Model::operator()(const Tensors& inputs) const {
+  const Graph& graph = content_->analysis.graph;
+  if (inputs.size() != graph.inputs.size())
+    fail("Model", "it takes {} inputs, not {}", graph.inputs.size(), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Graph::Value& wanted = graph.values[graph.inputs[i]];
+    const Shape& shape = inputs[i].shape();
+    if (inputs[i].dtype() != wanted.dtype || shape.size() != wanted.shape.size() ||
+        !std::equal(shape.begin() + 1, shape.end(), wanted.shape.begin() + 1) ||
+        shape[0] != inputs[0].size(0)) {
+      fail("Model", "\"{}\" is {} {}, but the model takes {} {}, with the batch size as -1",
+           wanted.name, to_string(inputs[i].dtype()), to_string(shape), to_string(wanted.dtype),
+           to_string(wanted.shape));
+    }
+    if (read_guard() != nullptr) read_guard()(inputs[i]);
+  }
+  return content_->engine.run(inputs);
+}
+
+Tensor Model::operator()(const Tensor& x) const {
+  const size_t outputs = content_->analysis.graph.outputs.size();
+  if (outputs != 1) fail("Model", "it has {} outputs; call it with a list of tensors", outputs);
+  return (*this)(Tensors{x})[0];
+}
+
+}  // namespace stepgrad::quant
