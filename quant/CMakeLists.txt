@@ -1,8 +1,4 @@
-stepgrad_module(quant USES core autograd nn SOURCES
-  calibrate.cpp config.cpp convert.cpp converted.cpp edit.cpp histogram.cpp layers.cpp lsq.cpp
-  model_file.cpp observers.cpp packing.cpp prepare.cpp quanter.cpp report.cpp rules.cpp
-  save_load.cpp
-  analysis.cpp graph_json.cpp model.cpp model_view.cpp
-  engine/engine.cpp engine/forms.cpp engine/lowering.cpp engine/program.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/src src/*.cpp)
+stepgrad_module(quant USES core autograd nn SOURCES ${sources})
 
 target_link_libraries(stepgrad_quant PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
