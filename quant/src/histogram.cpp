@@ -176,7 +176,10 @@ class MseObserver : public HistogramObserver {
       search(true, false);
       search(false, true);
     }
-    return {reshape(best.min, steps_shape()), reshape(best.max, steps_shape())};
+    // With under two bins to a step, the search would only have fitted the grid to their centres.
+    const Tensor blind = covering(whole).scales < rows(width) * 2;
+    return {reshape(where(blind, whole.min, best.min), steps_shape()),
+            reshape(where(blind, whole.max, best.max), steps_shape())};
   }
 };
 
