@@ -12,13 +12,15 @@ namespace {
 
 constexpr std::string_view kStyle = R"(
 :root { color-scheme: light dark; --ink: #2b6cb0; --rule: #8884; }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
 table { border-collapse: collapse; }
 th, td { padding: .25rem .6rem; text-align: left; border-bottom: 1px solid var(--rule); }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
-.wide { overflow-x: auto; }
+.wide { overflow-x: auto; white-space: nowrap; }
+.wide svg { display: block; background: #8882; }
+td { overflow-wrap: anywhere; }
 .curves { display: flex; flex-wrap: wrap; gap: 1rem; }
-.curves svg { flex: 1 1 22rem; max-width: 32rem; }
+.curves svg { flex: 1 1 22rem; max-width: 35rem; }
 svg text { fill: currentColor; font-size: 12px; }
 svg line { stroke: var(--rule); }
 polyline { fill: none; stroke: var(--ink); stroke-width: 1.5; }
