@@ -1,0 +1,1 @@
+stepgrad_tests(quant)
