@@ -1,7 +1,10 @@
 import shutil
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +31,21 @@ def clone(repo_root, tmp_path):
     shutil.copytree(repo_root / "scripts", folder / "scripts")
     shutil.copy(repo_root / "run", folder)
     return folder
+
+
+@pytest.fixture
+def quant_driver(bin_dir, tmp_path):
+    """Runs a job of tests/quant_driver: arrays become tensors, and other values metadata."""
+
+    def run(job, **values):
+        given = {name: value for name, value in values.items() if value is not None}
+        arrays = (np.ndarray, np.generic)
+        tensors = {k: np.array(v, order="C") for k, v in given.items() if isinstance(v, arrays)}
+        metadata = {k: str(v) for k, v in given.items() if k not in tensors}
+        save_file(tensors, tmp_path / "job", {"job": job, **metadata})
+        subprocess.run(
+            [bin_dir / "quant_driver", tmp_path / "job", tmp_path / "result"], check=True
+        )
+        return load_file(tmp_path / "result")
+
+    return run

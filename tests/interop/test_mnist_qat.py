@@ -7,7 +7,6 @@ import math
 import os
 import pty
 import re
-import struct
 import subprocess
 import termios
 import tty
@@ -16,21 +15,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from idx_files import read_idx, write_idx
+
 TRAIN_IMAGES = "train-images-idx3-ubyte"
 TRAIN_LABELS = "train-labels-idx1-ubyte"
 TEST_IMAGES = "t10k-images-idx3-ubyte"
 TEST_LABELS = "t10k-labels-idx1-ubyte"
-
-
-def read_idx(path):
-    data = gzip.decompress(path.read_bytes())
-    shape = struct.unpack_from(f">{data[3]}I", data, 4)
-    return np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
-
-
-def write_idx(path, array):
-    header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
-    path.write_bytes(header + array.tobytes())
 
 
 def read_metrics(out):

@@ -1,0 +1,132 @@
+"""mnist_qat stopped by signals and resumed."""
+
+import fcntl
+import re
+import signal
+import subprocess
+
+import pytest
+from safetensors.numpy import load_file
+
+from idx_files import read_idx, write_idx
+
+STEPS_PER_EPOCH = 3
+EPOCHS = 120
+TOTAL = STEPS_PER_EPOCH * EPOCHS
+
+
+def write_digits(sample_dir, folder, first=0):
+    for path in sample_dir.glob("*.gz"):
+        array = read_idx(path)[first : first + 40]
+        write_idx(folder / path.stem, array[:, ::4, ::4] if array.ndim == 3 else array)
+
+
+@pytest.fixture(scope="module")
+def command(bin_dir, sample_dir, tmp_path_factory):
+    data = tmp_path_factory.mktemp("digits")
+    write_digits(sample_dir, data)
+    flags = f"--model mlp --batch-size 16 --epochs {EPOCHS} --threads 1".split()
+    return [bin_dir / "mnist_qat", "--data", data, *flags]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(command, tmp_path_factory):
+    out = tmp_path_factory.mktemp("undisturbed")
+    assert run(command, out).returncode == 0
+    return (out / "model.safetensors").read_bytes()
+
+
+def run(command, out, *flags):
+    return subprocess.run(
+        [*command, "--out", out, *flags], capture_output=True, text=True, timeout=300
+    )
+
+
+def stop(command, out, number, epoch):
+    """Sends a signal once an epoch is reported; returns the exit status and the rest of stderr."""
+    words = [*command, "--out", out, "--resume"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, bufsize=0) as process:
+        # The progress lines fill so small a pipe, so the run cannot end before the signal.
+        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
+        assert any(line.startswith(f"epoch {epoch}/".encode()) for line in process.stderr)
+        process.send_signal(number)
+        rest = process.stderr.read().decode()
+    return process.returncode, rest
+
+
+def saved_steps(out):
+    path = out / "checkpoint.safetensors"
+    return len(load_file(path)["history.loss"]) if path.exists() else 0
+
+
+def assert_resumes(command, out, undisturbed):
+    done = saved_steps(out)
+    result = run(command, out, "--resume")
+    assert result.returncode == 0, result.stderr
+    assert (f"Resuming from step {done} of {TOTAL}" if done else "starts anew") in result.stderr
+    steps = [int(step) for step in re.findall(r"step (\d+)/", result.stderr)]
+    epoch_ends = [step for step in range(done + 1, TOTAL + 1) if step % STEPS_PER_EPOCH == 0]
+    assert [step for step in steps if step % STEPS_PER_EPOCH == 0] == epoch_ends
+    assert (out / "model.safetensors").read_bytes() == undisturbed
+    assert not list(out.glob("*.partial"))
+
+
+# An epoch is reported just before its checkpoint is written. Epoch 4 lies in the steps' warm-up.
+@pytest.mark.parametrize("epoch", [1, 4, 30])
+def test_a_killed_run_resumes_to_the_same_model(command, undisturbed, tmp_path, epoch):
+    status, _ = stop(command, tmp_path, signal.SIGKILL, epoch)
+    assert status == -signal.SIGKILL
+    assert (epoch - 1) * STEPS_PER_EPOCH <= saved_steps(tmp_path) < TOTAL
+    assert_resumes(command, tmp_path, undisturbed)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_request_to_stop_writes_a_checkpoint(command, undisturbed, tmp_path, number):
+    status, rest = stop(command, tmp_path, number, 2)
+    assert status == 1
+    assert f"interrupted at step {saved_steps(tmp_path)} of {TOTAL}" in rest
+    assert not (tmp_path / "model.safetensors").exists()
+    assert_resumes(command, tmp_path, undisturbed)
+
+
+def test_resuming_without_a_checkpoint_and_after_the_end(command, undisturbed, tmp_path):
+    assert_resumes(command, tmp_path, undisturbed)
+    (tmp_path / "model.safetensors").unlink()
+    assert_resumes(command, tmp_path, undisturbed)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--weight-bits 3",
+        "--act-bits 3",
+        "--float",
+        "--model convnet",
+        "--epochs 5",
+        "--max-steps 3",
+        "--batch-size 8",
+        "--seed 1",
+        "--optimizer sgd",
+        "--lr 0.01",
+        "--offset real",
+        "--activation swish",
+    ],
+)
+def test_other_settings_are_refused(command, tmp_path, flags):
+    short = [*command, "--max-steps", "2"]
+    assert run(short, tmp_path).returncode == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = run(short, tmp_path, "--resume", *flags.split())
+    assert result.returncode == 1
+    assert f"{flags.split()[0]} was" in result.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(("first_image", "status"), [(0, 0), (1, 1)])
+def test_the_data_may_move_but_not_change(command, sample_dir, tmp_path, first_image, status):
+    short = [*command, "--max-steps", "2"]
+    assert run(short, tmp_path / "out").returncode == 0
+    write_digits(sample_dir, tmp_path, first_image)
+    result = run(short, tmp_path / "out", "--resume", "--data", tmp_path)
+    assert result.returncode == status
+    assert ("--data was" if status else "Resuming from step 2") in result.stderr

@@ -1,0 +1,1 @@
+stepgrad_program(quant_driver quant_driver.cpp)
