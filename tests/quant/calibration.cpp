@@ -46,10 +46,11 @@ TEST_CASE("frozen quanters and statistics stay put while the weights train") {
     nn::freeze_batch_norm(model);
     const StateDict before = copy_of(model.state_dict());
     train_steps(model, adamw, x * 3, 2);
-    for (const auto& [name, values] : model.state_dict().tensors) {
+    for (const auto& entry : model.state_dict().tensors) {
+      const std::string& name = entry.first;
       INFO(name);
       const bool trains = name.ends_with(".weight") || name.ends_with(".bias");
-      CHECK(bool(identical(values, before.at(name))) != trains);
+      CHECK(bool(identical(entry.second, before.at(name))) != trains);
     }
     Quanter& quanter = quanter_at(model, "0.input_quanter");
     CHECK(close(quanter(x), on_grid(x, quanter.grid())));
