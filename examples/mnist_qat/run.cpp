@@ -80,6 +80,7 @@ void run(const Settings& settings) {
   quant::freeze(*net, example).save(path);
 
   const quant::Model saved = quant::Model::load(path);
+  saved.export_onnx(settings.output("model.onnx"));
   const std::vector<int64_t> read_back = data.test.predict(saved);
   const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
                                                   int64_t{0}, std::plus(), std::equal_to());

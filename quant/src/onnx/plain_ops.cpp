@@ -1,0 +1,305 @@
+// The ops that know nothing of quantization, each as one ONNX node or a few.
+#include <cmath>
+
+#include "core/dtype_table.hpp"
+#include "core/fail.hpp"
+#include "core/parallel.hpp"
+#include "onnx/translation.hpp"
+
+namespace stepgrad::quant::onnx {
+
+using namespace detail;
+
+namespace {
+
+// An op that is being written.
+struct Call {
+  Translation& out;
+  const Node& op;
+  const char* name;  // The ONNX op of its row in the table.
+  Names in;
+  std::optional<int> zero = std::nullopt;  // The code for 0, if `in` holds codes.
+
+  Name operator()(const char* type, const Names& inputs, const Attributes& attributes = {}) const {
+    return out.node(type, inputs, attributes);
+  }
+  int64_t number(const char* key) const { return attribute(op, key); }
+  const Shape& list(const char* key) const { return attribute<Shape>(op, key); }
+  const Shape& shape() const { return out.shape(op.inputs[0]); }
+  DType dtype(int place = 0) const { return out.dtype(op.inputs[place]); }
+  Name cast(const Name& x, DType to) const {
+    return out.node("Cast", {x}, {{"to", type_code(to)}});
+  }
+  Name clip(const Name& x, double low, double high, DType type = DType::Float32) const {
+    return out.node("Clip", {x, out.scalar(low, type), out.scalar(high, type)});
+  }
+  Name reduce(const char* type, const Name& x, const Shape& axes, int64_t keep) const {
+    return out.node(type, axes.empty() ? Names{x} : Names{x, out.integers(axes)},
+                    {{"keepdims", keep}});
+  }
+  Name slice(const Name& x, int64_t axis, int64_t begin, int64_t end, int64_t step = 1) const {
+    return out.node("Slice", {x, out.integers({begin}), out.integers({end}), out.integers({axis}),
+                              out.integers({step})});
+  }
+};
+
+Name direct(const Call& c) { return c(c.name, c.in); }
+Name along_axis(const Call& c) { return c(c.name, c.in, {{"axis", c.number("axis")}}); }
+Name with_axes(const Call& c) { return c(c.name, {c.in[0], c.out.integers({c.number("axis")})}); }
+Name relu6(const Call& c) { return c.clip(c.in[0], 0, 6); }
+Name swish(const Call& c) { return c("Mul", {c.in[0], c("Sigmoid", c.in)}); }
+Name reshape(const Call& c) { return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))}); }
+
+Name clamp(const Call& c) {
+  return c.clip(c.in[0], attribute<double>(c.op, "low"), attribute<double>(c.op, "high"));
+}
+
+Name permute(const Call& c) {
+  return c.list("axes").empty() ? c.in[0] : c("Transpose", c.in, {{"perm", c.list("axes")}});
+}
+
+Name flatten(const Call& c) {
+  const int64_t first = c.number("first");
+  return c.out.reshaped(c.in[0], c.out.shape(c.op.output),
+                        first < 0 ? first + std::ssize(c.shape()) : first, c.in[0]);
+}
+
+Name slice(const Call& c) {
+  return c.slice(c.in[0], c.number("axis"), c.number("begin"), c.number("end"), c.number("step"));
+}
+
+Name pad(const Call& c) {
+  static const std::map<std::string, std::string> modes = {{"constant", "constant"},
+                                                           {"reflect", "reflect"},
+                                                           {"replicate", "edge"},
+                                                           {"circular", "wrap"}};
+  const std::string& mode = modes.at(attribute<std::string>(c.op, "mode"));
+  const Shape& amounts = c.list("amounts");
+  const size_t rank = c.shape().size();
+  Shape added(2 * rank);
+  Shape cropped(2 * rank);
+  for (size_t i = 0; i < amounts.size(); ++i)
+    (amounts[i] < 0 ? cropped : added)[i % 2 * rank + rank - 1 - i / 2] = amounts[i];
+  const auto crop = [&](const Name& x) {
+    return cropped == Shape(2 * rank) ? x : c("Pad", {x, c.out.integers(cropped)});
+  };
+  const auto extend = [&](const Name& x) {
+    const Name fill = c.zero ? c.out.scalar(*c.zero, DType::UInt8)
+                             : c.out.scalar(attribute<double>(c.op, "value"), c.dtype());
+    return c("Pad", {x, c.out.integers(added), fill}, {{"mode", mode}});
+  };
+  // Circular padding repeats what cropping leaves; the other modes see the whole axis.
+  return mode == "wrap" ? extend(crop(c.in[0])) : crop(extend(c.in[0]));
+}
+
+Name cast(const Call& c) {
+  const DType to = c.out.dtype(c.op.output);
+  if (row_of(to).floating || to == DType::Bool || to == DType::Int64) return c.cast(c.in[0], to);
+  // ONNX's Cast does not saturate.
+  const double count = std::exp2(8 * size_of(to));
+  const double low = to == DType::UInt8 ? 0 : -count / 2;
+  return c.cast(c.clip(c.cast(c.in[0], DType::Float64), low, low + count - 1, DType::Float64), to);
+}
+
+Name compare(const Call& c) {
+  if (c.dtype(0) == c.dtype(1) && (c.dtype() == DType::Float32 || c.dtype() == DType::Int64))
+    return direct(c);
+  return c(c.name, {c.cast(c.in[0], DType::Float64), c.cast(c.in[1], DType::Float64)});
+}
+
+Name not_equal(const Call& c) { return c("Not", {compare(c)}); }
+
+Name reduce(const Call& c) {
+  return c.reduce(c.name, c.in[0], c.list("axes"), c.number("keepdim"));
+}
+
+Name argmax(const Call& c) {
+  return c("ArgMax", c.in, {{"axis", c.list("axes")[0]}, {"keepdims", c.number("keepdim")}});
+}
+
+Name squared_deviations(const Call& c, const Shape& axes) {
+  const Name centered = c("Sub", {c.in[0], c.reduce("ReduceMean", c.in[0], axes, 1)});
+  return c("Mul", {centered, centered});
+}
+
+Name stddev(const Call& c) {
+  const Shape& axes = c.list("axes");
+  const Name total = c.reduce("ReduceSum", squared_deviations(c, axes), axes, c.number("keepdim"));
+  const Name count = c.cast(c("Div", {c("Size", c.in), c("Size", {total})}), DType::Float32);
+  const Name correction = c.out.scalar(static_cast<double>(c.number("correction")));
+  return c("Sqrt", {c("Div", {total, c("Relu", {c("Sub", {count, correction})})})});
+}
+
+Name batch_norm(const Call& c) {
+  Names in = c.in;
+  if (c.number("batch_statistics") != 0) {
+    Shape axes = {0};
+    for (int64_t axis = 2; axis < std::ssize(c.shape()); ++axis) axes.push_back(axis);
+    in[3] = c.reduce("ReduceMean", in[0], axes, 0);
+    in[4] = c.reduce("ReduceMean", squared_deviations(c, axes), axes, 0);
+  }
+  for (const int place : {1, 2, 3, 4}) {
+    if (in[place].empty())
+      in[place] = c.out.constant(full({c.shape()[1]}, place == 1 || place == 4));
+  }
+  return c("BatchNormalization", in, {{"epsilon", attribute<double>(c.op, "eps")}});
+}
+
+Name pool(const Call& c) {
+  const bool averages = c.op.op == "avg_pool2d";
+  const bool ceil_mode = c.number("ceil_mode") != 0;
+  Attributes attributes = {{"kernel_shape", c.list("kernel")},
+                           {"strides", c.list("stride")},
+                           {"pads", joined(c.list("padding"), c.list("padding"))},
+                           {"ceil_mode", c.number("ceil_mode")}};
+  if (averages) {
+    attributes["count_include_pad"] = c.number("count_include_pad");
+  } else {
+    attributes["dilations"] = c.list("dilation");
+  }
+  // ONNX Runtime's integer average miscounts a window that hangs over the padding.
+  Name y = c(c.name, {averages && ceil_mode ? c.out.fence(c.in[0]) : c.in[0]}, attributes);
+  // In this opset, ceil_mode may add a last window that starts in the padding.
+  for (const int64_t axis : {2, 3}) {
+    const int64_t size = c.out.shape(c.op.output)[axis];
+    if (ceil_mode &&
+        size * c.list("stride")[axis - 2] >= c.shape()[axis] + c.list("padding")[axis - 2] &&
+        size > 0)
+      y = c.slice(y, axis, 0, size);
+  }
+  return y;
+}
+
+// Windows of uneven sizes are reduced one by one, first the rows and then the columns.
+Name adaptive_pool(const Call& c) {
+  const bool averages = c.op.op == "adaptive_avg_pool2d";
+  if (c.list("output") == Shape{1, 1}) return direct(c);
+  Name x = c.in[0];
+  for (const int64_t axis : {2, 3}) {
+    const int64_t size = c.shape()[axis];
+    const int64_t count = c.list("output")[axis - 2];
+    if (size < 0) fail(c.op.op, "pooling along the batch cannot be exported to ONNX");
+    Names windows;
+    for (int64_t i = 0; i < count; ++i) {
+      const Name window = c.slice(x, axis, i * size / count, ceil_div((i + 1) * size, count));
+      windows.push_back(c.reduce(averages ? "ReduceMean" : "ReduceMax", window, {axis}, 1));
+    }
+    x = c("Concat", windows, {{"axis", axis}});
+  }
+  return x;
+}
+
+Name cross_entropy(const Call& c) {
+  return c("NegativeLogLikelihoodLoss", {c.in[0], c.cast(c.in[1], DType::Int64)},
+           {{"reduction", "none"}});
+}
+
+Name binary_cross_entropy(const Call& c) {
+  const auto term = [&](const Name& p, const Name& target) {
+    return c("Mul", {target, c("Max", {c("Log", {p}), c.out.scalar(-100)})});
+  };
+  const auto opposite = [&](const Name& p) { return c("Sub", {c.out.scalar(1), p}); };
+  return c("Neg", {c("Add", {term(c.in[0], c.in[1]), term(opposite(c.in[0]), opposite(c.in[1]))})});
+}
+
+// What an op does with an operand that is held as codes.
+enum class Codes : uint8_t {
+  Dequantize,  // A runtime may fuse it with the quantizers around it.
+  Move,        // It runs on the codes.
+  Fence,  // It stays in float, since ONNX Runtime's fused forms round more than the model does.
+};
+
+struct Row {
+  std::string_view op;
+  const char* name;
+  Name (*write)(const Call&) = direct;
+  Codes codes = Codes::Dequantize;
+};
+
+constexpr Row kRows[] = {
+    {"abs", "Abs"},
+    {"adaptive_avg_pool2d", "GlobalAveragePool", adaptive_pool},
+    {"adaptive_max_pool2d", "GlobalMaxPool", adaptive_pool},
+    {"add", "Add"},
+    {"argmax", "", argmax},
+    {"avg_pool2d", "AveragePool", pool},
+    {"batch_norm", "", batch_norm},
+    {"binary_cross_entropy", "", binary_cross_entropy},
+    {"cast", "", cast},
+    {"clamp", "", clamp},
+    {"concat", "Concat", along_axis},
+    {"cross_entropy", "", cross_entropy},
+    {"divide", "Div"},
+    {"equal", "Equal", compare},
+    {"exp", "Exp"},
+    {"flatten", "", flatten, Codes::Move},
+    {"floor", "Floor"},
+    {"gelu", "Gelu"},
+    {"greater", "Greater", compare},
+    {"greater_equal", "GreaterOrEqual", compare},
+    {"hardswish", "HardSwish"},
+    {"less", "Less", compare},
+    {"less_equal", "LessOrEqual", compare},
+    {"log", "Log"},
+    {"log_softmax", "LogSoftmax", along_axis},
+    {"matmul", "MatMul", direct, Codes::Fence},
+    {"max", "ReduceMax", reduce},
+    {"max_pool2d", "MaxPool", pool, Codes::Move},
+    {"maximum", "Max"},
+    {"mean", "ReduceMean", reduce},
+    {"min", "ReduceMin", reduce},
+    {"minimum", "Min"},
+    {"multiply", "Mul"},
+    {"not_equal", "Equal", not_equal},
+    {"pad", "", pad, Codes::Move},
+    {"permute", "", permute, Codes::Move},
+    {"pow", "Pow"},
+    {"relu", "Relu"},
+    {"relu6", "", relu6},
+    {"reshape", "", reshape, Codes::Move},
+    {"round", "Round"},
+    {"sigmoid", "Sigmoid"},
+    {"sign", "Sign"},
+    {"slice", "", slice, Codes::Move},
+    {"softmax", "Softmax", along_axis, Codes::Fence},
+    {"softplus", "Softplus"},
+    {"sqrt", "Sqrt"},
+    {"squeeze", "Squeeze", with_axes, Codes::Move},
+    {"stddev", "", stddev},
+    {"subtract", "Sub"},
+    {"sum", "ReduceSum", reduce},
+    {"swish", "", swish},
+    {"tanh", "Tanh"},
+    {"unsqueeze", "Unsqueeze", with_axes, Codes::Move},
+    {"where", "Where"},
+};
+
+const Row* row_for(const Node& op) {
+  const Row* row = std::ranges::find(kRows, op.op, &Row::op);
+  return row == std::end(kRows) ? nullptr : row;
+}
+
+}  // namespace
+
+bool Translation::moves(const Node& op) {
+  const Row* row = row_for(op);
+  return row != nullptr && row->codes == Codes::Move &&
+         (op.op != "pad" || attribute<double>(op, "value") == 0);
+}
+
+Bytes Translation::moved(const Node& op, Bytes x) {
+  const Row& row = *row_for(op);
+  x.codes = row.write({*this, op, row.name, {x.codes}, x.zero});
+  return x;
+}
+
+Name Translation::plain(const Node& op) {
+  const Row* row = row_for(op);
+  if (row == nullptr) fail(op.op, "the op cannot be exported to ONNX");
+  Call call{*this, op, row->name, {}};
+  for (const int id : op.inputs)
+    call.in.push_back(row->codes == Codes::Fence ? fenced(id) : value(id));
+  return row->write(call);
+}
+
+}  // namespace stepgrad::quant::onnx

@@ -1,0 +1,83 @@
+// The walk over the graph, which hands each node to the file that knows its kind.
+#include "onnx/translation.hpp"
+
+#include <stepgrad/autograd/tape.hpp>
+#include <stepgrad/core/files.hpp>
+
+#include "autograd/coded.hpp"
+#include "model_content.hpp"
+#include "places.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+void Model::export_onnx(const std::filesystem::path& path, OnnxOptions options) const {
+  const NoGrad unrecorded;
+  write_file(path, onnx::Translation(content_->analysis, options).finish(metadata));
+}
+
+namespace onnx {
+
+Translation::Translation(const Analysis& analysis, OnnxOptions options)
+    : model_(analysis),
+      options_(options),
+      names_(analysis.graph.values.size()),
+      bytes_(names_.size()),
+      only_quantized_(names_.size()),
+      absorbed_(analysis.graph.nodes.size()) {
+  const Graph& graph = model_.graph;
+  for (const int id : graph.inputs) names_[id] = input(graph.values[id].name, dtype(id), shape(id));
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) plan_quantizer(index);
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (model_.varies(graph.nodes[index].output) && !absorbed_[index]) translate(index);
+  }
+  for (const int id : graph.outputs)
+    output(value(id), dtype(id), shape(id), model_.samples_are_independent ? "batch" : "");
+}
+
+void Translation::translate(int index) {
+  const Node& op = model_.graph.nodes[index];
+  const auto in_layer = naming(op.layer);
+  scope = model_.graph.values[op.output].name;
+  if (!is_built_in(op.op)) {
+    fail(op.op,
+         "an op with a kernel of its own cannot be exported to ONNX; write it with built-in ops");
+  }
+  const std::optional<Bytes>& x = bytes_[op.inputs[0]];
+  if (overtaken_.contains(index)) {
+    bytes_[op.output] = to_bytes(index);
+  } else if (op.op == "quantize" || op.op == "dequantize" || op.op == "fake_quantize") {
+    names_[op.output] = on_any_grid(index);
+  } else if (op.op == "conv2d" || op.op == "conv_transpose2d" || op.op == "linear") {
+    product(op);
+  } else if (x && moves(op)) {
+    bytes_[op.output] = moved(op, *x);
+  } else if (x && op.op == "relu") {
+    bytes_[op.output] = x->low < x->zero ? clipped(*x, x->zero, x->high) : *x;
+  } else {
+    names_[op.output] = plain(op);
+  }
+}
+
+Name Translation::value(int id) {
+  if (id == Graph::kAbsent) return "";
+  if (const std::optional<Bytes>& x = bytes_[id]) return dequantized(*x);
+  if (names_[id].empty()) {
+    const auto coded = Coded::of(model_.constants[id]);
+    names_[id] = coded ? stored_codes(coded->codes, coded->grid)
+                       : constant(model_.constants[id], model_.graph.values[id].name);
+  }
+  return names_[id];
+}
+
+Name Translation::reshaped(const Name& x, const Shape& target, int64_t axis, const Name& like) {
+  if (std::ranges::count(target, -1) <= 1) return node("Reshape", {x, integers(target)});
+  Names sizes = {node("Shape", {like}, {{"end", axis}}), integers({-1})};
+  if (const int64_t after = std::ssize(target) - 1 - axis; after > 0)
+    sizes.push_back(node("Shape", {like}, {{"start", -after}}));
+  return node("Reshape", {x, node("Concat", sizes, {{"axis", 0}})});
+}
+
+}  // namespace onnx
+}  // namespace stepgrad::quant
