@@ -3,7 +3,7 @@ stepgrad_module(core SOURCES
   safetensors.cpp state_dict.cpp tensor.cpp tensor_impl.cpp threads.cpp
   kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
   kernels/moments.cpp kernels/onednn.cpp kernels/pooling.cpp kernels/quantize.cpp
-  kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp)
+  kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
 
 target_link_libraries(stepgrad_core
   PUBLIC fmt::fmt

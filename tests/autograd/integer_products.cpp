@@ -52,7 +52,7 @@ Tensor exact_sums(const ConvGeometry& g, int64_t images, const Codes& x, const C
 }
 
 void check_conv(const ConvGeometry& g, const Codes& x, const Codes& w) {
-  REQUIRE(detail::IntegerProduct::plan(g, x.values, w.values).get() != nullptr);
+  REQUIRE(detail::IntegerProduct::plan(g, x.values, w.values, false).get() != nullptr);
   const Tensor expected = exact_sums(g, x.values.size(0), x, w);
   const Conv2dOptions options{g.stride, Padding::uneven(g.pad_begin, g.pad_end), g.dilation,
                               g.groups};
@@ -222,7 +222,7 @@ TEST_CASE("two threads may run one packed convolution at once") {
   const ConvGeometry g{8, 8, 1, 6, 3, 1, 1, 1, 1};
   const Codes x = random_codes(g.input_shape(1), {"uint8", 9});
   const Codes w = random_codes(g.weight_shape(), {"int8"});
-  const auto product = detail::IntegerProduct::plan(g, x.values, w.values);
+  const auto product = detail::IntegerProduct::plan(g, x.values, w.values, false);
   const Tensor codes = permute(detail::Coded::of(x.values)->codes, {0, 2, 3, 1});
   const Tensor expected = permute(exact_sums(g, 1, x, w), {0, 2, 3, 1});
   const auto run = [&] {

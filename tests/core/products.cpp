@@ -1,5 +1,6 @@
 #include "core/kernels/conv.hpp"
 #include "core/kernels/layout.hpp"
+#include "kernels/special_conv.hpp"
 #include "support/checks.hpp"
 #include "support/kernel_paths.hpp"
 #include "support/references.hpp"
@@ -9,6 +10,32 @@ namespace {
 
 using namespace detail;
 using kernels::ConvGeometry;
+
+void check_passes(const ConvGeometry& g, int64_t images) {
+  Generator random(g.in_channels, images);
+  const Tensor x = random.normal(g.input_shape(images));
+  const Tensor w = random.normal(g.weight_shape());
+  const Tensor dy = random.normal(g.output_shape(images));
+  std::vector<double> y(dy.numel());
+  std::vector<double> dx(x.numel());
+  std::vector<double> dw(w.numel());
+  for_each_product(g, images,
+                   [&, xs = data(x), ws = data(w), dys = data(dy)](auto i, auto k, auto o) {
+                     y[o] += xs[i] * ws[k];
+                     dx[i] += dys[o] * ws[k];
+                     dw[k] += dys[o] * xs[i];
+                   });
+  on_each_path([&] {
+    for (const Order& order : {row_major(4), innermost(1, 4), innermost(0, 4)}) {
+      const Tensor input = kernels::to_order(x, order);
+      const Tensor weight = kernels::to_order(w, order);
+      const Tensor grad = kernels::to_order(dy, order);
+      CHECK(close(kernels::conv_forward(g, input, weight), rounded(y, dy.shape())));
+      CHECK(close(kernels::conv_input_gradient(g, grad, weight), rounded(dx, x.shape())));
+      CHECK(close(kernels::conv_weight_gradient(g, input, grad), rounded(dw, w.shape())));
+    }
+  });
+}
 
 TEST_CASE("the three passes of a convolution match plain loops") {
   // Channels in and out, groups, input, kernel, stride, dilation, padding before and after.
@@ -28,31 +55,34 @@ TEST_CASE("the three passes of a convolution match plain loops") {
   for (size_t which = 0; which < geometries.size(); ++which) {
     for (const int64_t images : {0, 1, 3}) {
       INFO("geometry ", which, " with ", images, " images");
-      const ConvGeometry& g = geometries[which];
-      Generator random(which);
-      const Tensor x = random.normal(g.input_shape(images));
-      const Tensor w = random.normal(g.weight_shape());
-      const Tensor dy = random.normal(g.output_shape(images));
-      std::vector<double> y(dy.numel());
-      std::vector<double> dx(x.numel());
-      std::vector<double> dw(w.numel());
-      for_each_product(g, images,
-                       [&, xs = data(x), ws = data(w), dys = data(dy)](auto i, auto k, auto o) {
-                         y[o] += xs[i] * ws[k];
-                         dx[i] += dys[o] * ws[k];
-                         dw[k] += dys[o] * xs[i];
-                       });
-      on_each_thread_count([&] {
-        for (const Order& order : {row_major(4), innermost(1, 4), innermost(0, 4)}) {
-          const Tensor input = kernels::to_order(x, order);
-          const Tensor weight = kernels::to_order(w, order);
-          const Tensor grad = kernels::to_order(dy, order);
-          CHECK(close(kernels::conv_forward(g, input, weight), rounded(y, dy.shape())));
-          CHECK(close(kernels::conv_input_gradient(g, grad, weight), rounded(dx, x.shape())));
-          CHECK(close(kernels::conv_weight_gradient(g, input, grad), rounded(dw, w.shape())));
-        }
-      });
+      check_passes(geometries[which], images);
     }
+  }
+}
+
+TEST_CASE("the kernels for one input per output match plain loops") {
+  for (const ConvGeometry& g :
+       std::vector<ConvGeometry>{{1, 8, 1, 3, 3},
+                                 {1, 35, 1, {9, 12}, 3, {2, 3}, 1, {0, 3}, {2, 1}},
+                                 {32, 32, 32, 1, 3, 1, 1, 1, 1},
+                                 {21, 21, 21, {10, 7}, 3, 1, 1, {2, 0}, {0, 1}},
+                                 {16, 16, 16, 10, 3, 4}}) {
+    INFO(g.in_channels, " to ", g.out_channels, " channels");
+    REQUIRE(kernels::channelwise::suits(g));
+    check_passes(g, 2);
+    check_passes(g, 37);
+  }
+}
+
+TEST_CASE("Winograd's gradients match plain loops as closely as direct ones must") {
+  for (const auto& [g, images] : std::vector<std::pair<ConvGeometry, int64_t>>{
+           {{16, 16, 1, 8, 3, 1, 1, 1, 1}, 33},
+           {{32, 16, 1, {7, 14}, 3, 1, 1, 1, 1}, 17},
+           {{16, 48, 1, {9, 5}, 3, 1, 1, {0, 3}, {1, 2}}, 35},
+           {{64, 32, 1, 6, 3}, 129}}) {
+    INFO(g.in_channels, " to ", g.out_channels, " channels");
+    REQUIRE(kernels::winograd::suits(g, images));
+    check_passes(g, images);
   }
 }
 

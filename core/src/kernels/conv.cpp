@@ -2,37 +2,61 @@
 
 #include "core/kernels/layout.hpp"
 #include "kernels/onednn.hpp"
+#include "kernels/special_conv.hpp"
 
 namespace stepgrad::detail::kernels {
 
 using onednn::Pass;
 
 Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight) {
-  Tensor y = empty(geometry.output_shape(x.size(0)), DType::Float32, innermost(1, 4));
-  if (y.numel() == 0) return y;
-  const auto& conv = onednn::convolution(Pass::Forward, geometry, x.size(0));
-  conv({{DNNL_ARG_SRC, conv.source, bytes(to_channels_last(x))},
+  const int64_t images = x.size(0);
+  Tensor y = empty(geometry.output_shape(images), DType::Float32, innermost(1, 4));
+  if (images == 0) return y;
+  const Tensor input = to_channels_last(x);
+  if (channelwise::suits(geometry)) {
+    channelwise::forward(geometry, images, data(input), data(channelwise::taps_of(weight)),
+                         mutable_data(y));
+    return y;
+  }
+  const auto& conv = onednn::convolution(Pass::Forward, geometry, images);
+  conv({{DNNL_ARG_SRC, conv.source, bytes(input)},
         {DNNL_ARG_WEIGHTS, conv.weights, onednn::packed(geometry, weight, conv.weights).get()},
         {DNNL_ARG_DST, conv.destination, mutable_bytes(y)}});
   return y;
 }
 
 Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, const Tensor& weight) {
-  Tensor dx = empty(geometry.input_shape(grad.size(0)), DType::Float32, innermost(1, 4));
-  if (dx.numel() == 0) return dx;
-  const auto& conv = onednn::convolution(Pass::InputGradient, geometry, grad.size(0));
-  conv({{DNNL_ARG_DIFF_DST, conv.destination, bytes(to_channels_last(grad))},
-        {DNNL_ARG_WEIGHTS, conv.weights, onednn::packed(geometry, weight, conv.weights).get()},
-        {DNNL_ARG_DIFF_SRC, conv.source, mutable_bytes(dx)}});
+  const int64_t images = grad.size(0);
+  Tensor dx = empty(geometry.input_shape(images), DType::Float32, innermost(1, 4));
+  if (images == 0) return dx;
+  const Tensor dy = to_channels_last(grad);
+  if (channelwise::suits(geometry)) {
+    channelwise::input_gradient(geometry, images, data(dy), data(channelwise::taps_of(weight)),
+                                mutable_data(dx));
+  } else if (winograd::suits(geometry, images)) {
+    winograd::input_gradient(geometry, images, data(dy), weight, mutable_data(dx));
+  } else {
+    const auto& conv = onednn::convolution(Pass::InputGradient, geometry, images);
+    conv({{DNNL_ARG_DIFF_DST, conv.destination, bytes(dy)},
+          {DNNL_ARG_WEIGHTS, conv.weights, onednn::packed(geometry, weight, conv.weights).get()},
+          {DNNL_ARG_DIFF_SRC, conv.source, mutable_bytes(dx)}});
+  }
   return dx;
 }
 
 Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const Tensor& grad) {
-  if (grad.numel() == 0) return zeros(geometry.weight_shape());
-  const auto& conv = onednn::convolution(Pass::WeightGradient, geometry, x.size(0));
+  const int64_t images = x.size(0);
+  if (images == 0) return zeros(geometry.weight_shape());
+  const Tensor input = to_channels_last(x);
+  const Tensor dy = to_channels_last(grad);
+  if (channelwise::suits(geometry))
+    return channelwise::weight_gradient(geometry, images, data(input), data(dy));
+  if (winograd::suits(geometry, images))
+    return winograd::weight_gradient(geometry, images, data(input), data(dy));
+  const auto& conv = onednn::convolution(Pass::WeightGradient, geometry, images);
   const Buffer blocked = allocate(conv.weights.get_size());
-  conv({{DNNL_ARG_SRC, conv.source, bytes(to_channels_last(x))},
-        {DNNL_ARG_DIFF_DST, conv.destination, bytes(to_channels_last(grad))},
+  conv({{DNNL_ARG_SRC, conv.source, bytes(input)},
+        {DNNL_ARG_DIFF_DST, conv.destination, bytes(dy)},
         {DNNL_ARG_DIFF_WEIGHTS, conv.weights, blocked.get()}});
   Tensor dw = empty(geometry.weight_shape());
   onednn::reorder(conv.weights, blocked.get(), onednn::weights_desc(geometry, dw),

@@ -9,6 +9,7 @@
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
 #include "kernels/onednn.hpp"
+#include "kernels/special_conv.hpp"
 
 // oneDNN's byte convolution is exact only within limits, and this file keeps it there. Its input is
 // uint8, since with int8 it halves the weights. Without VNNI two neighbouring products must fit 16
@@ -73,6 +74,7 @@ struct IntegerConv::Plan {
   Pair spacing;
   uint8_t lift = 0;  // Added to a code to make it unsigned.
   uint8_t zero = 0;  // The lifted code of a real 0.
+  Tensor taps;       // Defined if the channelwise kernel runs it instead of oneDNN.
   Tensors parts;
   std::vector<int32_t> corrections;  // Cancel what `zero` adds to each channel's sum.
 
@@ -142,6 +144,10 @@ IntegerConv::IntegerConv(const ConvGeometry& geometry, const Tensor& levels, For
   plan.spacing = spacing;
   plan.lift = static_cast<uint8_t>(-input.lowest());
   plan.zero = static_cast<uint8_t>(zero_point + plan.lift);
+  if (geometry.in_channels == 1 && spacing == Pair(1) && channelwise::suits(geometry)) {
+    plan.taps = channelwise::taps_of(levels);
+    return;
+  }
   const int top = static_cast<int>(input.highest()) + plan.lift;
   const int limit = onednn::has_wide_byte_products() || top < 128 ? 128 : 64;
   const int budget = kExactInFloat / top;
@@ -174,6 +180,10 @@ IntegerConv::~IntegerConv() = default;
 void IntegerConv::run(const std::byte* codes, int64_t images, float* sums) const {
   if (images == 0) return;
   Plan& plan = *plan_;
+  if (plan.taps.defined()) {
+    return channelwise::forward(plan.geometry, images, codes, plan.lift != 0, plan.zero - plan.lift,
+                                data(plan.taps), sums);
+  }
   const Buffer staged =
       plan.staged() ? plan.stage(reinterpret_cast<const uint8_t*>(codes), images) : nullptr;
   const auto [geometry, batch] = plan.executed(images);
