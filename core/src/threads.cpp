@@ -3,9 +3,12 @@
 #include <omp.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <fstream>
+#include <thread>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
@@ -40,6 +43,34 @@ int default_threads() {
   return count;
 }
 
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+// OpenMP's threads spin while they wait. When another process takes one of their CPUs, the spinner
+// keeps the other from the thread that it waits for, and every parallel call costs a time slice.
+// The runtime stops spinning once it has more threads than CPUs, so a sleeping team makes it stop,
+// for oneDNN's calls too. The work is divided as before, so no result changes.
+void stop_spinning_for_a_while() {
+  static std::atomic<bool> stopped = false;
+  if (stopped.exchange(true)) return;
+  std::thread([] {
+#pragma omp parallel num_threads(omp_get_num_procs() + 1)
+    std::this_thread::sleep_for(2s);
+    stopped = false;
+  }).detach();
+}
+
+// Takes note of a parallel call that lasted `stalled` longer than its slowest thread worked.
+void watch_for_stalls(Clock::duration stalled) {
+  constexpr int kInARow = 3;
+  thread_local int count = 0;
+  thread_local Clock::time_point last;
+  if (stalled < 1ms) return;
+  const Clock::time_point now = Clock::now();
+  count = now - std::exchange(last, now) < 50ms ? count + 1 : 1;
+  if (count >= kInARow) stop_spinning_for_a_while();
+}
+
 }  // namespace
 
 int num_threads() {
@@ -68,8 +99,11 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
     return;
   }
   std::exception_ptr failure;
-#pragma omp parallel num_threads(threads)
+  Clock::rep longest = 0;
+  const Clock::time_point start = Clock::now();
+#pragma omp parallel num_threads(threads) reduction(max : longest)
   {
+    const Clock::time_point joined = Clock::now();
     const int64_t team = omp_get_num_threads();
     const int64_t begin = count * omp_get_thread_num() / team;
     const int64_t end = count * (omp_get_thread_num() + 1) / team;
@@ -81,7 +115,9 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
       failure = std::current_exception();
     }
     inside_parallel_for = false;
+    longest = (Clock::now() - joined).count();
   }
+  watch_for_stalls(Clock::now() - start - Clock::duration(longest));
   if (failure) std::rethrow_exception(failure);
 }
 
