@@ -4,6 +4,7 @@
 #include <stepgrad/autograd/tape.hpp>
 
 #include "autograd/op.hpp"
+#include "autograd/timed.hpp"
 #include "core/kernels/elementwise.hpp"
 #include "core/kernels/reduce.hpp"
 
@@ -53,6 +54,7 @@ class Pass {
   void visit(Node& node, const Tensor& grad) {
     const PathScope scope(node.path);
     const std::string_view op = node.op->name();
+    const Timed timed(op, &ProfileRow::backward_ms);
     if (node.released) {
       fail(op,
            "backward has already passed through here, for a result of shape {}, and freed "

@@ -8,6 +8,7 @@
 #include <stepgrad/autograd/update_rule.hpp>
 
 #include "autograd/graph.hpp"
+#include "autograd/timed.hpp"
 
 namespace stepgrad {
 
@@ -113,6 +114,7 @@ void Node::release() {
 }
 
 Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
+  const Timed timed(op->name());
   Context context;
   if (no_grad_scopes == 0 && std::ranges::any_of(inputs, wants_gradient)) {
     context.edges.reserve(inputs.size());

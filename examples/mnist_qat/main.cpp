@@ -19,10 +19,11 @@ int main(int argc, char** argv) {
       ->check(count);
   app.add_option("--threads", settings.threads, "Threads to use (default: all CPUs)")
       ->check(CLI::Range(1, 1024));
-  app.add_option("--lr", settings.lr, "Peak learning rate (default: 0.003 for adamw, 0.1 for sgd)")
+  app.add_option("--lr", settings.lr, "Peak learning rate (default: 0.006 for adamw, 0.1 for sgd)")
       ->check(CLI::PositiveNumber);
   app.add_flag("--float", settings.in_float, "Train without quantization");
   app.add_flag("--resume", settings.resume, "Go on from the checkpoint in --out, if there is one");
+  app.add_flag("--profile", settings.profile, "Print the time of each op after training");
   app.option_defaults()->always_capture_default();
   app.add_option("--model", settings.model, "The architecture")
       ->check(CLI::IsMember({"mlp", "convnet", "resnet20", "mobilenet"}));

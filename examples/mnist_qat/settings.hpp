@@ -18,6 +18,7 @@ struct Settings {
   int threads = 0;
   std::string out = "out";
   bool resume = false;
+  bool profile = false;
   std::string optimizer = "adamw";
   double lr = 0;  ///< 0 for the optimizer's default.
   std::string offset = "zero_point";

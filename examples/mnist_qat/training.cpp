@@ -5,6 +5,9 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <optional>
+
+#include <stepgrad/autograd/profiler.hpp>
 
 #include "mnist_qat/progress.hpp"
 
@@ -36,7 +39,8 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Set
     return std::make_unique<optim::SGD>(net.parameters(), options);
   }
   return std::make_unique<optim::AdamW>(
-      net.parameters(), optim::AdamWOptions{.lr = settings.lr > 0 ? settings.lr : 3e-3});
+      net.parameters(),
+      optim::AdamWOptions{.lr = settings.lr > 0 ? settings.lr : 6e-3, .weight_decay = 0.1});
 }
 
 // FNV-1a of the pixels and labels: the data may move between runs, but not change.
@@ -96,6 +100,8 @@ History train(nn::Layer& net, const Digits& digits, const Settings& settings) {
     fmt::print(stderr, "There is no checkpoint in {}, so training starts anew.\n", settings.out);
   }
 
+  std::optional<Profiler> profiler;
+  if (settings.profile) profiler.emplace();
   Progress progress(history.steps(), total, loader.size());
   while (history.steps() < total) {
     Clock::time_point start = Clock::now();
@@ -125,5 +131,6 @@ History train(nn::Layer& net, const Digits& digits, const Settings& settings) {
                               history.steps(), total));
     }
   }
+  if (profiler) fmt::print("\n{}\n", to_string(*profiler));
   return history;
 }

@@ -4,6 +4,7 @@
 #include <stepgrad/autograd/update_rule.hpp>
 #include <stepgrad/optim/optimizers.hpp>
 
+#include "autograd/timed.hpp"
 #include "core/kernels/layout.hpp"
 #include "ranges.hpp"
 
@@ -86,6 +87,7 @@ void Optimizer::zero_grad() {
 }
 
 void Optimizer::step() {
+  const Timed timed("optimizer step");
   for (const Entry& entry : entries_) {
     if (impl(entry.parameter).generation != entry.generation) {
       fail(kWho,
