@@ -38,6 +38,14 @@ std::shared_ptr<const Op> find_users_op(std::string_view name) {
   return found == ops.by_name.end() ? nullptr : found->second;
 }
 
+void expect_understood(const Graph::Node& node, const Attributes& understood) {
+  for (const auto& entry : node.attributes) {
+    if (!understood.contains(entry.first)) {
+      fail(node.op, "attribute \"{}\" is unknown", entry.first);
+    }
+  }
+}
+
 }  // namespace
 
 bool is_built_in(std::string_view name) { return built_in().rows.contains(name); }
@@ -53,7 +61,10 @@ void add_users_op(const std::shared_ptr<const Op>& op) {
 }
 
 std::shared_ptr<const Op> make_op(const Graph::Node& node) {
-  if (auto op = find_users_op(node.op)) return op;
+  if (auto op = find_users_op(node.op)) {
+    expect_understood(node, {});
+    return op;
+  }
   const auto row = built_in().rows.find(node.op);
   if (row == built_in().rows.end()) {
     fail(node.op,
@@ -74,10 +85,7 @@ std::shared_ptr<const Op> make_op(const Graph::Node& node) {
   } catch (const Error& error) {
     fail(node.op, "{}", error.what());
   }
-  for (const auto& entry : node.attributes) {
-    if (!understood.contains(entry.first))
-      fail(node.op, "attribute \"{}\" is unknown", entry.first);
-  }
+  expect_understood(node, understood);
   return op;
 }
 

@@ -12,6 +12,9 @@ namespace stepgrad::detail {
 namespace {
 
 constexpr std::string_view kWho = "trace";
+// Far enough apart that a size such as batch / 2 differs too.
+constexpr int64_t kBatch = 2;
+constexpr int64_t kOtherBatch = 5;
 
 // Handles with the same key hold the same value, so `detach` needs no node.
 using Key = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
@@ -19,6 +22,21 @@ using Key = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
 Key key_of(const Tensor& x) {
   const TensorImpl& self = impl(x);
   return {self.storage.get(), self.storage->version, self.shape, self.strides, self.view};
+}
+
+bool same_values(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         std::ranges::equal(a.read_bytes(), b.read_bytes());
+}
+
+// The graph will run whichever Function was registered under the name, and two may share one.
+void expect_registered_alike(const Op& op, const Graph::Node& node, const Tensors& inputs,
+                             const Tensor& result) {
+  const std::shared_ptr<const Op> registered = make_op(node);
+  if (registered.get() == &op || same_values(detail::apply(registered, inputs), result)) return;
+  fail(kWho, "the op \"{}\" differs from the one registered under that name; give each its own",
+       node.op);
 }
 
 template <class T>
@@ -75,6 +93,9 @@ class Recording final : public Tracer {
     }
     const Setting<Tracer*> paused(active(), nullptr);
     Tensor y = compute();
+    if (op.is_users()) expect_registered_alike(op, node, inputs, y);
+    // An op may hand back its input for these values only, so the two must not share a key.
+    if (ids_.contains(key_of(y))) y = snapshot(y);
     node.output = add(y, unique(node.layer.empty() ? node.op : node.layer + ":" + node.op), varies);
     graph.nodes.push_back(std::move(node));
     return y;
@@ -131,13 +152,6 @@ class Recording final : public Tracer {
   std::string_view users_op_;
 };
 
-bool same_constant(const Graph::Value& a, const Graph::Value& b) {
-  if (!a.constant.defined() || !b.constant.defined())
-    return a.constant.defined() == b.constant.defined();
-  return a.dtype == b.dtype && a.shape == b.shape &&
-         std::ranges::equal(a.constant.read_bytes(), b.constant.read_bytes());
-}
-
 // Checks node `index` of `graph` against the other run, and frees a reshape from the batch size.
 void reconcile(Graph& graph, const Graph& other, size_t index) {
   Graph::Node& node = graph.nodes[index];
@@ -148,8 +162,8 @@ void reconcile(Graph& graph, const Graph& other, size_t index) {
     fail(kWho, "from {} on, forward runs other ops when the batch size changes", node.op);
   }
   for (const int input : node.inputs) {
-    if (input == Graph::kAbsent || same_constant(graph.values[input], other.values[input]))
-      continue;
+    if (input == Graph::kAbsent) continue;
+    if (same_values(graph.values[input].constant, other.values[input].constant)) continue;
     fail(kWho,
          "an operand of {} with shape {} is random or depends on the batch size; make it from "
          "the input with tensor ops, or give it size 1 so that it broadcasts",
@@ -199,7 +213,7 @@ Graph pruned(const Graph& graph) {
 
 Shape shared_sizes(Shape a, const Shape& b) {
   for (size_t axis = 0; axis < a.size(); ++axis) {
-    if (axis >= b.size() || a[axis] != b[axis]) a[axis] = -1;
+    if (a.size() != b.size() || a[axis] != b[axis]) a[axis] = -1;
   }
   return a;
 }
@@ -216,11 +230,11 @@ Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors
     if (x.rank() == 0 || x.numel() == 0)
       fail(kWho, "an example input has shape {}, not [batch, ...]", to_string(x.shape()));
   }
-  Graph graph = pruned(Recording(forward, example, known, 2).graph);
-  const Graph other = pruned(Recording(forward, example, known, 3).graph);
+  Graph graph = pruned(Recording(forward, example, known, kBatch).graph);
+  const Graph other = pruned(Recording(forward, example, known, kOtherBatch).graph);
   for (size_t index = 0; index < graph.nodes.size(); ++index) reconcile(graph, other, index);
   const auto same_output = [&](int a, int b) {
-    return a == b && same_constant(graph.values[a], other.values[b]);
+    return a == b && same_values(graph.values[a].constant, other.values[b].constant);
   };
   if (!std::ranges::equal(graph.outputs, other.outputs, same_output)) {
     fail(kWho,

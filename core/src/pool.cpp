@@ -7,8 +7,10 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
 
+#include "core/allocation_limit.hpp"
 #include "core/fail.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
@@ -25,6 +27,8 @@ constexpr size_t kCacheLine = 64;
 // From this size on, blocks are mapped directly, so that releasing one really returns the memory.
 constexpr size_t kMapped = size_t{128} << 10;
 constexpr size_t kLeastBudget = size_t{32} << 20;
+
+thread_local size_t largest_allowed = SIZE_MAX;
 
 // Eight sizes per doubling: at most an eighth of a block is slack.
 size_t block_size(size_t bytes) {
@@ -121,7 +125,13 @@ Pool& pool() {
 
 }  // namespace
 
+AllocationLimit::AllocationLimit(size_t bytes) : previous_(std::exchange(largest_allowed, bytes)) {}
+AllocationLimit::~AllocationLimit() { largest_allowed = previous_; }
+
 Buffer allocate(size_t bytes) {
+  if (bytes > largest_allowed) {
+    fail("allocate", "{} bytes are far more than the file's own sizes call for", bytes);
+  }
   const size_t size = block_size(bytes);
   std::byte* block = pool().take(size);
   ASAN_POISON_MEMORY_REGION(block, size);

@@ -5,6 +5,7 @@
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/core/random.hpp>
 
+#include "core/dtype_table.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/kernels/quantize.hpp"
 #include "places.hpp"
@@ -14,14 +15,6 @@ namespace stepgrad::quant {
 using namespace detail;
 
 namespace {
-
-Tensors operands_of(const Graph::Node& node, const Tensors& values) {
-  Tensors operands;
-  operands.reserve(node.inputs.size());
-  for (const int input : node.inputs)
-    operands.push_back(input == Graph::kAbsent ? Tensor() : values[input]);
-  return operands;
-}
 
 // Whether an op mixes samples although its result keeps the batch as axis 0.
 bool mixes_samples(const Graph::Node& node, int64_t rank) {
@@ -71,22 +64,32 @@ Analysis::Analysis(Graph traced)
   samples_are_independent &= std::ranges::all_of(graph.outputs, [&](int id) { return varies(id); });
 }
 
-Tensor Analysis::call(int node, const Tensors& operands) const {
-  const NoGrad unrecorded;
-  const auto scope = naming(graph.nodes[node].layer);
-  return detail::apply(ops[node], operands);
+Tensors Analysis::operands_of(int node, const Tensors& values) const {
+  Tensors operands;
+  operands.reserve(graph.nodes[node].inputs.size());
+  for (const int input : graph.nodes[node].inputs) {
+    const Tensors& source = varies(input) ? values : constants;
+    operands.push_back(input == Graph::kAbsent ? Tensor() : source[input]);
+  }
+  return operands;
 }
 
 Tensor Analysis::run(int node, const Tensors& values) const {
-  return call(node, operands_of(graph.nodes[node], values));
+  const NoGrad unrecorded;
+  const auto scope = naming(graph.nodes[node].layer);
+  return detail::apply(ops[node], operands_of(node, values));
 }
 
 Tensors Analysis::start(int64_t batch) const {
   Tensors values = constants;
+  Generator random;
   for (const int input : graph.inputs) {
     Shape shape = graph.values[input].shape;
     shape[0] = batch;
-    values[input] = kernels::cast(Generator().uniform(shape), graph.values[input].dtype);
+    // Integers become 0 and 1: valid as labels and as codes, and with a range to take a step from.
+    const DType dtype = graph.values[input].dtype;
+    const float end = row_of(dtype).floating ? 1 : 2;
+    values[input] = kernels::cast(random.uniform(shape, 0, end), dtype);
   }
   return values;
 }
@@ -101,14 +104,16 @@ Tensors Analysis::rehearse(int64_t batch) const {
   return values;
 }
 
+bool Analysis::only_first_varies(int node) const {
+  const std::vector<int>& inputs = graph.nodes[node].inputs;
+  return std::none_of(inputs.begin() + 1, inputs.end(), [&](int input) { return varies(input); });
+}
+
 Grid Analysis::grid_of(int node) const {
   const Graph::Node& entry = graph.nodes[node];
   const auto scope = naming(entry.layer);
-  if (std::any_of(entry.inputs.begin() + 1, entry.inputs.end(),
-                  [&](int input) { return varies(input); })) {
-    fail(entry.op, "its grid depends on the input");
-  }
-  const Tensors operands = operands_of(entry, constants);
+  if (!only_first_varies(node)) fail(entry.op, "its grid depends on the input");
+  const Tensors operands = operands_of(node, constants);
   Grid grid{{}, {}, operands[1], operands[2], operands[3]};
   Fields::loading(entry.attributes)(grid.format, grid.granularity);
   return kernels::settle(entry.op, grid, graph.values[entry.output].shape);

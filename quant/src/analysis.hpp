@@ -12,10 +12,8 @@ class Analysis {
 
   explicit Analysis(Graph traced);
 
-  /// Runs a node on these tensors, one per value; errors name its layer.
+  /// Runs a node, given the values that vary by their ids; errors name its layer.
   Tensor run(int node, const Tensors& values) const;
-  /// The same on its operands alone.
-  Tensor call(int node, const Tensors& operands) const;
   /// The constants, with arbitrary inputs of that batch size.
   Tensors start(int64_t batch) const;
   /// Every value of a run on arbitrary inputs. Quantized values come with their codes (Coded).
@@ -23,6 +21,8 @@ class Analysis {
 
   /// Whether a value depends on the inputs.
   bool varies(int value) const { return value != Graph::kAbsent && !constants[value].defined(); }
+  /// Whether all operands of a node but the first are constants or absent.
+  bool only_first_varies(int node) const;
   /// The settled grid of a quantize, dequantize or fake_quantize node; throws if it varies.
   Grid grid_of(int node) const;
   /// The one node that reads a value, if it does so once and the value is no output; else kNone.
@@ -34,6 +34,9 @@ class Analysis {
   std::vector<int> producer;                ///< By value: a node, or kNone.
   std::vector<std::vector<int>> consumers;  ///< By value: nodes, once for each use.
   bool samples_are_independent = true;      ///< Whether a batch may be run in pieces.
+
+ private:
+  Tensors operands_of(int node, const Tensors& values) const;
 };
 
 }  // namespace stepgrad::quant

@@ -14,6 +14,18 @@ using nlohmann::json;
 namespace {
 
 constexpr int kDeepest = 8;
+constexpr int64_t kMostElements = int64_t{1} << 40;
+
+// The elements of the largest value, for one sample.
+int64_t largest_value(const Graph& graph) {
+  int64_t largest = 0;
+  for (const Graph::Value& value : graph.values) {
+    Shape shape = value.shape;
+    std::ranges::replace(shape, -1, 1);
+    largest = std::max(largest, numel(shape));
+  }
+  return largest;
+}
 
 // JSON has no infinity or NaN, so those are written as {"float": "inf"}.
 json attribute_to_json(const Attribute& attribute) {
@@ -35,30 +47,25 @@ Attribute attribute_from_json(const json& value) {
   if (value.is_number_integer()) return value.get<int64_t>();
   if (value.is_number()) return value.get<double>();
   if (value.is_string()) return value.get<std::string>();
-  if (value.is_object()) return std::strtod(value.at("float").get<std::string>().c_str(), nullptr);
-  return integers(value);
+  if (!value.is_object()) return integers(value);
+  const auto word = value.at("float").get<std::string>();
+  if (word != "inf" && word != "-inf" && word != "nan") throw Error(value.dump() + " is no number");
+  return std::stod(word);
 }
 
 class Reader {
  public:
   explicit Reader(const StateDict& tensors) : tensors_(tensors) {}
 
-  Graph read(const json& root) {
+  StoredGraph read(const json& root) {
+    largest_ = root.value("largest_value", largest_);
+    if (largest_ < 1 || largest_ > kMostElements) throw Error("\"largest_value\" is invalid");
     for (const json& input : root.at("inputs")) graph_.inputs.push_back(define(input_of(input)));
-    for (const json& entry : root.at("nodes")) {
-      Graph::Node node{entry.at("op").get<std::string>(), {}, entry.value("layer", ""), {}, 0};
-      const json attributes = entry.value("attributes", json::object());
-      for (const auto& item : attributes.items())
-        node.attributes[item.key()] = attribute_from_json(item.value());
-      for (const json& name : entry.at("inputs"))
-        node.inputs.push_back(name.is_null() ? Graph::kAbsent : use(name));
-      node.output = define({entry.at("output").get<std::string>()});
-      graph_.nodes.push_back(std::move(node));
-    }
+    for (const json& entry : root.at("nodes")) graph_.nodes.push_back(node_of(entry));
     for (const json& name : root.at("outputs")) graph_.outputs.push_back(use(name));
     if (graph_.inputs.empty() || graph_.outputs.empty())
       throw Error("the graph has no inputs or no outputs");
-    return std::move(graph_);
+    return {std::move(graph_), largest_};
   }
 
  private:
@@ -72,6 +79,25 @@ class Reader {
       throw Error(fmt::format("input \"{}\" has an invalid dtype or shape", name));
     }
     return {name, row->dtype, shape};
+  }
+
+  Graph::Node node_of(const json& entry) {
+    Graph::Node node{entry.at("op").get<std::string>(), {}, entry.value("layer", ""), {}, 0};
+    const json attributes = entry.value("attributes", json::object());
+    for (const auto& item : attributes.items()) {
+      node.attributes[item.key()] = attribute_from_json(item.value());
+      // Padding and pooling list their output's positions before they allocate it.
+      if (item.key() != "amounts" && item.key() != "output") continue;
+      for (const int64_t size : integers(item.value())) {
+        if (size <= 2 * largest_) continue;
+        fail(node.op, "attribute \"{}\" is larger than any value of the model", item.key());
+      }
+    }
+    for (const json& name : entry.at("inputs")) {
+      node.inputs.push_back(name.is_null() ? Graph::kAbsent : use(name));
+    }
+    node.output = define({entry.at("output").get<std::string>()});
+    return node;
   }
 
   int define(Graph::Value value) {
@@ -95,6 +121,7 @@ class Reader {
   const StateDict& tensors_;
   std::map<std::string, int> ids_;
   Graph graph_;
+  int64_t largest_ = int64_t{1} << 22;  // For a file that does not say.
 };
 
 }  // namespace
@@ -106,8 +133,10 @@ std::string graph_to_json(const Graph& graph) {
       list.push_back(id == Graph::kAbsent ? json() : json(graph.values[id].name));
     return list;
   };
-  json root = {
-      {"inputs", json::array()}, {"nodes", json::array()}, {"outputs", names(graph.outputs)}};
+  json root = {{"inputs", json::array()},
+               {"nodes", json::array()},
+               {"outputs", names(graph.outputs)},
+               {"largest_value", largest_value(graph)}};
   for (const int id : graph.inputs) {
     const Graph::Value& value = graph.values[id];
     root["inputs"].push_back(
@@ -129,7 +158,7 @@ std::string graph_to_json(const Graph& graph) {
   }
 }
 
-Graph graph_from_json(const std::string& text, const StateDict& tensors) {
+StoredGraph graph_from_json(const std::string& text, const StateDict& tensors) {
   try {
     return Reader(tensors).read(json::parse(text, [](int depth, json::parse_event_t, json&) {
       if (depth > kDeepest) throw Error("it is nested too deeply");

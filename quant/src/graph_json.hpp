@@ -6,10 +6,16 @@
 
 namespace stepgrad::quant {
 
-/// The graph as docs/formats.md specifies it; constants appear by name only.
+/// A graph as a file has it, not yet checked by running.
+struct StoredGraph {
+  detail::Graph graph;
+  int64_t largest_value;  ///< What the file says of its largest tensor: the elements per sample.
+};
+
+/// The graph as docs/formats.md specifies it; constants are only named. All values need shapes.
 std::string graph_to_json(const detail::Graph& graph);
 
-/// The inverse, with the constants taken from `tensors`; throws on anything malformed.
-detail::Graph graph_from_json(const std::string& text, const StateDict& tensors);
+/// The reverse, with the constants taken from `tensors`; throws if the text is no such graph.
+StoredGraph graph_from_json(const std::string& text, const StateDict& tensors);
 
 }  // namespace stepgrad::quant

@@ -1,4 +1,5 @@
 // Making, saving, loading and calling a Model.
+#include "core/allocation_limit.hpp"
 #include "core/kernels/layout.hpp"
 #include "edit.hpp"
 #include "graph_json.hpp"
@@ -12,6 +13,12 @@ namespace {
 
 constexpr const char* kGraphKey = "stepgrad_graph";
 constexpr const char* kUsersPrefix = "stepgrad_user";
+
+std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUsersPrefix, name); }
+
+// Loading runs the graph on a few samples, so a damaged size would otherwise take all memory. The
+// margin is for the batch, the widest dtype and the kernels' scratch.
+size_t allowed_bytes(int64_t largest_value) { return (size_t{32} << 20) + 256 * largest_value; }
 
 }  // namespace
 
@@ -33,8 +40,7 @@ Model freeze(nn::Layer& model, const Tensors& example) {
   std::map<std::string, Tensor> live = model.state_dict().tensors;
   std::erase_if(live, [&](const auto& entry) { return !file.state.tensors.contains(entry.first); });
   Graph graph = trace([&](const Tensors& inputs) { return model(inputs); }, example, live);
-  // In memory as a file would bring them, so that a saved model computes exactly what this one
-  // does.
+  // Laid out as a file would bring them, so that a saved model computes what this one does.
   for (Graph::Value& value : graph.values) {
     if (value.constant.defined())
       file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
@@ -47,22 +53,22 @@ Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Ten
 void Model::save(const std::filesystem::path& path) const {
   ModelFile file = content_->file;
   file.state.metadata[kGraphKey] = graph_to_json(content_->analysis.graph);
-  for (const auto& [name, text] : metadata)
-    file.state.metadata[fmt::format("{}.{}", kUsersPrefix, name)] = text;
+  for (const auto& [name, text] : metadata) file.state.metadata[users_key(name)] = text;
   file.write(path);
 }
 
 Model Model::load(const std::filesystem::path& path) {
   ModelFile file = ModelFile::read(path);
   const auto text = file.state.metadata.extract(kGraphKey);
-  if (!text)
+  if (!text) {
     fail(path.string(),
          "it holds tensors but no graph; read it with quant::load, or write it with Model::save");
+  }
   auto users = file.state.under(kUsersPrefix).metadata;
-  std::erase_if(file.state.metadata,
-                [](const auto& entry) { return entry.first.starts_with(kUsersPrefix); });
+  for (const auto& entry : users) file.state.metadata.erase(users_key(entry.first));
   try {
-    Graph graph = graph_from_json(text.mapped(), file.state);
+    auto [graph, largest_value] = graph_from_json(text.mapped(), file.state);
+    const AllocationLimit limit(allowed_bytes(largest_value));
     Model model(std::make_shared<const Content>(std::move(file), std::move(graph)));
     model.metadata = std::move(users);
     return model;
@@ -79,11 +85,14 @@ Tensors Model::operator()(const Tensors& inputs) const {
     const Graph::Value& wanted = graph.values[graph.inputs[i]];
     const Shape& shape = inputs[i].shape();
     if (inputs[i].dtype() != wanted.dtype || shape.size() != wanted.shape.size() ||
-        !std::equal(shape.begin() + 1, shape.end(), wanted.shape.begin() + 1) ||
-        shape[0] != inputs[0].size(0)) {
+        !std::equal(shape.begin() + 1, shape.end(), wanted.shape.begin() + 1)) {
       fail("Model", "\"{}\" is {} {}, but the model takes {} {}, with the batch size as -1",
            wanted.name, to_string(inputs[i].dtype()), to_string(shape), to_string(wanted.dtype),
            to_string(wanted.shape));
+    }
+    if (shape[0] != inputs[0].size(0)) {
+      fail("Model", "\"{}\" has a batch of {}, but the first input has one of {}", wanted.name,
+           shape[0], inputs[0].size(0));
     }
     if (read_guard() != nullptr) read_guard()(inputs[i]);
   }

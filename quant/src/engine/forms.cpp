@@ -39,8 +39,9 @@ Block Emitter::run(const Pending& chain) {
   const std::optional<kernels::Lattice>& lattice = chain.stages.lattice;
   const DType dtype = lattice ? Format{lattice->encoding}.dtype() : DType::Float32;
   Block result = add_block(empty(fused.shape(), dtype, chain.order), lattice);
+  const bool in_float = !chain.over_sums && !chain.source.lattice && !lattice;
   program_.add_step(
-      {{chain.layer, chain.name},
+      {{chain.layer, chain.name, in_float},
        {source.buffer, residual.buffer, result.buffer},
        [planned = fused.chain(), owned = Tensors{chain.scale, chain.shift}, from = source.buffer,
         added = residual.buffer, to = result.buffer](Frame& frame) {

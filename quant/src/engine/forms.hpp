@@ -35,6 +35,7 @@ struct Pending {
   Tensor scale;
   Tensor shift;
   detail::kernels::Chain stages;
+  bool over_sums = false;  ///< Whether the source is an integer product's.
   detail::Stage last = detail::Stage::Affine;
 };
 

@@ -18,6 +18,24 @@ using Frame = Program::Frame;
 
 namespace {
 
+// The mean of each channel of channels-last codes, adding their values in the op's own order.
+template <class Code>
+void average_codes(const kernels::Lattice& lattice, const Shape& shape, const Code* codes,
+                   float* means) {
+  const int64_t channels = shape[1];
+  const int64_t pixels = shape[2] * shape[3];
+  for (int64_t image = 0; image < shape[0]; ++image, means += channels) {
+    std::fill_n(means, channels, 0.0F);
+    for (int64_t pixel = 0; pixel < pixels; ++pixel, codes += channels) {
+      for (int64_t c = 0; c < channels; ++c) {
+        means[c] +=
+            (static_cast<float>(codes[c]) - lattice.zero_point) * lattice.step + lattice.offset;
+      }
+    }
+    for (int64_t c = 0; c < channels; ++c) means[c] /= static_cast<float>(pixels);
+  }
+}
+
 class Lowering {
  public:
   Lowering(const Analysis& analysis, int64_t batch, Products& products)
@@ -52,10 +70,7 @@ class Lowering {
   }
   const Tensor& result() const { return examples_[node().output]; }
   Form& form() { return emit_.forms[node().output]; }
-  bool only_first_varies() const {
-    return std::none_of(node().inputs.begin() + 1, node().inputs.end(),
-                        [&](int id) { return analysis_.varies(id); });
-  }
+  bool only_first_varies() const { return analysis_.only_first_varies(index_); }
   // Whether a value was computed in the arena; what follows an op outside it stays outside too.
   bool planned(int value) const { return analysis_.varies(value) && !outside_.contains(value); }
 
@@ -77,15 +92,18 @@ class Lowering {
                : order_of(examples_[value]);
   }
 
-  KernelInfo describe_product(const ProductOp::Sizes& sizes, std::string_view path) const {
+  bool is_integer(const ProductOp::Sizes& sizes) const {
+    return IntegerProduct::applies(sizes.geometry, operand(0), operand(1), sizes.transposed);
+  }
+  KernelInfo describe_product(const ProductOp::Sizes& sizes) const {
     const auto format_of = [](const std::shared_ptr<const Coded>& coded) {
       return coded ? to_string(coded->grid.format) : "float32";
     };
     const auto weight = Coded::of(operand(1));
     const Pair positions = sizes.geometry.output();
     return {node().layer,
-            fmt::format("{} {}", path, node().op),
-            path == "float",
+            (is_integer(sizes) ? "integer " : "float ") + node().op,
+            !is_integer(sizes),
             format_of(Coded::of(operand(0))) + " x " + format_of(weight),
             packed_size(operand(1).numel(), weight ? weight->grid.format.bits : 32),
             sizes.images * positions.h * positions.w * operand(1).numel()};
@@ -95,14 +113,11 @@ class Lowering {
         .sizes({operand(0), operand(1), operand(2)});
   }
 
-  // The weight of a linear layer with its columns in the order in which a flattened image lies.
+  // The weight of a linear layer with its columns in the order of a channels-last image.
   Tensor columns_as_in(const Tensor& image) const {
     const Shape one(image.shape().begin() + 1, image.shape().end());
-    Order order = order_of(image);
-    std::erase(order, 0);
-    for (int& axis : order) --axis;
-    const Tensor columns =
-        kernels::to_order(kernels::reshape(arange(numel(one), DType::Int64), one), order);
+    const Tensor columns = kernels::to_order(
+        kernels::reshape(arange(numel(one), DType::Int64), one), innermost(0, image.rank() - 1));
     const auto weight = Coded::of(operand(1));
     return Coded::tensor(
         kernels::take(weight->codes, 1,
@@ -110,17 +125,28 @@ class Lowering {
         weight->grid);
   }
 
+  // Whether a BatchNorm's multipliers and shifts are the same in every run.
+  bool is_fixed_norm(int index) const {
+    return analysis_.only_first_varies(index) &&
+           std::get<int64_t>(analysis_.graph.nodes[index].attributes.at("batch_statistics")) == 0;
+  }
+
   bool product() {
-    if (!only_first_varies() || !emit_.forms[input()].fixed_grid) return false;
     const ProductOp::Sizes sizes = product_sizes();
-    if (!IntegerProduct::applies(sizes.geometry, operand(0), operand(1), sizes.transposed))
+    if (!only_first_varies() || !emit_.forms[input()].fixed_grid || !is_integer(sizes))
       return false;
+    // One plan serves all batch sizes, so the size of an image must not depend on them.
+    const Shape& shape = analysis_.graph.values[input()].shape;
+    if (node().op != "linear" && (shape[2] < 0 || shape[3] < 0)) return false;
+    // Any BatchNorm folds into the sums, and one that is not fixed finds them only in a tensor.
+    for (const int reader : analysis_.consumers[node().output]) {
+      if (analysis_.graph.nodes[reader].op == "batch_norm" && !is_fixed_norm(reader)) return false;
+    }
     const Order order = innermost(sizes.channel_axis, result().rank());
     Block codes = emit_.block_of(input());
     const Tensor& image = codes.layout;
     const bool flattened = result().rank() == 2 && image.rank() > 2 &&
                            image.size(0) == sizes.images &&
-                           (sizes.images == 1 || order_of(image)[0] == 0) &&
                            has_order(image, innermost(1, image.rank()));
     auto& plan = products_[{index_, flattened}];
     if (!plan)
@@ -130,12 +156,13 @@ class Lowering {
 
     const Block sums = emit_.add_block(empty(sizes.output, DType::Float32, order));
     program_.add_step(
-        {describe_product(sizes, "integer"),
+        {describe_product(sizes),
          {codes.buffer, sums.buffer},
          [plan, images = sizes.images, from = codes.buffer, to = sums.buffer](Frame& frame) {
            plan->conv->run(frame.at<std::byte>(from), images, frame.at(to));
          }});
     Pending chain(sums, order, node().layer);
+    chain.over_sums = true;
     chain.scale = plan->scale;
     chain.shift = operand(2);
     form().pending = chain.then(Stage::Affine, "scale");
@@ -143,9 +170,7 @@ class Lowering {
   }
 
   bool batch_norm() {
-    if (!planned(input()) || !only_first_varies() ||
-        std::get<int64_t>(node().attributes.at("batch_statistics")) != 0)
-      return false;
+    if (!planned(input()) || !is_fixed_norm(index_)) return false;
     const auto fused = std::dynamic_pointer_cast<const Fused>(deferred_of(result()));
     Pending chain = chain_for(input(), Stage::Norm, fused->order);
     chain.scale = fused->scale;
@@ -182,6 +207,26 @@ class Lowering {
     Pending chain = chain_for(input(), Stage::Pool, innermost(1, 4));
     chain.stages.pool = true;
     form().pending = chain.then(Stage::Pool, "max_pool");
+    return true;
+  }
+
+  bool global_average() {
+    if (!planned(input()) || !Coded::of(operand(0)) || extent(result().shape(), 2, 4) != 1)
+      return false;
+    const Shape shape = operand(0).shape();
+    const Block codes = emit_.arranged(emit_.block_of(input()), shape, innermost(1, 4));
+    const Block means = emit_.add_block(empty(result().shape()));
+    program_.add_step(
+        {{node().layer, "average"},
+         {codes.buffer, means.buffer},
+         [shape, lattice = *codes.lattice, from = codes.buffer, to = means.buffer](Frame& frame) {
+           if (lattice.encoding == Encoding::Unsigned) {
+             average_codes(lattice, shape, frame.at<uint8_t>(from), frame.at(to));
+           } else {
+             average_codes(lattice, shape, frame.at<int8_t>(from), frame.at(to));
+           }
+         }});
+    form().block = means;
     return true;
   }
 
@@ -223,52 +268,50 @@ class Lowering {
   }
 
   bool is_simple_quantize(int index) const {
-    const Graph::Node& other = analysis_.graph.nodes[index];
-    if (other.op != "fake_quantize" || std::any_of(other.inputs.begin() + 1, other.inputs.end(),
-                                                   [&](int id) { return analysis_.varies(id); }))
+    if (analysis_.graph.nodes[index].op != "fake_quantize" || !analysis_.only_first_varies(index))
       return false;
     const Grid grid = analysis_.grid_of(index);
     return grid.format.is_integer() && grid.granularity == per_tensor();
   }
 
+  KernelInfo describe_op() const {
+    const std::string& op = node().op;
+    if (dynamic_cast<const ProductOp*>(analysis_.ops[index_].get()) != nullptr) {
+      return describe_product(product_sizes());
+    }
+    const auto is_float = [](const Tensor& x) { return x.dtype() == DType::Float32; };
+    const bool keeps_codes = Coded::of(result()) && op != "fake_quantize";
+    if (is_built_in(op) &&
+        (op == "quantize" || keeps_codes || (!is_float(operand(0)) && !is_float(result())))) {
+      return {node().layer, op};
+    }
+    KernelInfo info{node().layer, "float " + op, true};
+    if (op == "matmul") info.multiply_accumulates = result().numel() * operand(0).size(-1);
+    return info;
+  }
+
   // Any other node runs its op on tensors, as the layer would.
   void anything() {
-    KernelInfo info{node().layer, "float " + node().op, true};
-    if (dynamic_cast<const ProductOp*>(analysis_.ops[index_].get()) != nullptr) {
-      const ProductOp::Sizes sizes = product_sizes();
-      info = describe_product(
-          sizes, IntegerProduct::applies(sizes.geometry, operand(0), operand(1), sizes.transposed)
-                     ? "integer"
-                     : "float");
-    } else if (result().dtype() != DType::Float32 ||
-               (Coded::of(result()) && node().op != "fake_quantize")) {
-      info = {node().layer, node().op};
-    } else if (node().op == "matmul") {
-      info.multiply_accumulates = result().numel() * operand(0).size(-1);
-    }
     std::vector<std::pair<int, int64_t>> uses = {emit_.tensor_use(node().output)};
     for (const int value : node().inputs) {
       if (!analysis_.varies(value)) continue;
       emit_.need_tensor(value);
       uses.push_back(emit_.tensor_use(value));
     }
-    program_.add_step({info,
-                       {},
-                       [&analysis = analysis_, index = index_](Frame& frame) {
-                         const Graph::Node& entry = analysis.graph.nodes[index];
-                         Tensors operands;
-                         for (const int value : entry.inputs) {
-                           operands.push_back(analysis.varies(value) ? frame.tensors[value]
-                                              : value == Graph::kAbsent
-                                                  ? Tensor()
-                                                  : analysis.constants[value]);
-                         }
-                         frame.tensors[entry.output] = analysis.call(index, operands);
-                       },
-                       uses});
+    const auto step = [&analysis = analysis_, index = index_, dtype = result().dtype(),
+                       shape = result().shape()](Frame& frame) {
+      const Graph::Node& entry = analysis.graph.nodes[index];
+      const Tensor& y = frame.tensors[entry.output] = analysis.run(index, frame.tensors);
+      if (y.dtype() == dtype && y.shape() == shape) return;
+      fail(entry.op,
+           "its result is {} {}, and was {} {} for other values; a graph needs fixed sizes",
+           to_string(y.dtype()), to_string(y.shape()), to_string(dtype), to_string(shape));
+    };
+    program_.add_step({describe_op(), {}, step, uses});
     form().in_tensor = true;
-    form().fixed_grid =
-        !Coded::of(result()) || (only_first_varies() && emit_.forms[input()].fixed_grid);
+    // A user's op may take its grid from the values.
+    form().fixed_grid = !Coded::of(result()) || (is_built_in(node().op) && only_first_varies() &&
+                                                 emit_.forms[input()].fixed_grid);
     outside_.insert(node().output);
   }
 
@@ -304,6 +347,7 @@ const std::map<std::string, bool (Lowering::*)()> Lowering::kPatterns = {
     {"relu", &Lowering::relu},
     {"relu6", &Lowering::relu},
     {"max_pool2d", &Lowering::max_pool},
+    {"adaptive_avg_pool2d", &Lowering::global_average},
     {"fake_quantize", &Lowering::quantize},
     {"flatten", &Lowering::reshape},
     {"reshape", &Lowering::reshape},
