@@ -35,6 +35,8 @@ target_link_libraries(stepgrad INTERFACE stepgrad::quant stepgrad::optim)
 
 if(STEPGRAD_BUILD_PROGRAMS OR STEPGRAD_BUILD_TESTS)
   add_subdirectory(examples)
+  add_subdirectory(tools)
+  add_subdirectory(bench)
 endif()
 if(STEPGRAD_BUILD_TESTS)
   enable_testing()

@@ -17,4 +17,6 @@ foreach(program mnist_qat post_training)
   target_link_libraries(${program} PRIVATE reference_models CLI11::CLI11)
 endforeach()
 
-stepgrad_program(custom_layer custom_layer.cpp)
+foreach(program classify custom_layer export_weights)
+  stepgrad_program(${program} ${program}.cpp)
+endforeach()

@@ -16,14 +16,11 @@ Tensor map(const Tensor& x, float (*function)(float)) {
   return tensor(values, x.shape());
 }
 
-Tensor sine(const Tensor& x) {
-  static const Function op(
-      "sine", [](const Tensors& inputs) { return map(inputs[0], sinf); },
-      [](const Tensors& inputs, const Tensor& /*output*/, const Tensor& grad) {
-        return Tensors{grad * map(inputs[0], cosf)};
-      });
-  return op(x);
-}
+const Function sine(
+    "sine", [](const Tensors& inputs) { return map(inputs[0], sinf); },
+    [](const Tensors& inputs, const Tensor& /*output*/, const Tensor& grad) {
+      return Tensors{grad * map(inputs[0], cosf)};
+    });
 
 // amplitude * sin(x W^T + phase). The two slots pass values through until `prepare` fills them.
 struct Waves : quant::ConvertibleQuantedLayer {
@@ -43,8 +40,6 @@ struct Waves : quant::ConvertibleQuantedLayer {
   nn::Child frequency_quanter = weight_quanter("frequency_quanter", frequency);
 };
 
-nn::Sequential make_model() { return nn::Sequential(Waves(2, 64), nn::Linear(64, 1)); }
-
 // Points of the plane, and the ripple sin(2 x) * sin(y) at each.
 nn::Example ripple(int64_t count) {
   const Tensor points = rand({count, 2}) * 4 - 2;
@@ -52,6 +47,7 @@ nn::Example ripple(int64_t count) {
 }
 
 void train(nn::Layer& model, int steps) {
+  model.train();
   optim::AdamW adamw(model.parameters(), {.lr = 1e-2});
   optim::Schedule schedule = optim::cosine(adamw, {.total_steps = steps});
   for (int step = 0; step < steps; ++step) {
@@ -61,6 +57,7 @@ void train(nn::Layer& model, int steps) {
     adamw.step();
     schedule.step();
   }
+  model.eval();
 }
 
 void run(const std::filesystem::path& path) {
@@ -70,29 +67,27 @@ void run(const std::filesystem::path& path) {
   check_gradients([&] { return small(leaves.back()); }, leaves);
   fmt::print("the gradients match finite differences\n");
 
-  nn::Sequential model = make_model();
+  nn::Sequential model(Waves(2, 64), nn::Linear(64, 1));
   const nn::Example test = ripple(2000);
-  const auto show = [&](std::string_view stage, nn::Layer& layer) {
-    layer.eval();
-    fmt::print("{:13} error {:.5f}\n", stage, mse_loss(layer(test.input), test.target).item());
-    layer.train();
+  const auto show = [&](std::string_view stage, const Tensor& predicted) {
+    fmt::print("{:13} error {:.5f}\n", stage, mse_loss(predicted, test.target).item());
   };
-  show("untrained", model);
+  show("untrained", model(test.input));
   train(model, 500);
-  show("float", model);
+  show("float", model(test.input));
 
-  const quant::Config config = quant::presets::lsq_plus(4, 8);
-  quant::prepare(model, config);
+  quant::prepare(model, quant::presets::lsq_plus(4, 8));
   train(model, 1000);
-  show("4-bit weights", model);
+  show("4-bit weights", model(test.input));
 
   quant::convert(model);
-  quant::save(model, path);
-  nn::Sequential saved = make_model();
-  quant::prepare(saved, config);
-  quant::load(saved, path);
-  show("read back", saved);
-  fmt::print("0.frequency is stored as {}\n", to_string(model[0].as<Waves>().frequency.dtype()));
+  // The file holds the op's name only, so whoever freezes or loads the model registers it.
+  register_op(sine);
+  quant::freeze(model, test.input).save(path);
+  const quant::Model saved = quant::Model::load(path);
+  show("read back", saved(test.input));
+  fmt::print("0.frequency is stored as {}\n",
+             to_string(saved.quantized("0.frequency").grid.format));
 }
 
 }  // namespace

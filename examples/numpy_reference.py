@@ -122,7 +122,9 @@ def taps(padded: Array, kernel: list[int], a: Attributes) -> Iterator[Array]:
 
 def conv2d(a: Attributes, x: Value, w: Value, bias: Value | None) -> Value:
     def sums(images: Array, weights: Array) -> Array:
-        padded = np.pad(images, [(0, 0), (0, 0), *zip(a["pad_before"], a["pad_after"], strict=True)])
+        padded = np.pad(
+            images, [(0, 0), (0, 0), *zip(a["pad_before"], a["pad_after"], strict=True)]
+        )
         columns = np.stack(list(taps(padded, list(weights.shape[2:]), a)), axis=2)
         count, _, _, height, width = columns.shape
         filters = weights.reshape(a["groups"], len(weights) // a["groups"], -1)
@@ -139,8 +141,8 @@ def batch_norm(
     sums, multiplier, shift = x.array, np.ones(1, np.float32), np.zeros(1, np.float32)
     if x.integers is not None and x.multiplier is not None and x.shift is not None:
         sums, multiplier, shift = x.integers, x.multiplier, x.shift
-    shift = (shift - mean.array) * gain + (bias.array if bias else 0)
-    return Value(scale_and_shift(sums, multiplier * gain, shift).array)
+    folded = (shift - mean.array) * gain + (bias.array if bias else 0)
+    return Value(scale_and_shift(sums, multiplier * gain, folded).array)
 
 
 def max_pool2d(a: Attributes, x: Value) -> Value:

@@ -7,6 +7,7 @@
 #include "mnist_qat/report_page.hpp"
 #include "mnist_qat/training.hpp"
 #include "models.hpp"
+#include "recipe.hpp"
 
 using namespace stepgrad;
 
@@ -16,15 +17,7 @@ quant::Config config_of(const Settings& settings) {
   const quant::Offset offset = settings.offset == "none"   ? quant::Offset::None
                                : settings.offset == "real" ? quant::Offset::Real
                                                            : quant::Offset::ZeroPoint;
-  const auto activation = [&](int bits) {
-    return quant::lsq_plus_act({.bits = bits, .offset = offset, .all_positive = true});
-  };
-  const auto weight = [](int bits) { return quant::lsq_plus_weight({.bits = bits}); };
-  const auto [first, last] = models::outer_layers(settings.model);
-  return {.activation = activation(settings.act_bits),
-          .weight = weight(settings.weight_bits),
-          .rules = {{quant::by_name(first), activation(8), weight(8)},
-                    {quant::by_name(last), activation(8), weight(8)}}};
+  return models::recipe(settings.model, settings.weight_bits, settings.act_bits, offset);
 }
 
 // Finds out before training, rather than after it, whether results can be written.

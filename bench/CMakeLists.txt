@@ -1,0 +1,2 @@
+stepgrad_program(same_logits same_logits.cpp)
+target_link_libraries(same_logits PRIVATE reference_models)

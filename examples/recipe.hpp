@@ -1,0 +1,23 @@
+#pragma once
+
+#include "models.hpp"
+
+namespace models {
+
+/// How mnist_qat quantizes a reference model: LSQ+, with the first and last layer at 8 bits.
+inline stepgrad::quant::Config recipe(
+    const std::string& name, int weight_bits, int act_bits,
+    stepgrad::quant::Offset offset = stepgrad::quant::Offset::ZeroPoint) {
+  namespace quant = stepgrad::quant;
+  const auto activation = [&](int bits) {
+    return quant::lsq_plus_act({.bits = bits, .offset = offset, .all_positive = true});
+  };
+  const auto weight = [](int bits) { return quant::lsq_plus_weight({.bits = bits}); };
+  const auto [first, last] = outer_layers(name);
+  return {.activation = activation(act_bits),
+          .weight = weight(weight_bits),
+          .rules = {{quant::by_name(first), activation(8), weight(8)},
+                    {quant::by_name(last), activation(8), weight(8)}}};
+}
+
+}  // namespace models

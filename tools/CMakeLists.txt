@@ -1,0 +1,8 @@
+find_package(CLI11 REQUIRED)
+
+# Flag parsing is large and runs once, so it is not worth optimizing.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+stepgrad_program(stepgrad_command main.cpp commands.cpp inspect.cpp)
+set_target_properties(stepgrad_command PROPERTIES OUTPUT_NAME stepgrad)
+target_link_libraries(stepgrad_command PRIVATE reference_models CLI11::CLI11)
