@@ -118,10 +118,6 @@ class HeaderWriter {
   int64_t sample_size(int id) const {
     return values_[id].numel() / (analysis_.varies(id) ? kRehearsedBatch : 1);
   }
-  bool only_first_varies(const Graph::Node& node) const {
-    return std::none_of(node.inputs.begin() + 1, node.inputs.end(),
-                        [&](int id) { return analysis_.varies(id); });
-  }
 
   // An identifier that nothing else has.
   std::string claim(std::string name) {
@@ -229,7 +225,7 @@ class HeaderWriter {
   bool integer_product(int index) {
     const Graph::Node& node = graph_.nodes[index];
     const auto* op = dynamic_cast<const ProductOp*>(analysis_.ops[index].get());
-    if (op == nullptr || !only_first_varies(node)) return false;
+    if (op == nullptr || !analysis_.only_first_varies(index)) return false;
     const Tensor& x = values_[node.inputs[0]];
     const Tensor& weight = values_[node.inputs[1]];
     const ProductOp::Sizes sizes = op->sizes({x, weight, Tensor()});
@@ -239,7 +235,7 @@ class HeaderWriter {
     const int only_reader = analysis_.only_consumer(node.output);
     for (const int reader : analysis_.consumers[node.output]) {
       const Graph::Node& norm = graph_.nodes[reader];
-      if (norm.op != "batch_norm" || !only_first_varies(norm) ||
+      if (norm.op != "batch_norm" || !analysis_.only_first_varies(reader) ||
           std::get<int64_t>(norm.attributes.at("batch_statistics")) != 0 ||
           !Fused::open_for(values_[node.output], Stage::Norm))
         continue;
