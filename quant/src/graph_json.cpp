@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <set>
 
 #include "core/dtype_table.hpp"
 
@@ -16,9 +17,25 @@ namespace {
 constexpr int kDeepest = 8;
 constexpr int64_t kMostElements = int64_t{1} << 40;
 
-// The elements of the largest value, for one sample.
+// An attribute's largest length in pixels, or 0. Lists of positions and oneDNN's generated code
+// grow with these, outside any tensor.
+int64_t longest_length(const std::string& name, const Attribute& attribute) {
+  static const std::set<std::string> kLengths = {"amounts",    "dilation",       "kernel",
+                                                 "output",     "output_padding", "pad_after",
+                                                 "pad_before", "padding",        "stride"};
+  const auto* lengths = std::get_if<Shape>(&attribute);
+  if (!kLengths.contains(name) || lengths == nullptr || lengths->empty()) return 0;
+  return std::ranges::max(*lengths);
+}
+
+// The elements of the largest value for one sample, and at least as many as any length.
 int64_t largest_value(const Graph& graph) {
-  int64_t largest = 0;
+  int64_t largest = 1;
+  for (const Graph::Node& node : graph.nodes) {
+    for (const auto& [name, value] : node.attributes) {
+      largest = std::max(largest, longest_length(name, value));
+    }
+  }
   for (const Graph::Value& value : graph.values) {
     Shape shape = value.shape;
     std::ranges::replace(shape, -1, 1);
@@ -69,7 +86,7 @@ class Reader {
   }
 
  private:
-  static Graph::Value input_of(const json& entry) {
+  Graph::Value input_of(const json& entry) const {
     const auto name = entry.at("name").get<std::string>();
     const auto row =
         std::ranges::find(dtype_table(), entry.at("dtype").get<std::string>(), &DTypeRow::name);
@@ -78,6 +95,9 @@ class Reader {
         std::any_of(shape.begin() + 1, shape.end(), [](int64_t size) { return size < 1; })) {
       throw Error(fmt::format("input \"{}\" has an invalid dtype or shape", name));
     }
+    if (numel(Shape(shape.begin() + 1, shape.end())) > largest_) {
+      throw Error(fmt::format("input \"{}\" is larger than any value of the model", name));
+    }
     return {name, row->dtype, shape};
   }
 
@@ -85,11 +105,8 @@ class Reader {
     Graph::Node node{entry.at("op").get<std::string>(), {}, entry.value("layer", ""), {}, 0};
     const json attributes = entry.value("attributes", json::object());
     for (const auto& item : attributes.items()) {
-      node.attributes[item.key()] = attribute_from_json(item.value());
-      // Padding and pooling list their output's positions before they allocate it.
-      if (item.key() != "amounts" && item.key() != "output") continue;
-      for (const int64_t size : integers(item.value())) {
-        if (size <= 2 * largest_) continue;
+      const Attribute& value = node.attributes[item.key()] = attribute_from_json(item.value());
+      if (longest_length(item.key(), value) > largest_) {
         fail(node.op, "attribute \"{}\" is larger than any value of the model", item.key());
       }
     }
