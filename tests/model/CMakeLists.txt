@@ -1,0 +1,11 @@
+stepgrad_tests(model)
+target_link_libraries(test_model PRIVATE reference_models)
+
+# oneDNN's byte products saturate on CPUs without VNNI; this makes a newer CPU behave like those.
+add_test(NAME model_exactness_AVX2 COMMAND test_model --test-suite=exactness)
+set_property(TEST model_exactness_AVX2 PROPERTY ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
+# The models are tiny, so on a busy machine spinning threads would take most of the time.
+set_property(TEST model model_exactness_AVX2 APPEND PROPERTY ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+add_executable(make_released_files EXCLUDE_FROM_ALL released/make_files.cpp)
+stepgrad_test_flags(make_released_files)
