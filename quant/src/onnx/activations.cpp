@@ -19,7 +19,7 @@ void Translation::plan_quantizer(int index) {
   // Rounding keeps the order of values, so it may come first. A product is fused only if it does.
   std::vector<int>& chain = overtaken_[index] = {index};
   for (int x = nodes[index].inputs[0]; model_.only_consumer(x) != Analysis::kNone;) {
-    only_quantized_[x] = true;
+    rounded_to_[x] = grid;
     const int before = model_.producer[x];
     if (before == Analysis::kNone) break;
     const Node& op = nodes[before];

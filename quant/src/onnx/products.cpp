@@ -1,10 +1,8 @@
 // Convolutions and linear layers, with the BatchNorm behind them folded in.
-#include <cmath>
-
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/shape.hpp>
 
-#include "autograd/coded.hpp"
+#include "onnx/integer_operands.hpp"
 #include "onnx/translation.hpp"
 
 namespace stepgrad::quant::onnx {
@@ -12,49 +10,6 @@ namespace stepgrad::quant::onnx {
 using namespace detail;
 
 namespace {
-
-// Without VNNI, x86 kernels add two uint8 x int8 products in a saturating int16, which holds them
-// only for weights up to this. Their uint8 x uint8 kernels are exact.
-constexpr float kSafeWeight = 64;
-// Half of int32 is for the bias, and half for the sum.
-constexpr float kLargestBias = 0x1p30F;
-// A channel with neither gain nor bias still needs a scale that can be divided by.
-constexpr float kSmallestScale = 1e-20F;
-
-// A weight as whole numbers around 0, in floats, and a scale for each output channel.
-struct IntegerWeight {
-  Tensor codes;
-  Tensor scales;
-};
-
-// Nothing unless the weight fits an integer kernel, with codes in [-half, half).
-std::optional<IntegerWeight> integer_weight(const Coded& weight, const Tensor& gain, float half) {
-  const Grid& grid = weight.grid;
-  if (!weight.is_linear() || (!weight.has_one_step() && grid.granularity != per_channel(0)))
-    return std::nullopt;
-  Tensor codes = cast(flatten(weight.codes, 1), DType::Float32);
-  if (grid.zero_points.defined()) codes = codes - reshape(grid.zero_points, {-1, 1});
-  if (min(codes).item() < -half || max(codes).item() >= half) return std::nullopt;
-
-  const Tensor scales = grid.scales * (gain.defined() ? gain : ones({codes.size(0)}));
-  // Some runtimes refuse a negative scale, so the codes take the sign if their negatives fit.
-  const Tensor signs = where(min(codes, 1) > -half, where(scales < 0, -1, 1), 1);
-  return IntegerWeight{codes * unsqueeze(signs, 1), scales * signs};
-}
-
-// An integer kernel counts the bias in units of input step * scale. This makes that unit as fine
-// as the codes allow without saturation, and coarse enough for the bias to fit.
-void suit_to_bias(IntegerWeight& weight, float input_step, const Tensor& bias) {
-  std::vector<float> factors = max(abs(weight.codes), 1).to_vector();
-  for (float& factor : factors) {
-    const float peak = std::max(factor, 1.0F);
-    for (factor = 1; 2 * factor * peak <= kSafeWeight;) factor *= 2;
-  }
-  const Tensor fine = weight.scales / tensor(factors);
-  const Tensor least = maximum(abs(bias) / kLargestBias / input_step, kSmallestScale);
-  const Tensor scales = where(abs(fine) < least, least, fine);
-  weight = {round(weight.codes * unsqueeze(weight.scales / scales, 1)), scales};
-}
 
 Name per_channel_codes(Writer& out, const Tensor& codes, const Tensor& scales, int zero,
                        bool as_nibbles, const std::string& role) {
@@ -133,53 +88,63 @@ Name Translation::float_weight(const Node& op, const Tensor& gain) {
   return node("Mul", {value(id), constant(gains, "gain")});
 }
 
-void Translation::product(const Node& op) {
-  const auto [output, gain, bias] = fold(op);
-  const int input = op.inputs[0];
-  const int weight_id = op.inputs[1];
-  const bool is_linear = op.op == "linear";
-  const bool reshapes = is_linear && rank(input) != 2;
-  const auto rows = [&](const Name& x) {
-    return reshapes ? node("Reshape", {x, integers({-1, shape(weight_id)[1]})}) : x;
-  };
-  const auto coded = model_.varies(weight_id) ? nullptr : Coded::of(model_.constants[weight_id]);
+// Nothing unless both operands suit an integer kernel. `rows` is the input as the product reads it.
+std::optional<Name> Translation::integer_product(const Node& op, const Folded& folded,
+                                                 const Bytes& rows) {
+  const auto& [output, gain, bias] = folded;
+  if (op.op == "conv_transpose2d" || model_.varies(op.inputs[1]) || model_.varies(op.inputs[2]))
+    return std::nullopt;
+  const auto coded = Coded::of(model_.constants[op.inputs[1]]);
   const bool as_nibbles = coded && stores_nibbles(coded->grid.format);
-  std::optional<Bytes> x = bytes_[input];
-  std::optional<IntegerWeight> weight;
-  if (x && coded && op.op != "conv_transpose2d" && !model_.varies(op.inputs[2]))
-    weight = integer_weight(*coded, gain, as_nibbles ? 8 : 128);
+  const auto weight = coded ? integer_weight(*coded, gain, as_nibbles ? 8 : 128) : std::nullopt;
+  if (!weight) return std::nullopt;
 
-  Name y;
-  Name whole_input;
-  if (x && weight) {
-    whole_input = x->codes;
-    x->codes = rows(x->codes);
-    if (bias.defined() && !as_nibbles) suit_to_bias(*weight, x->step, bias);
-    const int zero = max(abs(weight->codes)).item() > kSafeWeight ? 128 : 0;
-    const Tensor codes = cast(weight->codes + zero, zero == 0 ? DType::Int8 : DType::UInt8);
-    Names operands = {dequantized(*x),
-                      per_channel_codes(*this, reshape(codes, shape(weight_id)), weight->scales,
-                                        zero, as_nibbles, "weight")};
-    // A convolution runs on integers only if it ends in codes; otherwise its bias need not be
-    // rounded. For int4 it is added afterwards, or ONNX Runtime would round it, and coarsely.
-    if (bias.defined() && !as_nibbles && (is_linear || only_quantized_[output])) {
-      const Tensor units = weight->scales * x->step;
-      operands.push_back(per_channel_codes(*this, cast(round(bias / units), DType::Int32), units, 0,
-                                           false, "bias"));
-    } else if (bias.defined() && !as_nibbles) {
-      operands.push_back(constant(bias, "bias"));
-    }
-    y = product_node(*this, op, operands);
-    if (bias.defined() && as_nibbles)
-      y = node("Add", {y, constant(is_linear ? bias : reshape(bias, {-1, 1, 1}), "bias")});
-  } else {
-    whole_input = fenced(input);
-    Names operands = {rows(whole_input), float_weight(op, gain)};
-    if (bias.defined()) operands.push_back(constant(bias, "bias"));
+  // ONNX Runtime runs a convolution on integers only if it ends in codes, and int4 never.
+  const bool is_linear = op.op == "linear";
+  const std::optional<Grid>& grid = rounded_to_[output];
+  const bool may_fuse = is_linear || grid;
+  const auto [codes, scales, whole_bias] = bias.defined() && may_fuse && !as_nibbles
+                                               ? with_bias(*weight, rows.step, bias, grid)
+                                               : *weight;
+  const int zero = max(abs(codes)).item() > kSafeWeight ? 128 : 0;
+  const Tensor stored =
+      cast(reshape(codes + zero, shape(op.inputs[1])), zero == 0 ? DType::Int8 : DType::UInt8);
+  Names operands = {dequantized(rows),
+                    per_channel_codes(*this, stored, scales, zero, as_nibbles, "weight")};
+  if (whole_bias.defined()) {
+    operands.push_back(per_channel_codes(*this, whole_bias, scales * rows.step, 0, false, "bias"));
+  } else if (bias.defined() && may_fuse) {
+    // As an operand, ONNX Runtime would round it.
+    return node("Add", {product_node(*this, op, operands),
+                        constant(is_linear ? bias : reshape(bias, {-1, 1, 1}), "bias")});
+  } else if (bias.defined()) {
+    operands.push_back(constant(bias, "bias"));
+  }
+  return product_node(*this, op, operands);
+}
+
+void Translation::product(const Node& op) {
+  const Folded folded = fold(op);
+  const int input = op.inputs[0];
+  const bool reshapes = op.op == "linear" && rank(input) != 2;
+  std::optional<Bytes> codes = bytes_[input];
+  const Name x = codes ? codes->codes : value(input);
+  Name rows = reshapes ? node("Reshape", {x, integers({-1, shape(op.inputs[1])[1]})}) : x;
+  std::optional<Name> y;
+  if (codes) {
+    codes->codes = rows;
+    y = integer_product(op, folded, *codes);
+    // Without the fence, ONNX Runtime would quantize a float weight.
+    if (!y) rows = fence(dequantized(*codes));
+  }
+  if (!y) {
+    Names operands = {rows, float_weight(op, folded.gain)};
+    if (folded.bias.defined()) operands.push_back(constant(folded.bias, "bias"));
     if (model_.varies(op.inputs[2])) operands.push_back(value(op.inputs[2]));
     y = product_node(*this, op, operands);
   }
-  names_[output] = reshapes ? reshaped(y, shape(output), rank(output) - 1, whole_input) : y;
+  const int output = folded.output;
+  names_[output] = reshapes ? reshaped(*y, shape(output), rank(output) - 1, x) : *y;
 }
 
 }  // namespace stepgrad::quant::onnx

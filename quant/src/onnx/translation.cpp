@@ -24,7 +24,7 @@ Translation::Translation(const Analysis& analysis, OnnxOptions options)
       options_(options),
       names_(analysis.graph.values.size()),
       bytes_(names_.size()),
-      only_quantized_(names_.size()),
+      rounded_to_(names_.size()),
       absorbed_(analysis.graph.nodes.size()) {
   const Graph& graph = model_.graph;
   for (const int id : graph.inputs) names_[id] = input(graph.values[id].name, dtype(id), shape(id));

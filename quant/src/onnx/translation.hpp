@@ -77,15 +77,16 @@ class Translation : public Writer {
   struct Folded;
   Folded fold(const Node& op);
   void product(const Node& op);
+  std::optional<Name> integer_product(const Node& op, const Folded& folded, const Bytes& rows);
   Name float_weight(const Node& op, const Tensor& gain);
 
   const Analysis& model_;
   OnnxOptions options_;
-  Names names_;                              ///< By value.
-  std::vector<std::optional<Bytes>> bytes_;  ///< By value.
-  std::vector<bool> only_quantized_;         ///< By value: whether its one use is to become Bytes.
-  std::vector<bool> absorbed_;               ///< By node: whether another node writes it.
-  std::map<int, std::vector<int>> overtaken_;  ///< By quantizer: nodes in order, and itself last.
+  Names names_;                                  ///< By value.
+  std::vector<std::optional<Bytes>> bytes_;      ///< By value.
+  std::vector<std::optional<Grid>> rounded_to_;  ///< By value, if its one use is to become Bytes.
+  std::vector<bool> absorbed_;                   ///< By node: whether another node writes it.
+  std::map<int, std::vector<int>> overtaken_;    ///< By quantizer: nodes in order, and itself last.
 };
 
 }  // namespace stepgrad::quant::onnx

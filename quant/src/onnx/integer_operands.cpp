@@ -1,0 +1,96 @@
+// Our products add a float bias to the sum, but a runtime's integer kernel adds an int32.
+#include "onnx/integer_operands.hpp"
+
+#include <cmath>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
+
+namespace stepgrad::quant::onnx {
+namespace {
+
+// Half of int32 is for the bias, and half for the sum.
+constexpr double kLargestBias = 0x1p30;
+// A channel with neither gain nor bias still needs a unit that can be divided by.
+constexpr double kSmallestUnit = 1e-24;
+
+// A channel's result is (sum + bias) * unit, and its sums are multiples of `spacing`.
+struct Line {
+  double unit;
+  double bias;
+  double spacing;
+};
+
+// A line with a whole bias that gives every sum the same output code as `exact`, if one is near.
+// It need only cross each boundary between two codes between the same two sums. At low widths a
+// layer has few distinct sums, so one that changes its code would do so all over the image.
+std::optional<Line> with_same_codes(const Line& exact, const Grid& output) {
+  const double step = output.scales.item();
+  const double zero = output.zero_points.defined() ? output.zero_points.item() : 0;
+  const int lowest = static_cast<int>(output.format.lowest() - zero);
+  const int highest = static_cast<int>(output.format.highest() - zero);
+  const double units_per_step = step / exact.unit;
+  for (const int nudge : {0, 1, -1, 2, -2}) {
+    const double bias = std::nearbyint(exact.bias) + nudge;
+    double least = units_per_step / 2;
+    double most = units_per_step * 2;
+    for (int code = lowest; code < highest && least < most; ++code) {
+      const double boundary = code + 0.5;
+      const double below =
+          std::floor((boundary * units_per_step - exact.bias) / exact.spacing) * exact.spacing;
+      const double a = (below + bias) / boundary;
+      const double b = (below + exact.spacing + bias) / boundary;
+      least = std::max(least, std::min(a, b));
+      most = std::min(most, std::max(a, b));
+    }
+    if (least < most) return Line{step / ((least + most) / 2), bias, exact.spacing};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<IntegerOperands> integer_weight(const detail::Coded& weight, const Tensor& gain,
+                                              float half) {
+  const Grid& grid = weight.grid;
+  if (!weight.is_linear() || (!weight.has_one_step() && grid.granularity != per_channel(0)))
+    return std::nullopt;
+  Tensor codes = cast(flatten(weight.codes, 1), DType::Float32);
+  if (grid.zero_points.defined()) codes = codes - reshape(grid.zero_points, {-1, 1});
+  if (min(codes).item() < -half || max(codes).item() >= half) return std::nullopt;
+
+  const Tensor scales = grid.scales * (gain.defined() ? gain : ones({codes.size(0)}));
+  // Some runtimes refuse a negative scale, so the codes take the sign if their negatives fit.
+  const Tensor signs = where(min(codes, 1) > -half, where(scales < 0, -1, 1), 1);
+  return IntegerOperands{codes * unsqueeze(signs, 1), scales * signs};
+}
+
+IntegerOperands with_bias(const IntegerOperands& weight, float input_step, const Tensor& bias,
+                          const std::optional<Grid>& output) {
+  const std::vector<float> peaks = maximum(max(abs(weight.codes), 1), 1).to_vector();
+  const std::vector<float> shifts = bias.to_vector();
+  std::vector<float> scales = weight.scales.to_vector();
+  std::vector<float> factors;
+  std::vector<int32_t> biases;
+  for (size_t c = 0; c < scales.size(); ++c) {
+    // Larger codes with a smaller scale make the unit of the bias finer. A bias that would then
+    // overflow dwarfs the sum, so the codes may shrink instead.
+    const double coarse = static_cast<double>(input_step) * scales[c];
+    const double factor = std::max(std::floor(kSafeWeight / peaks[c]), 1.0F);
+    const double least = std::max(std::abs(shifts[c]) / kLargestBias, kSmallestUnit);
+    const bool fits = std::abs(coarse) / factor >= least;
+    const double unit = fits ? coarse / factor : least;
+    Line line{unit, shifts[c] / unit, factor};
+    if (output && fits && line.bias != std::nearbyint(line.bias)) {
+      line = with_same_codes(line, *output).value_or(line);
+      if (std::abs((line.bias - std::nearbyint(line.bias)) * unit) >= output->scales.item())
+        return weight;
+    }
+    factors.push_back(static_cast<float>(coarse / unit));
+    scales[c] = static_cast<float>(line.unit / input_step);
+    biases.push_back(static_cast<int32_t>(std::nearbyint(line.bias)));
+  }
+  return {round(weight.codes * unsqueeze(tensor(factors), 1)), tensor(scales), tensor(biases)};
+}
+
+}  // namespace stepgrad::quant::onnx
