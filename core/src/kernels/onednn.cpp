@@ -1,7 +1,7 @@
 #include "kernels/onednn.hpp"
 
+#include <array>
 #include <map>
-#include <unordered_map>
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
@@ -97,19 +97,32 @@ void append(Shape& key, const Shape& numbers) {
 void Primitive::operator()(std::initializer_list<Argument> arguments) const {
   thread_local dnnl::stream stream(engine());
   available_threads();
-  const Buffer scratch = allocate(scratchpad.get_size());
-  std::unordered_map<int, dnnl::memory> memories;
-  memories.emplace(DNNL_ARG_SCRATCHPAD, dnnl::memory(scratchpad, engine(), scratch.get()));
-  for (const Argument& argument : arguments) {
-    memories.emplace(argument.role,
-                     dnnl::memory(argument.desc, engine(), const_cast<void*>(argument.memory)));
+  if (memories.empty()) {
+    for (const Argument& argument : arguments)
+      memories.emplace_back(argument.desc, engine(), nullptr);
+    if (scratchpad.get_size() > 0) memories.emplace_back(scratchpad, engine(), nullptr);
   }
-  handle.execute(stream, memories);
+  std::array<dnnl_exec_arg_t, 4> bound{};
+  int count = 0;
+  const auto bind = [&](int role, const void* memory) {
+    memories[count].set_data_handle(const_cast<void*>(memory));
+    bound.at(count) = {role, memories[count].get()};
+    ++count;
+  };
+  for (const Argument& argument : arguments) bind(argument.role, argument.memory);
+  const Buffer scratch =
+      memories.size() > arguments.size() ? allocate(scratchpad.get_size()) : nullptr;
+  if (scratch) bind(DNNL_ARG_SCRATCHPAD, scratch.get());
+  if (dnnl_primitive_execute(handle.get(), stream.get(), count, bound.data()) != dnnl_success) {
+    fail("oneDNN", "a primitive failed to run");
+  }
   stream.wait();
 }
 
 const Primitive& convolution(Pass pass, const ConvGeometry& g, int64_t images) {
-  Shape key = {static_cast<int64_t>(pass), images, g.in_channels, g.out_channels, g.groups};
+  Shape key;
+  key.reserve(18);
+  key = {static_cast<int64_t>(pass), images, g.in_channels, g.out_channels, g.groups};
   for (const Pair pair : {g.input, g.kernel, g.stride, g.dilation, g.pad_begin, g.pad_end}) {
     key.insert(key.end(), {pair.h, pair.w});
   }

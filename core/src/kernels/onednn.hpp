@@ -18,15 +18,17 @@ struct Argument {
   const void* memory;
 };
 
-/// A cached primitive with the layouts that it wants. It brings its own scratchpad to each call, so
-/// any number of threads may run it at once.
+/// A primitive in the calling thread's cache, with the layouts that it wants.
 struct Primitive {
   dnnl::primitive handle;
   Desc source;
   Desc weights;
   Desc destination;
   Desc scratchpad;
+  /// Making these anew would cost more than a small layer does; each call only repoints them.
+  mutable std::vector<dnnl::memory> memories = {};
 
+  /// Every call must give the same roles in the same order.
   void operator()(std::initializer_list<Argument> arguments) const;
 };
 
