@@ -1,0 +1,3 @@
+stepgrad_program(resnet18_driver resnet18_driver.cpp)
+target_compile_options(resnet18_driver PRIVATE -O0)
+target_link_libraries(resnet18_driver PRIVATE reference_models)
