@@ -1,24 +1,42 @@
 #!/usr/bin/env python3
-"""Times a training step of stepgrad and of PyTorch, alternately, each run in a new process."""
+"""Times a training step of stepgrad, PyTorch, Paddle and oneDNN's bare kernels, alternately.
+
+Every way of running a peer is screened with a few steps. The fastest stay alive, and take turns
+with stepgrad in bursts of equal time. A step is fetching a batch, forward, backward and AdamW.
+"""
 
 import argparse
-import functools
+import contextlib
 import importlib.metadata
+import itertools
+import json
 import os
-import re
-import shlex
 import statistics
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from launch import MNIST_QAT, ROOT, Run, cpu_name, run_mnist_qat, run_trainer
+import chart
+from launch import ROOT, cpu_name
 from markdown_table import print_table
+from step_results import LEARNED, Row, fastest, targets_of
+from targets import print_targets
+from workers import (
+    BATCH,
+    MODELS,
+    PROGRAMS,
+    QUANTER_WARM_UP,
+    SAMPLE,
+    Worker,
+    keep_to_cores,
+    stepgrad_command,
+    stepgrad_commit,
+)
 
-MODELS = ("mlp", "convnet", "resnet20", "mobilenet")
-SAMPLE = ROOT / "examples" / "mnist_sample"
+BENCH = ROOT / "bench"
+BITS = 4
 TORCH_WAYS = {
     "float": "float",
     "ops": "LSQ+ in tensor ops",
@@ -26,120 +44,233 @@ TORCH_WAYS = {
     "compiled_quanters": "LSQ+ with only the quanters compiled",
     "native": "native learnable fake-quantize",
 }
-# stepgrad pools its buffers. These make glibc keep freed memory too, which spares PyTorch the page
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepgrad" / "inductor"
+# A pool of compiler processes would still be starting up during the next bursts.
+TORCH_ENV = {"TORCHINDUCTOR_CACHE_DIR": str(CACHE), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+# stepgrad pools its buffers. These make glibc keep freed memory too, which spares a peer the page
 # faults of mapping its activations anew in each step.
-TORCH_ENV = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-# stepgrad's quanters do extra work in their first 20 steps, which must not reach the median.
-MIN_STEPS = 50
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+FINALISTS = {"PyTorch, float": 2, LEARNED: 2, "Paddle, LSQ+": 1}
+SCREEN_SECONDS = 0.4
+# A variant with steps this long sits out all rounds after the second, or it would fill the run.
+LONG_STEP_MS = 2000
 
 
 @dataclass
 class Variant:
+    group: str
     name: str
-    launch: Callable[[], Run]
-    runs: list[Run] = field(default_factory=list)
-
-    def times(self) -> list[float]:
-        return [run.metrics["step_ms"] for run in self.runs]
-
-    def median(self) -> float:
-        return statistics.median(self.times())
+    command: list[object]
+    env: dict[str, str] = field(default_factory=dict)
+    warm_up: int = 1
 
 
-def stepgrad_variant(model: str, bits: int | None, args: argparse.Namespace) -> Variant:
-    flags = ["--model", model, "--data", SAMPLE, "--threads", args.threads]
-    # As many epochs as steps, so that --max-steps is what ends the run.
-    flags += ["--max-steps", args.steps, "--epochs", args.steps]
-    name = "stepgrad, float" if bits is None else f"stepgrad, {bits} bits"
-    return Variant(name, functools.partial(run_mnist_qat, bits, *flags))
+class Entrant:
+    """A variant's worker, past its first step, and what has been measured of it."""
+
+    def __init__(self, variant: Variant, threads: int) -> None:
+        self.variant = variant
+        env = {"OMP_NUM_THREADS": str(threads), **variant.env}
+        self.worker = Worker(variant.command, threads, env)
+        self.worker.burst()
+        self.screened_ms = 0.0
+        self.rounds: list[float] = []
+
+    def screen(self) -> None:
+        # The best step, so that neither a late warm-up nor a disturbance drops a fast variant.
+        self.screened_ms = min(self.worker.burst(self.variant.warm_up, SCREEN_SECONDS))
+
+    def take_turn(self, seconds: float) -> None:
+        if len(self.rounds) < 2 or self.screened_ms < LONG_STEP_MS:
+            self.rounds.append(self.worker.step_ms(seconds))
+
+    def finish(self) -> Row:
+        worker, name = self.worker, self.variant.name
+        if worker.steps >= 20 and worker.losses and not worker.losses[-1] < worker.losses[0]:
+            sys.exit(f"error: {name} does not learn: its losses were {worker.losses}")
+        row = Row(
+            group=self.variant.group,
+            name=name,
+            version=worker.about["version"],
+            step_ms=statistics.median(self.rounds) if self.rounds else self.screened_ms,
+            rounds_ms=self.rounds,
+            peak_mb=worker.peak_mb(),
+            above_idle_mb=worker.peak_mb() - worker.idle_mb,
+        )
+        worker.close()
+        return row
 
 
-def torch_variants(model: str, way: str, args: argparse.Namespace) -> list[Variant]:
-    command = [sys.executable, ROOT / "bench" / "torch_train.py", "--model", model, "--way", way]
-    command += ["--data", SAMPLE, "--threads", args.threads]
-    command += ["--bits", args.bits, "--steps", args.steps]
+def stepgrad_variants(model: str) -> list[Variant]:
+    widths = {"stepgrad, 4 bits": 4, "stepgrad, 8 bits": 8, "stepgrad, float": None}
+    return [
+        Variant(name, name, stepgrad_command(model, bits), warm_up=QUANTER_WARM_UP if bits else 1)
+        for name, bits in widths.items()
+    ]
+
+
+def peer_command(script: str, model: str) -> list[object]:
+    return [sys.executable, BENCH / script, "--model", model, "--bits", BITS, "--data", SAMPLE]
+
+
+def torch_variants(model: str, ways: list[str]) -> list[Variant]:
     layouts = ["contiguous"] if model == "mlp" else ["contiguous", "channels_last"]
     return [
         Variant(
+            "PyTorch, float" if way == "float" else LEARNED,
             f"PyTorch, {TORCH_WAYS[way]}, {layout}",
-            functools.partial(run_trainer, [*command, "--layout", layout], TORCH_ENV),
+            [*peer_command("torch_train.py", model), "--way", way, "--layout", layout],
+            TORCH_ENV | KEEP_MEMORY,
+            warm_up=3,
         )
+        for way in ways
         for layout in layouts
     ]
 
 
-def compare(model: str, args: argparse.Namespace) -> None:
-    ours = stepgrad_variant(model, args.bits, args)
-    floats = torch_variants(model, "float", args)
-    learned = [v for way in TORCH_WAYS if way != "float" for v in torch_variants(model, way, args)]
-    variants = [ours, stepgrad_variant(model, None, args), *floats, *learned]
-    for round_number in range(1, args.rounds + 1):
-        for variant in variants:
-            variant.runs.append(variant.launch())
-            progress = f"{model}, round {round_number}/{args.rounds}: {variant.name}"
-            print(f"{progress}: {variant.times()[-1]:.2f} ms", file=sys.stderr)
+def paddle_variants(model: str) -> list[Variant]:
+    command = peer_command("paddle_train.py", model)
+    # Paddle brings an MKL of its own, which fails if NumPy's is loaded ahead of it.
+    libs = Path(str(importlib.metadata.distribution("paddlepaddle").locate_file("paddle/libs")))
+    bundled = [libs / name for name in ("libiomp5.so", "libmklml_intel.so")]
+    env = KEEP_MEMORY | {"LD_PRELOAD": ":".join(str(path) for path in bundled if path.exists())}
+    return [
+        Variant("Paddle, LSQ+", f"Paddle, LSQ+, oneDNN {on}", [*command, "--onednn", on], env)
+        for on in ("on", "off")
+    ]
 
+
+def lean_memory(variant: Variant, threads: int) -> float:
+    """Memory above idle with glibc's defaults: KEEP_MEMORY buys its speed with memory."""
+    with Worker(variant.command, threads, TORCH_ENV) as worker:
+        worker.burst(3)
+        return worker.peak_mb() - worker.idle_mb
+
+
+def progress(model: str, text: str) -> None:
+    print(f"{model}: {text}", file=sys.stderr)
+
+
+def compare(model: str, layers: list[str], args: argparse.Namespace) -> list[Row]:
+    peers = torch_variants(model, args.ways) + ([] if args.no_paddle else paddle_variants(model))
+    floor = Variant("oneDNN alone", "oneDNN's float kernels alone", [PROGRAMS / "onednn_floor"])
+    floor.command += layers
+    variants = [*stepgrad_variants(model), *peers, floor]
+    rows: dict[str, Row] = {}
+    alive: list[Entrant] = []
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(args.threads) as pool:
+        # Imports and tracing keep one core busy, so workers start side by side, between timings.
+        for wave in itertools.batched(variants, args.threads):
+            for entrant in list(pool.map(lambda variant: Entrant(variant, args.threads), wave)):
+                stack.enter_context(entrant.worker)
+                entrant.screen()
+                progress(model, f"{entrant.variant.name}: at best {entrant.screened_ms:.2f} ms")
+                alive.append(entrant)
+                group = entrant.variant.group
+                rivals = [other for other in alive if other.variant.group == group]
+                if len(rivals) > FINALISTS.get(group, 1):
+                    slowest = max(rivals, key=lambda other: other.screened_ms)
+                    alive.remove(slowest)
+                    rows[slowest.variant.name] = slowest.finish()
+
+        for number in range(args.rounds):
+            progress(model, f"round {number + 1} of {args.rounds}")
+            for entrant in reversed(alive) if number % 2 else alive:
+                entrant.take_turn(args.seconds)
+        rows |= {entrant.variant.name: entrant.finish() for entrant in alive}
+
+        if model == "resnet20":
+            learned = [variant for variant in variants if variant.group == LEARNED]
+            learned.sort(key=lambda variant: rows[variant.name]["above_idle_mb"])
+            rows[learned[0].name]["lean_mb"] = lean_memory(learned[0], args.threads)
+    return [rows[variant.name] for variant in variants]
+
+
+def print_rows(model: str, rows: list[Row]) -> None:
+    ours = fastest(rows, "stepgrad, 4 bits")["step_ms"]
     print_table(
-        [model, "step, ms", "range, ms", f"time against {ours.name}", "peak, MB"],
+        [model, "step, ms", "range, ms", "time against 4 bits", "peak, MB", "above idle, MB"],
         [
             [
-                variant.name,
-                f"{variant.median():.2f}",
-                f"{min(variant.times()):.2f} to {max(variant.times()):.2f}",
-                f"{variant.median() / ours.median():.2f}",
-                # The lowest leaves out the round in which torch.compile filled its cache.
-                f"{min(run.peak_mb for run in variant.runs):.0f}",
+                row["name"],
+                f"{row['step_ms']:.2f}",
+                f"{min(row['rounds_ms']):.2f} to {max(row['rounds_ms']):.2f}"
+                if row["rounds_ms"]
+                else "screened out",
+                f"{row['step_ms'] / ours:.2f}",
+                f"{row['peak_mb']:.0f}",
+                f"{row['above_idle_mb']:.0f}",
             ]
-            for variant in variants
+            for row in rows
         ],
     )
-    learned_ratio, float_ratio = (
-        min(variant.median() for variant in peers) / ours.median() for peers in (learned, floats)
-    )
-    print(
-        f"On {model} at {args.bits} bits, stepgrad is {learned_ratio:.2f} times as fast as "
-        f"PyTorch's fastest with learned steps, and {float_ratio:.2f} times as fast as its float.\n"
-    )
 
 
-def versions() -> str:
-    # In verbose mode oneDNN names itself on its first call: the one loaded, not the one installed.
-    command = [str(MNIST_QAT), "--max-steps", "1", "--data", str(SAMPLE)]
-    with tempfile.TemporaryDirectory() as out:
-        log = subprocess.run(
-            [*command, "--out", out],
-            env={**os.environ, "ONEDNN_VERBOSE": "1"},
-            capture_output=True,
-            text=True,
-            check=False,
-        ).stdout
-    onednn = re.search(r"oneDNN v[\d.]+", log)
-    commit = subprocess.getoutput(f"git -C {shlex.quote(str(ROOT))} describe --always --dirty")
-    return (
-        f"stepgrad {commit} on {onednn[0] if onednn else 'oneDNN of unknown version'}; "
-        f"PyTorch {importlib.metadata.version('torch')}"
-    )
+def fill_compiler_cache(args: argparse.Namespace) -> None:
+    ways = [way for way in args.ways if way.startswith("compiled")]
+    for model in args.models:
+        for variant in torch_variants(model, ways):
+            progress(model, f"compiling {variant.name}")
+            with Entrant(variant, args.threads).worker as worker:
+                worker.burst()
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=["convnet"], help="to time")
-    parser.add_argument("--bits", type=int, choices=range(2, 9), default=4, help="of all codes")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each variant")
-    parser.add_argument("--steps", type=int, default=100, help="in each run")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="to use")
+    learned = [way for way in TORCH_WAYS if way != "float"]
+    add = parser.add_argument
+    add("--models", nargs="+", choices=MODELS, default=MODELS, help="to time")
+    add("--ways", nargs="+", choices=learned, default=learned, help="of PyTorch's learned steps")
+    add("--no-paddle", action="store_true", help="leave out Paddle, the slowest to measure")
+    add("--rounds", type=int, default=5, help="bursts of each variant")
+    add("--seconds", type=float, default=0.6, help="of a burst, which ends with a whole step")
+    add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="to use")
+    add("--out", type=Path, default=Path("out"), help="for step_time.json and step_time.svg")
+    add("--warm-only", action="store_true", help=f"only fill torch.compile's cache in {CACHE}")
     args = parser.parse_args()
-    if args.steps < MIN_STEPS:
-        parser.error(f"--steps must be at least {MIN_STEPS}, to outweigh the quanters' warm-up")
-    if min(args.rounds, args.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    if args.rounds < 1 or not 0 <= args.seconds <= 3600:
+        parser.error("--rounds must be at least 1, and --seconds from 0 to 3600")
+    args.ways = ["float", *dict.fromkeys(args.ways)]
+    return args
 
-    print(f"{cpu_name()}, {args.threads} threads; {versions()}.")
-    print(f"Batch 128; median and range over {args.rounds} runs of {args.steps} steps.\n")
+
+def main() -> None:
+    args = parse_arguments()
+    keep_to_cores(args.threads)
+    if args.warm_only:
+        fill_compiler_cache(args)
+        return
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    layers = json.loads(subprocess.check_output([sys.executable, BENCH / "torch_shapes.py"]))
+    models: dict[str, list[Row]] = {}
     for model in args.models:
-        compare(model, args)
+        models[model] = compare(model, layers[model], args)
+        print_rows(model, models[model])
+        # Written after each model, so that a run cut short keeps what it has measured.
+        versions = {
+            row["group"].replace(",", " ").split()[0]: row["version"] for row in models[model]
+        }
+        versions["stepgrad"] += f" ({stepgrad_commit()})"
+        results = {
+            "cpu": cpu_name(),
+            "threads": args.threads,
+            "batch": BATCH,
+            "versions": versions,
+            "models": models,
+            "targets": [target.as_json() for target in targets_of(models)],
+        }
+        (args.out / "step_time.json").write_text(json.dumps(results, indent=1) + "\n")
+        chart.draw(args.out / "step_time.json", args.out / "step_time.svg")
+
+    print_targets(targets_of(models))
+    named = ", ".join(f"{name} {version}" for name, version in versions.items())
+    print(f"{cpu_name()}, {args.threads} threads, batch {BATCH}; {named}.")
+    print(f"Median and range of the medians of {args.rounds} bursts of {args.seconds} s.")
+    print(f"A variant whose step takes {LONG_STEP_MS} ms or more has two bursts at most.")
+    print("A variant that was screened out shows its best step. Targets are set for 2 threads.")
 
 
 if __name__ == "__main__":

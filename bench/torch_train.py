@@ -1,27 +1,19 @@
-"""Times the training step of a reference model in PyTorch, and writes it to metrics.json."""
+"""Trains a reference model in PyTorch, as a worker of step_time.py."""
 
 import argparse
-import gzip
-import json
-import statistics
-import time
+import functools
+import importlib
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from peer_worker import read_digits, serve
 from torch_models import MODELS
 from torch_quanters import compile_quanters, prepare
 
 WAYS = ("float", "ops", "compiled", "compiled_quanters", "native")
-BATCH_SIZE = 128
-# These pay for compilation and for oneDNN's kernels, and are not timed.
-WARM_UP_STEPS = 5
-
-
-def read_idx(path: Path, header_bytes: int) -> Tensor:
-    data = bytearray(gzip.decompress(path.read_bytes()))
-    return torch.frombuffer(data, dtype=torch.uint8, offset=header_bytes)
 
 
 def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
@@ -36,13 +28,15 @@ def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, lr=1e-3, fused=True)
 
 
-def train(args: argparse.Namespace) -> dict[str, float]:
-    images = read_idx(args.data / "train-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)
-    labels = read_idx(args.data / "train-labels-idx1-ubyte.gz", 8).long()
+def build(
+    args: argparse.Namespace, images: Tensor, labels: Tensor, batch: int, threads: int
+) -> Callable[[], float]:
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
     layout = torch.channels_last if args.layout == "channels_last" else torch.contiguous_format
 
     def next_batch() -> tuple[Tensor, Tensor]:
-        rows = torch.randint(len(labels), (BATCH_SIZE,))
+        rows = torch.randint(len(labels), (batch,))
         return images[rows].to(torch.float32, memory_format=layout).div_(255), labels[rows]
 
     model = MODELS[args.model]().to(memory_format=layout)  # type: ignore[call-overload]
@@ -56,18 +50,15 @@ def train(args: argparse.Namespace) -> dict[str, float]:
         return nn.functional.cross_entropy(model(x), y)
 
     loss_of = torch.compile(eager_loss, fullgraph=True) if args.way == "compiled" else eager_loss
-    seconds, losses = [], []
-    for _ in range(WARM_UP_STEPS + args.steps):
-        start = time.perf_counter()
+
+    def step() -> float:
         optimizer.zero_grad()
         loss = loss_of(*next_batch())
         torch.autograd.backward(loss)
         optimizer.step()
-        losses.append(loss.item())
-        seconds.append(time.perf_counter() - start)
-    if not losses[-1] < losses[0]:
-        raise SystemExit(f"error: the loss went from {losses[0]} to {losses[-1]}: no fair peer")
-    return {"step_ms": 1000 * statistics.median(seconds[WARM_UP_STEPS:]), "loss": losses[-1]}
+        return float(loss.item())
+
+    return step
 
 
 def main() -> None:
@@ -75,14 +66,16 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, required=True)
     parser.add_argument("--way", choices=WAYS, required=True)
     parser.add_argument("--layout", choices=["contiguous", "channels_last"], required=True)
-    for name in ("--bits", "--steps", "--threads"):
-        parser.add_argument(name, type=int, required=True)
-    for name in ("--data", "--out"):
-        parser.add_argument(name, type=Path, required=True)
+    parser.add_argument("--bits", type=int, required=True)
+    parser.add_argument("--data", type=Path, required=True)
     args = parser.parse_args()
-    torch.manual_seed(0)
-    torch.set_num_threads(args.threads)
-    (args.out / "metrics.json").write_text(json.dumps(train(args)))
+    # The optimizer and the compiler import these late, yet they belong to the idle process.
+    compiles = args.way.startswith("compiled")
+    importlib.import_module("torch._inductor.compile_fx" if compiles else "torch._dynamo")
+    # The moments of unused weights decay into subnormals, which are slow on some CPUs.
+    torch.set_flush_denormal(True)
+    images, labels = map(torch.from_numpy, read_digits(args.data))
+    serve(torch.__version__, functools.partial(build, args, images, labels))
 
 
 if __name__ == "__main__":

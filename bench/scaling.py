@@ -1,0 +1,198 @@
+#!/usr/bin/env python3
+"""Measures how stepgrad's 4-bit step bears threads, a busy neighbour, long runs and batch sizes."""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from launch import cpu_name
+from targets import Target, print_targets
+from workers import (
+    BATCH,
+    CONVOLUTIONAL,
+    MODELS,
+    QUANTER_WARM_UP,
+    Worker,
+    keep_to_cores,
+    stepgrad_command,
+    stepgrad_commit,
+)
+
+BITS = 4
+THREADS = 2
+# Memory counts as flat while it stays within this factor.
+FLAT = 1.05
+CHECKS = ("threads", "busy", "batch", "long", "changing", "affinity")
+
+
+def warm_worker(model: str) -> Worker:
+    worker = Worker(stepgrad_command(model, BITS), THREADS)
+    # Small batches get the quanters' warm-up over with cheaply.
+    worker.burst(QUANTER_WARM_UP, batch=8)
+    return worker
+
+
+@contextlib.contextmanager
+def busy_process() -> Iterator[None]:
+    # It watches its parent, so that it cannot outlive a benchmark that is killed.
+    loop = f"import os\nprint(flush=True)\nwhile os.getppid() == {os.getpid()}: sum(range(10**5))"
+    with subprocess.Popen([sys.executable, "-c", loop], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout is not None
+            process.stdout.readline()
+            yield
+        finally:
+            process.kill()
+
+
+def medians(pairs: list[tuple[float, float]]) -> tuple[float, str]:
+    """The ratio of the two columns' medians, and the medians in words."""
+    first, second = (statistics.median(column) for column in zip(*pairs, strict=True))
+    return first / second, f"{first:.2f} and {second:.2f} ms"
+
+
+def two_threads(model: str, args: argparse.Namespace) -> Target:
+    with warm_worker(model) as one, warm_worker(model) as two:
+        one.burst(threads=1)
+        two.burst()
+        ratio, detail = medians(
+            [
+                (one.step_ms(args.seconds, threads=1), two.step_ms(args.seconds))
+                for _ in range(args.rounds)
+            ]
+        )
+    return Target(f"{model}: time on one thread against two", ratio, "at least", 1.7, detail)
+
+
+def busy_neighbour(model: str, args: argparse.Namespace) -> Target:
+    pairs = []
+    with warm_worker(model) as worker:
+        worker.burst()
+        for _ in range(args.rounds):
+            # Means: a step shorter than a time slice is mostly unharmed, and now and then stalled.
+            alone = statistics.mean(worker.burst(1, args.seconds))
+            with busy_process():
+                pairs.append((statistics.mean(worker.burst(1, args.seconds)), alone))
+    ratio, detail = medians(pairs)
+    return Target(f"{model}: time beside a busy process against alone", ratio, "at most", 3, detail)
+
+
+def tenfold_batch(model: str, args: argparse.Namespace) -> list[Target]:
+    with warm_worker(model) as large, warm_worker(model) as small:
+        large.burst(batch=10 * BATCH)
+        small.burst()
+        ratio, detail = medians(
+            [
+                (large.step_ms(args.seconds, batch=10 * BATCH), small.step_ms(args.seconds))
+                for _ in range(args.rounds)
+            ]
+        )
+        more, less = (worker.peak_mb() - worker.idle_mb for worker in (large, small))
+    sizes = f"at batch {10 * BATCH} against {BATCH}"
+    memory = f"{more:.0f} and {less:.0f} MB"
+    return [
+        Target(f"{model}: time {sizes}", ratio, "at most", 10, detail),
+        Target(f"{model}: memory above idle {sizes}", more / less, "at most", 10, memory),
+    ]
+
+
+def flat(what: str, later: float, earlier: float) -> Target:
+    return Target(what, later / earlier, "at most", FLAT, f"{later:.1f} and {earlier:.1f} MB")
+
+
+def long_run(model: str, steps: int) -> Target:
+    readings = []
+    with warm_worker(model) as worker:
+        for _ in range(steps // 100):
+            worker.burst(100)
+            readings.append(worker.resident_mb())
+    what = f"{model}: most resident memory in {100 * len(readings)} steps against the first 100"
+    return flat(what, max(readings), readings[0])
+
+
+def changing_batches(model: str) -> list[Target]:
+    sizes = list(range(1, BATCH + 1))
+    shuffler = random.Random(0)
+    with warm_worker(model) as worker:
+        worker.burst(3)
+        most = [worker.resident_mb()]
+        for _ in range(2):
+            shuffler.shuffle(sizes)
+            readings = []
+            for size in sizes:
+                worker.burst(batch=size)
+                readings.append(worker.resident_mb())
+            most.append(max(readings))
+    what = f"{model}: most resident memory over batch sizes 1 to {BATCH}"
+    return [
+        flat(f"{what} against {BATCH} alone", most[1], most[0]),
+        flat(f"{what}, the second time against the first", most[2], most[1]),
+    ]
+
+
+def default_threads(cpus: list[int]) -> Target:
+    command = ["taskset", "--cpu-list", ",".join(map(str, cpus)), *stepgrad_command("mlp", BITS)]
+    with Worker(command, THREADS) as worker:
+        found = worker.about["default_threads"]
+    return Target(f"default threads under taskset of {len(cpus)}", found, "exactly", len(cpus))
+
+
+def measure(check: str, cpus: list[int], args: argparse.Namespace) -> list[Target]:
+    match check:
+        case "threads":
+            return [two_threads(model, args) for model in args.models if model in CONVOLUTIONAL]
+        case "busy":
+            return [busy_neighbour(model, args) for model in args.models]
+        case "batch":
+            return [target for model in args.models for target in tenfold_batch(model, args)]
+        case "long":
+            return [long_run(args.model, args.steps)]
+        case "changing":
+            # A convolution needs kernels of its own for each size, so one always takes part.
+            models = dict.fromkeys([args.model, "convnet"])
+            return [target for model in models for target in changing_batches(model)]
+        case _:
+            return [default_threads(cpus[:1]), default_threads(cpus)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("--checks", nargs="+", choices=CHECKS, default=CHECKS, help="to make")
+    add("--models", nargs="+", choices=MODELS, default=MODELS, help="for threads, busy and batch")
+    add("--model", choices=MODELS, default="mlp", help="for long and changing")
+    add("--steps", type=int, default=10_000, help="of the long run")
+    add("--rounds", type=int, default=3, help="bursts on each side of a ratio")
+    add("--seconds", type=float, default=0.6, help="of a burst, which ends with a whole step")
+    add("--out", type=Path, default=Path("out"), help="for scaling.json")
+    args = parser.parse_args()
+    if args.rounds < 1 or args.steps < 200 or not 0 <= args.seconds <= 3600:
+        parser.error("--rounds must be at least 1, --steps at least 200, --seconds from 0 to 3600")
+    args.out.mkdir(parents=True, exist_ok=True)
+    # It would override the default thread count.
+    os.environ.pop("OMP_NUM_THREADS", None)
+    # With no core to spare, the busy process has to compete with the training.
+    cpus = keep_to_cores(THREADS)
+
+    targets = []
+    for check in args.checks:
+        print(f"checking: {check}", file=sys.stderr)
+        targets += measure(check, cpus, args)
+    commit = stepgrad_commit()
+    print_targets(targets)
+    print(f"{cpu_name()}, {THREADS} threads, {BITS} bits; stepgrad {commit}.")
+    results = {"cpu": cpu_name(), "stepgrad": commit, "targets": [t.as_json() for t in targets]}
+    (args.out / "scaling.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

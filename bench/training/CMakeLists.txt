@@ -1,0 +1,6 @@
+stepgrad_program(step_worker step_worker.cpp)
+target_link_libraries(step_worker PRIVATE reference_models)
+
+add_executable(onednn_floor onednn_floor.cpp)
+stepgrad_flags(onednn_floor)
+target_link_libraries(onednn_floor PRIVATE fmt::fmt OneDNN::OneDNN)
