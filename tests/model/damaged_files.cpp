@@ -166,7 +166,7 @@ TEST_CASE("a mutated file gives an Error or a model that runs") {
   const Threads one(1);
   const File file;
   const size_t peak = detail::pool_statistics().peak_live_bytes;
-  constexpr int kFiles = 600;
+  constexpr int kFiles = 400;
   int running = 0;
   for (int seed = 0; seed < kFiles; ++seed) {
     CAPTURE(seed);

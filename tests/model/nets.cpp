@@ -16,6 +16,8 @@ Tensor samples(int64_t batch, Shape sample, uint64_t seed) {
 }
 
 void train(nn::Layer& model, const quant::Config& config, const Shape& sample) {
+  // The trained weights then do not depend on how many cores the machine has.
+  const Threads one(1);
   quant::prepare(model, config);
   optim::AdamW adamw(model.parameters(), {.lr = 3e-3});
   for (uint64_t step = 0; step < 2; ++step) {

@@ -39,7 +39,9 @@ struct Threads {
   explicit Threads(int count) { set_num_threads(count); }
   Threads(const Threads&) = delete;
   Threads& operator=(const Threads&) = delete;
-  ~Threads() { set_num_threads(0); }
+  ~Threads() { set_num_threads(previous); }
+
+  int previous = num_threads();
 };
 
 }  // namespace stepgrad::testing
