@@ -21,16 +21,16 @@ quant::Model check_exact(nn::Layer& model, const Shape& sample, int64_t largest 
   quant::convert(model, options);
   quant::Model engine = quant::freeze(model, x);
   const quant::Model loaded = reloaded(engine);
-  for (const auto& [threads, batch] :
-       {std::pair<int, int64_t>{1, 1}, {1, largest}, {2, 3}, {2, largest}}) {
-    CAPTURE(threads);
-    CAPTURE(batch);
-    const Threads limit(threads);
-    const Tensor part = slice(x, 0, 0, batch);
-    const Tensor wanted = slice(expected, 0, 0, batch);
-    CHECK(identical(model(part), wanted));
-    CHECK(identical(engine(part), wanted));
-    CHECK(identical(loaded(part), wanted));
+  for (const int threads : {1, 2}) {
+    for (const int64_t batch : {threads == 1 ? int64_t{1} : int64_t{3}, largest}) {
+      INFO("a batch of ", batch, " on ", threads, " threads");
+      const Threads limit(threads);
+      const Tensor part = slice(x, 0, 0, batch);
+      const Tensor wanted = slice(expected, 0, 0, batch);
+      CHECK(identical(model(part), wanted));
+      CHECK(identical(engine(part), wanted));
+      CHECK(identical(loaded(part), wanted));
+    }
   }
   return engine;
 }
