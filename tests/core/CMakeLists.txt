@@ -1,3 +1,6 @@
 stepgrad_tests(core)
 target_link_libraries(test_core PRIVATE ZLIB::ZLIB)
 target_include_directories(test_core PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
+
+add_test(NAME convolution_AVX2 COMMAND test_core "--test-case=the three passes*")
+set_tests_properties(convolution_AVX2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)

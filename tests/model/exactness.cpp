@@ -113,11 +113,8 @@ class RandomNet : public nn::Layer {
       const int64_t stride = one_of({1, 1, 1, 2});
       const int64_t dilation = one_of({1, 2});
       const int64_t kernel = one_of({1, 2, 3});
-      // On AVX2, oneDNN 2.6 overruns its scratch in the weight gradient of a strided 1x1 kernel
-      // over so few channels. resnet20 has wider ones.
       then_layer(
-          nn::Conv2d(in, out, kernel,
-                     {kernel == 1 ? 1 : stride, Padding::same(), dilation, groups, bias, mode}));
+          nn::Conv2d(in, out, kernel, {stride, Padding::same(), dilation, groups, bias, mode}));
     }
     if (random_.below(3) > 0) normalize(nn::BatchNorm2d(out));
   }

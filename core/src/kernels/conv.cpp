@@ -8,7 +8,45 @@ namespace stepgrad::detail::kernels {
 
 using onednn::Pass;
 
+namespace {
+
+// oneDNN's AVX2 kernel for a strided 1x1 convolution writes beyond its scratch memory when the
+// channels do not fill its vectors. Such a convolution picks its pixels here and runs unstrided.
+struct Picked {
+  static bool needed(const ConvGeometry& g) {
+    const auto ragged = [&](int64_t channels) { return channels / g.groups % 16 != 0; };
+    return g.kernel == Pair(1) && g.stride != Pair(1) &&
+           (ragged(g.in_channels) || ragged(g.out_channels));
+  }
+
+  explicit Picked(const ConvGeometry& g)
+      : plain{g.in_channels, g.out_channels, g.groups, g.output()},
+        rows(positions(g, &Pair::h)),
+        columns(positions(g, &Pair::w)) {}
+
+  static Shape positions(const ConvGeometry& g, int64_t Pair::*axis) {
+    Shape list;
+    for (int64_t i = 0; i < g.output().*axis; ++i) {
+      const int64_t at = i * g.stride.*axis - g.pad_begin.*axis;
+      list.push_back(at >= 0 && at < g.input.*axis ? at : -1);
+    }
+    return list;
+  }
+
+  Tensor from(const Tensor& x) const { return take(take(x, 2, rows), 3, columns); }
+
+  ConvGeometry plain;
+  Shape rows;
+  Shape columns;
+};
+
+}  // namespace
+
 Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight) {
+  if (Picked::needed(geometry)) {
+    const Picked picked(geometry);
+    return conv_forward(picked.plain, picked.from(x), weight);
+  }
   const int64_t images = x.size(0);
   Tensor y = empty(geometry.output_shape(images), DType::Float32, innermost(1, 4));
   if (images == 0) return y;
@@ -26,6 +64,13 @@ Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor&
 }
 
 Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, const Tensor& weight) {
+  if (Picked::needed(geometry)) {
+    const Picked picked(geometry);
+    const Tensor sparse = conv_input_gradient(picked.plain, grad, weight);
+    return to_channels_last(
+        take_gradient(take_gradient(sparse, 3, picked.columns, geometry.input.w), 2, picked.rows,
+                      geometry.input.h));
+  }
   const int64_t images = grad.size(0);
   Tensor dx = empty(geometry.input_shape(images), DType::Float32, innermost(1, 4));
   if (images == 0) return dx;
@@ -45,6 +90,10 @@ Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, con
 }
 
 Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const Tensor& grad) {
+  if (Picked::needed(geometry)) {
+    const Picked picked(geometry);
+    return conv_weight_gradient(picked.plain, picked.from(x), grad);
+  }
   const int64_t images = x.size(0);
   if (images == 0) return zeros(geometry.weight_shape());
   const Tensor input = to_channels_last(x);

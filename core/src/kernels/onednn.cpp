@@ -1,6 +1,8 @@
 #include "kernels/onednn.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 
 #include "core/fail.hpp"
@@ -12,10 +14,17 @@ namespace {
 using Dims = dnnl::memory::dims;
 using Tag = dnnl::memory::format_tag;
 
-constexpr size_t kMostCached = 1024;
+// A primitive holds about 100 KB of generated code, and every batch size needs its own. This many
+// serve a step of any model of a few dozen distinct layers.
+constexpr size_t kMostCached = 192;
 
 const dnnl::engine& engine() {
-  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const dnnl::engine& cpu = *[] {
+    // oneDNN's own cache, behind ours, would keep five times as many alive.
+    if (std::getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY") == nullptr)
+      dnnl::set_primitive_cache_capacity(kMostCached);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return cpu;
 }
 
@@ -44,15 +53,47 @@ typename Kind::primitive_desc describe(const Hint& hint, const Arguments&... arg
 #endif
 }
 
-// Primitives divide their work when they are made, so the thread count is part of every key.
+// One thread's primitives. It forgets the one used longest ago.
+class Cache {
+ public:
+  // Primitives divide their work when they are made, so the thread count is part of every key.
+  template <class Fits, class Make>
+  const Primitive& get(Shape key, const Fits& fits, const Make& make) {
+    key.push_back(available_threads());
+    auto [found, last] = entries_.equal_range(key);
+    while (found != last && !fits(found->second.primitive)) ++found;
+    if (found == last) {
+      make_room();
+      found = entries_.emplace(std::move(key), Entry{make()});
+    }
+    found->second.used = ++clock_;
+    return found->second.primitive;
+  }
+
+ private:
+  struct Entry {
+    Primitive primitive;
+    uint64_t used = 0;
+  };
+
+  void make_room() {
+    while (entries_.size() >= kMostCached) {
+      const auto oldest = std::ranges::min_element(
+          entries_, {}, [](const auto& entry) { return entry.second.used; });
+      entries_.erase(oldest);
+    }
+  }
+
+  std::multimap<Shape, Entry> entries_;
+  uint64_t clock_ = 0;
+};
+
 template <class Make>
 const Primitive& cached(std::string_view op, Shape key, const Make& make) {
-  thread_local std::map<Shape, Primitive> cache;
-  key.push_back(available_threads());
-  if (const auto found = cache.find(key); found != cache.end()) return found->second;
-  if (cache.size() >= kMostCached) cache.clear();
+  thread_local Cache cache;
   try {
-    return cache.emplace(std::move(key), make()).first->second;
+    return cache.get(
+        std::move(key), [](const Primitive&) { return true; }, make);
   } catch (const dnnl::error& error) {
     fail(op, "oneDNN refuses these sizes ({})", error.what());
   }
@@ -151,21 +192,16 @@ Desc weights_desc(const ConvGeometry& geometry, const Tensor& weight) {
 }
 
 void reorder(const Desc& from_desc, const void* from, const Desc& to_desc, void* to) {
-  // Descriptors are opaque, so this cache is searched rather than keyed.
-  thread_local std::multimap<std::pair<size_t, int>, Primitive> cache;
-  const std::pair key(to_desc.get_size(), available_threads());
-  auto [found, last] = cache.equal_range(key);
-  while (found != last &&
-         (found->second.source != from_desc || found->second.destination != to_desc)) {
-    ++found;
-  }
-  if (found == last) {
-    if (cache.size() >= kMostCached) cache.clear();
+  // Descriptors are opaque, so the key only narrows the search.
+  thread_local Cache cache;
+  const auto fits = [&](const Primitive& known) {
+    return known.source == from_desc && known.destination == to_desc;
+  };
+  const Primitive& copy = cache.get({static_cast<int64_t>(to_desc.get_size())}, fits, [&] {
     const dnnl::reorder::primitive_desc d(engine(), from_desc, engine(), to_desc, attributes());
-    found = cache.emplace(key,
-                          Primitive{dnnl::reorder(d), from_desc, {}, to_desc, d.scratchpad_desc()});
-  }
-  found->second({{DNNL_ARG_FROM, from_desc, from}, {DNNL_ARG_TO, to_desc, to}});
+    return Primitive{dnnl::reorder(d), from_desc, {}, to_desc, d.scratchpad_desc()};
+  });
+  copy({{DNNL_ARG_FROM, from_desc, from}, {DNNL_ARG_TO, to_desc, to}});
 }
 
 Buffer packed(const ConvGeometry& geometry, const Tensor& weight, const Desc& wanted) {
