@@ -3,8 +3,10 @@
 #include <set>
 #include <utility>
 
+#include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>
 
+#include "autograd/coded.hpp"
 #include "autograd/graph.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -136,6 +138,12 @@ class Recording final : public Tracer {
   int id_of(const Tensor& x) {
     const Key key = key_of(x);
     if (const auto found = ids_.find(key); found != ids_.end()) return found->second;
+    // A constant that was quantized beforehand keeps its codes, and with them the integer path.
+    if (const auto coded = Coded::of(x)) {
+      alive_.push_back(x);
+      const int id = id_of(dequantize(coded->codes, coded->grid));
+      return ids_[key] = id;
+    }
     const auto name = known_.find(key);
     const int id =
         add(x, name != known_.end() ? name->second : unique(Graph::kConstantName), false);

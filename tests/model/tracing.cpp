@@ -56,6 +56,15 @@ TEST_CASE("outputs may be inputs, constants or repeated") {
   CHECK(identical(model(inputs(1))[0], net(inputs(1))[0]));
 }
 
+TEST_CASE("a weight that was quantized outside forward stays on the integer path") {
+  const Grid grid{.scales = full({}, 0.05)};
+  const Tensor weight = fake_quantize(randn({3, 6}), grid);
+  const auto layer = [&](X x) { return linear(fake_quantize(x, grid), weight); };
+  const quant::Model model = frozen(layer);
+  CHECK(model.kernels().at(1).kernel == "integer linear");
+  CHECK(identical(model(samples(5, {6})), layer(samples(5, {6}))));
+}
+
 TEST_CASE("inputs may be integers, and images NHWC") {
   nn::Sequential net(nn::Lambda([](X x) {
                        const Tensor image = cast(permute(x, {0, 3, 1, 2}), DType::Float32);
