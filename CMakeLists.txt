@@ -3,6 +3,7 @@ project(stepgrad VERSION 0.1.0 LANGUAGES CXX)
 
 option(STEPGRAD_BUILD_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
 option(STEPGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(STEPGRAD_MPI "Train across processes with MPI, if it is installed" ON)
 option(STEPGRAD_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,6 +1,7 @@
 stepgrad_module(core SOURCES
-  checkpoint.cpp dtype.cpp fail.cpp files.cpp grid.cpp idx.cpp npy.cpp pool.cpp printing.cpp
-  random.cpp safetensors.cpp state_dict.cpp tensor.cpp tensor_impl.cpp threads.cpp
+  checkpoint.cpp distributed.cpp dtype.cpp fail.cpp files.cpp grid.cpp idx.cpp npy.cpp pool.cpp
+  printing.cpp random.cpp safetensors.cpp shards.cpp state_dict.cpp tensor.cpp tensor_impl.cpp
+  threads.cpp
   kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
   kernels/moments.cpp kernels/onednn.cpp kernels/pooling.cpp kernels/quantize.cpp
   kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
@@ -13,3 +14,23 @@ target_link_libraries(stepgrad_core
 # of unknown length (SVE, RVV) cannot be members of the kernels' structs.
 target_compile_definitions(stepgrad_core PRIVATE ZLIB_CONST
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+
+if(STEPGRAD_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+if(STEPGRAD_MPI AND MPI_CXX_FOUND)
+  message(STATUS "stepgrad: with MPI")
+  # Only one file sees MPI's headers and flags.
+  target_sources(stepgrad_core PRIVATE src/transport_mpi.cpp)
+  list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_includes)
+  set_source_files_properties(src/transport_mpi.cpp PROPERTIES
+    COMPILE_OPTIONS "${mpi_includes};${MPI_CXX_COMPILE_OPTIONS}"
+    COMPILE_DEFINITIONS "${MPI_CXX_COMPILE_DEFINITIONS}")
+  set(STEPGRAD_HAS_MPI ON CACHE INTERNAL "")
+  target_link_libraries(stepgrad_core PRIVATE ${MPI_CXX_LIBRARIES})
+else()
+  message(STATUS "stepgrad: without MPI, so programs run as one rank")
+  target_sources(stepgrad_core PRIVATE src/transport_none.cpp)
+  set(STEPGRAD_HAS_MPI OFF CACHE INTERNAL "")
+endif()

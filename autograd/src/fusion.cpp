@@ -1,5 +1,7 @@
 #include "autograd/fusion.hpp"
 
+#include <stepgrad/core/distributed.hpp>
+
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::detail {
@@ -109,13 +111,18 @@ Tensors Fused::backward(const Context& context, const Tensor& grad,
     std::vector<float> bias_grad(channels);
     std::vector<float> slope(channels);
     std::vector<float> bias(channels);
+    // The input's gradient needs the sums over all that the statistics came from.
+    std::vector<double> totals = sums.dz;
+    totals.insert(totals.end(), sums.dz_centered.begin(), sums.dz_centered.end());
+    if (norm->synchronized && norm->count > 0)
+      totals = distributed::all_reduce(tensor(totals)).to_vector<double>();
     for (size_t c = 0; c < channels; ++c) {
-      weight_grad[c] = static_cast<float>(sums.dz_centered[c] * norm->inverse_std[c]);
+      const double inverse_std = norm->inverse_std[c];
+      weight_grad[c] = static_cast<float>(sums.dz_centered[c] * inverse_std);
       bias_grad[c] = static_cast<float>(sums.dz[c]);
-      const float share =
-          norm->batch_statistics ? -norm->gain[c] / static_cast<float>(run.pixels) : 0;
-      slope[c] = share * weight_grad[c] * norm->inverse_std[c];
-      bias[c] = share * bias_grad[c];
+      const double share = norm->count > 0 ? -norm->gain[c] / static_cast<double>(norm->count) : 0;
+      slope[c] = static_cast<float>(share * totals[channels + c] * inverse_std * inverse_std);
+      bias[c] = static_cast<float>(share * totals[c]);
     }
     grads = {context.needs(0) ? like_source() : Tensor(),
              tensor(weight_grad),

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/shards.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace stepgrad {
@@ -63,7 +64,10 @@ void Checkpoint::save(const std::filesystem::path& path) const {
   StateDict file{.metadata = {{kVersionKey, kVersion}}};
   file.merge(kSettings, {.metadata = settings_});
   for (const CheckpointPart& part : parts_) file.merge(part.name, part.object.state_dict());
-  save_safetensors(file, path);
+  file = detail::gathered(std::move(file));
+  if (distributed::rank() == 0) save_safetensors(file, path);
+  // Another rank might otherwise read the old file, or end the job while this one is written.
+  distributed::barrier();
 }
 
 void Checkpoint::load(const std::filesystem::path& path) {

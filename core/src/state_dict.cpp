@@ -6,6 +6,7 @@
 #include "core/dtype_table.hpp"
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/shards.hpp"
 
 namespace stepgrad {
 namespace {
@@ -45,12 +46,13 @@ StateDict StateDict::under(const std::string& prefix) const {
 }
 
 void copy_state(const StateDict& from, const StateDict& into) {
+  std::map<std::string, Tensor> sources;
   std::map<std::string, std::vector<std::string>> faults;
   for (const auto& [name, target] : into.tensors) {
     const auto found = from.tensors.find(name);
     if (found == from.tensors.end()) {
       faults["missing"].push_back(name);
-    } else if (const Tensor& source = found->second;
+    } else if (const Tensor& source = sources[name] = detail::part_for(found->second, target);
                source.shape() != target.shape() || !loads_as(source.dtype(), target.dtype())) {
       faults["misshapen"].push_back(fmt::format(
           "{} ({} {} where {} {} is expected)", name, to_string(source.dtype()),
@@ -72,7 +74,7 @@ void copy_state(const StateDict& from, const StateDict& into) {
   copies.reserve(into.tensors.size());
   for (const auto& [name, target] : into.tensors) {
     copies.emplace_back(target,
-                        detail::snapshot(detail::kernels::cast(from.at(name), target.dtype())));
+                        detail::snapshot(detail::kernels::cast(sources.at(name), target.dtype())));
   }
   for (auto& [target, source] : copies) target.copy_from(source);
 }

@@ -158,10 +158,11 @@ Tensor snapshot(const Tensor& tensor) {
 
 void rebind(const Tensor& tensor, const Tensor& content) {
   const Tensor values = snapshot(content);
-  const int generation = impl(tensor).generation;
-  impl(tensor) = impl(values);
-  impl(tensor).generation = generation + 1;
-  impl(tensor).is_parameter = true;
+  TensorImpl bound = impl(values);
+  bound.generation = impl(tensor).generation + 1;
+  bound.is_parameter = true;
+  bound.shard = impl(tensor).shard;
+  impl(tensor) = std::move(bound);
 }
 
 std::shared_ptr<const Deferred> deferred_of(const Tensor& tensor) {

@@ -21,6 +21,7 @@ constexpr int kMostThreads = 1024;
 constexpr int64_t kParallelCost = 32768;
 
 std::atomic<int> chosen_threads = 0;
+std::atomic<int> cpu_share = kMostThreads;
 thread_local bool inside_parallel_for = false;
 
 // The CPUs that the container may keep busy, under cgroup v2 or v1.
@@ -35,12 +36,12 @@ int64_t cpu_quota() {
 }
 
 int default_threads() {
-  static const int count = [] {
+  static const int asked = [] {
     const char* wanted = std::getenv("OMP_NUM_THREADS");
-    if (wanted != nullptr && std::atoi(wanted) > 0) return std::atoi(wanted);
-    return static_cast<int>(std::min<int64_t>(omp_get_num_procs(), cpu_quota()));
+    return wanted != nullptr ? std::atoi(wanted) : 0;
   }();
-  return count;
+  static const int cpus = static_cast<int>(std::min<int64_t>(omp_get_num_procs(), cpu_quota()));
+  return asked > 0 ? asked : std::min<int>(cpus, cpu_share);
 }
 
 using Clock = std::chrono::steady_clock;
@@ -76,6 +77,13 @@ void watch_for_stalls(Clock::duration stalled) {
 int num_threads() {
   const int chosen = chosen_threads;
   return chosen > 0 ? chosen : default_threads();
+}
+
+// A launcher may have bound this process to a few CPUs, so the share is of all that the machine
+// has.
+void detail::share_cpus_among(int processes) {
+  const int64_t cpus = std::min<int64_t>(std::thread::hardware_concurrency(), cpu_quota());
+  cpu_share = static_cast<int>(std::max<int64_t>(cpus / processes, 1));
 }
 
 void set_num_threads(int count) {

@@ -8,11 +8,13 @@
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/normalization.hpp>
 #include <stepgrad/autograd/pooling.hpp>
+#include <stepgrad/autograd/profiler.hpp>
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/autograd/update_rule.hpp>
 #include <stepgrad/core/checkpoint.hpp>
+#include <stepgrad/core/distributed.hpp>
 #include <stepgrad/core/dtype.hpp>
 #include <stepgrad/core/error.hpp>
 #include <stepgrad/core/files.hpp>
@@ -27,6 +29,7 @@
 #include <stepgrad/nn/init.hpp>
 #include <stepgrad/nn/layer.hpp>
 #include <stepgrad/nn/normalization.hpp>
+#include <stepgrad/nn/parallel.hpp>
 #include <stepgrad/nn/products.hpp>
 #include <stepgrad/nn/registry.hpp>
 #include <stepgrad/nn/sequential.hpp>

@@ -1,6 +1,8 @@
 #include <stepgrad/nn/functional.hpp>
 
 #include <stepgrad/autograd/shape.hpp>
+#include <stepgrad/core/distributed.hpp>
+#include <stepgrad/core/random.hpp>
 
 #include "core/fail.hpp"
 
@@ -39,6 +41,17 @@ AdaptiveAvgPool2d::AdaptiveAvgPool2d(Pair output)
 
 Dropout::Dropout(float p) : p_(p) {
   if (!(p >= 0 && p <= 1)) detail::fail("Dropout", "the probability {} is outside 0 to 1", p);
+}
+
+Tensor Dropout::forward(const Tensor& x) {
+  if (!training()) return x;
+  if (!per_rank_ || distributed::size() == 1) return dropout(x, p_);
+  // One draw from the common generator keeps it in step on all ranks, so one saved copy serves all.
+  Generator common = default_generator();
+  default_generator() = Generator(common.below(INT64_MAX), distributed::rank());
+  Tensor y = dropout(x, p_);
+  default_generator() = common;
+  return y;
 }
 
 std::string Dropout::describe() const { return fmt::format("{}", p_); }

@@ -2,9 +2,11 @@
 #include <numeric>
 #include <utility>
 
+#include <stepgrad/core/distributed.hpp>
 #include <stepgrad/nn/data.hpp>
 
 #include "core/fail.hpp"
+#include "core/kernels/layout.hpp"
 
 namespace stepgrad::nn {
 
@@ -56,11 +58,22 @@ Example Loader::next() {
   const int64_t first = position_ * options_.batch_size;
   const int64_t count = std::min<int64_t>(options_.batch_size, std::ssize(order_) - first);
   if (count < 1) fail("Loader", "the dataset changed its size during an epoch");
-  Example batch = dataset_->batch(std::span(order_).subspan(first, count));
+  const auto [begin, end] =
+      options_.shard ? distributed::share_of(count) : distributed::Share{0, count};
+  weight_ = options_.shard ? static_cast<double>((end - begin) * distributed::size()) /
+                                 static_cast<double>(count)
+                           : 1;
+  // An empty share takes its shapes from one sample.
+  Example batch = dataset_->batch(std::span(order_).subspan(first + std::min(begin, count - 1),
+                                                            std::max<int64_t>(end - begin, 1)));
   if (!batch.input.defined()) fail("Loader", "the dataset returned an undefined input");
-  Generator random = generator_for(options_.seed, epoch_, 1 + position_);
+  Generator random =
+      generator_for(options_.seed + (static_cast<uint64_t>(begin) << 32), epoch_, 1 + position_);
   for (const Transform& transform : options_.transforms)
     batch.input = transform(batch.input, random);
+  for (Tensor* part : {&batch.input, &batch.target}) {
+    if (begin == end && part->defined()) *part = detail::kernels::take(*part, 0, {});
+  }
   if (++position_ == size()) {
     ++epoch_;
     position_ = 0;

@@ -28,16 +28,19 @@ BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& chosen, int spati
 
 void BatchNorm::freeze_statistics(bool frozen) { set_flag("frozen", frozen); }
 
+bool BatchNorm::uses_batch_statistics() const {
+  return !options.track_running_stats || (training() && !flag("frozen"));
+}
+
 Tensor BatchNorm::forward(const Tensor& x) {
   if (spatial_axes_ == 2 ? x.rank() != 4 : x.rank() != 2 && x.rank() != 3) {
     detail::fail("batch_norm", "input has shape {}, not {}", to_string(x.shape()),
                  spatial_axes_ == 2 ? "[N, C, H, W]" : "[N, C] or [N, C, L]");
   }
-  const bool tracks = options.track_running_stats;
-  const bool from_batch = !tracks || (training() && !flag("frozen"));
+  const bool from_batch = uses_batch_statistics();
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
-                        {from_batch, options.momentum, options.eps});
-  if (tracks && from_batch) ++num_batches_tracked.write<int64_t>()[0];
+                        {from_batch, options.momentum, options.eps, synchronized_ && training()});
+  if (options.track_running_stats && from_batch) ++num_batches_tracked.write<int64_t>()[0];
   return y;
 }
 

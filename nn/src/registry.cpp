@@ -7,6 +7,7 @@
 
 #include <stepgrad/nn/functional.hpp>
 #include <stepgrad/nn/normalization.hpp>
+#include <stepgrad/nn/parallel.hpp>
 #include <stepgrad/nn/products.hpp>
 #include <stepgrad/nn/sequential.hpp>
 
@@ -35,7 +36,8 @@ std::map<std::string, std::type_index>& types() {
       by_class_name<AdaptiveAvgPool2d, AdaptiveMaxPool2d, AvgPool2d, BatchNorm1d, BatchNorm2d,
                     Conv1d, Conv2d, ConvTranspose2d, Dropout, Flatten, GELU, GroupNorm, Hardswish,
                     Identity, Lambda, LayerNorm, LeakyReLU, Linear, MaxPool2d, PReLU, ReLU, ReLU6,
-                    Sequential, Sigmoid, Softmax, Swish, Tanh>();
+                    Sequential, Sigmoid, Softmax, Swish, Tanh, ColumnParallelLinear,
+                    RowParallelLinear>();
   return table;
 }
 

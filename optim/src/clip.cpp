@@ -1,6 +1,7 @@
 #include <set>
 
 #include <stepgrad/autograd/math.hpp>
+#include <stepgrad/core/distributed.hpp>
 #include <stepgrad/optim/optimizers.hpp>
 
 #include "core/tensor_impl.hpp"
@@ -13,12 +14,20 @@ double clip_grad_norm(const Tensors& parameters, double max_norm) {
   std::set<const detail::TensorImpl*> seen;
   Tensors clipped;
   double squares = 0;
+  std::optional<double> divided_squares;
   for (const Tensor& parameter : parameters) {
     const Tensor grad = parameter.grad();
     if (!grad.defined() || !seen.insert(&detail::impl(parameter)).second) continue;
-    squares += sum(grad * grad).item();
+    const double own = sum(grad * grad).item();
+    if (detail::impl(parameter).shard) {
+      divided_squares = divided_squares.value_or(0) + own;
+    } else {
+      squares += own;
+    }
     clipped.push_back(parameter);
   }
+  if (divided_squares)
+    squares += distributed::all_reduce(tensor<double>({*divided_squares})).item<double>();
   const double norm = std::sqrt(squares);
   const double factor = max_norm / (norm + 1e-6);
   if (factor < 1) {

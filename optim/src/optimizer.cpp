@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include <stepgrad/autograd/update_rule.hpp>
 #include <stepgrad/optim/optimizers.hpp>
@@ -75,7 +76,10 @@ void Optimizer::add_parameters(const Tensors& parameters, double lr, double mome
            to_string(parameter.shape()), to_string(parameter.dtype()));
     }
     Tensors moments(moment_names_.size());
-    for (Tensor& moment : moments) moment = zeros_like(parameter);
+    for (Tensor& moment : moments) {
+      moment = zeros_like(parameter);
+      impl(moment).shard = impl(parameter).shard;
+    }
     entries.push_back({parameter, moments, groups(), impl(parameter).generation, 0});
   }
   groups_.push_back({lr, momentum});
@@ -126,7 +130,10 @@ StateDict Optimizer::state_dict() const {
 void Optimizer::load_state_dict(const StateDict& state) {
   // Loading into copies first lets the numbers be checked before anything changes.
   StateDict draft = state_dict();
-  for (auto& entry : draft.tensors) entry.second = snapshot(entry.second);
+  for (auto& entry : draft.tensors) {
+    const Tensor live = std::exchange(entry.second, snapshot(entry.second));
+    impl(entry.second).shard = impl(live).shard;
+  }
   copy_state(state, draft);
   const auto steps = draft.at("steps").read<int64_t>();
   const auto rates = draft.at("rates").read<double>();

@@ -10,6 +10,7 @@
 
 #include "core/kernels/layout.hpp"
 #include "nn/layer_access.hpp"
+#include "sharding.hpp"
 
 namespace stepgrad::quant {
 
@@ -58,6 +59,7 @@ void convert_places(nn::Layer& model, Edit& edit,
       } else {
         form->second = std::make_shared<LinearQuanterDequanter>(*fate.grid);
       }
+      mark_steps(*quanter, *form->second);
     }
     swaps.emplace_back(place.child, form->second);
   }

@@ -8,6 +8,7 @@
 #include <stepgrad/quant/observers.hpp>
 
 #include "core/fail.hpp"
+#include "sharding.hpp"
 #include "statistics.hpp"
 
 namespace stepgrad::quant {
@@ -27,11 +28,24 @@ class HistogramObserver : public Observer {
   HistogramObserver(const Spec& spec, const Site& site, HistogramOptions options)
       : Observer(spec, site),
         steps_(numel(steps_shape())),
-        bins_(std::max(std::min<int64_t>(options.bins, kMostCounters / steps_), kLeastBins) / 2 *
-              2),
-        counts_(buffer("counts", zeros({steps_, bins_}, DType::Int64))) {
+        bins_(std::max(std::min<int64_t>(options.bins, kMostCounters / steps_on_all_ranks()),
+                       kLeastBins) /
+              2 * 2),
+        counts_(buffer("counts", zeros(counts_shape(), DType::Int64))) {
     if (options.bins < kLeastBins)
       fail("histogram", "{} bins are fewer than {}", options.bins, kLeastBins);
+  }
+
+  int64_t steps_on_all_ranks() const {
+    Shape shape = steps_shape();
+    if (const auto shard = shard_of_steps(*this)) shape[shard->axis] = shard->whole;
+    return numel(shape);
+  }
+
+  Shape counts_shape() const {
+    Shape shape = steps_shape();
+    shape.push_back(bins_);
+    return shape;
   }
 
   // The width of each step's bins; bin i starts at (i - bins / 2) * width.
@@ -70,8 +84,10 @@ class HistogramObserver : public Observer {
                                                    (before[step] / after[step])))] += old[bin];
       }
     }
+    const Tensor added = zeros(counts_.shape(), DType::Int64);
+    auto* own = mutable_data<int64_t>(added);
     for_each_run(x, spec().granularity, [&](int64_t step, std::span<const float> run) {
-      int64_t* middle = counts + step * bins_ + half;
+      int64_t* middle = own + step * bins_ + half;
       const double per_unit = 1 / after[step];
       for (const float value : run) {
         const double place = value * per_unit;
@@ -79,6 +95,9 @@ class HistogramObserver : public Observer {
         ++middle[whole - (place < static_cast<double>(whole))];
       }
     });
+    const Tensor everywhere = across_ranks(added, distributed::Reduce::Sum);
+    std::transform(counts, counts + counts_.numel(), data<int64_t>(everywhere), counts,
+                   std::plus());
   }
 
   int64_t steps_;
@@ -146,7 +165,7 @@ class MseObserver : public HistogramObserver {
     const auto rows = [](const Tensor& x) { return reshape(x, {-1}); };
     const Tensor width = reshape(cast(tensor(widths()), DType::Float32), {-1, 1});
     const Tensor centres = (arange(bins_) - static_cast<double>(bins_ - 1) / 2) * width;
-    const Tensor counts = cast(counts_, DType::Float32);
+    const Tensor counts = reshape(cast(counts_, DType::Float32), {steps_, bins_});
     const auto error_of = [&](const Range& range) {
       Grid grid = covering(range);
       grid.granularity = per_channel(0);

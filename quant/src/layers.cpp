@@ -3,19 +3,26 @@
 #include <stepgrad/autograd/math.hpp>
 
 #include "core/fail.hpp"
+#include "core/tensor_impl.hpp"
 
 namespace stepgrad::quant {
 
 nn::Child ConvertibleQuantedLayer::weight_quanter(const std::string& name, const Tensor& weight,
                                                   WeightAxes axes) {
-  const Site site{
-      .weight_shape = weight.shape(), .channel_axis = axes.output, .group_axis = axes.input};
+  Site site{.weight_shape = weight.shape(), .channel_axis = axes.output, .group_axis = axes.input};
+  if (const auto shard = detail::impl(weight).shard) site.split = {shard->axis, shard->whole};
   return slots_.emplace_back(QuanterSlot{name, child(name, nullptr), weight, site}).child;
 }
 
 nn::Child ConvertibleQuantedLayer::activation_quanter(const std::string& name,
                                                       ActivationAxes axes) {
-  const Site site{.channel_axis = axes.axis, .channels = axes.channels};
+  Site site{.channel_axis = axes.axis, .channels = axes.channels};
+  if (axes.split && distributed::size() > 1) {
+    if (axes.channels < 1) detail::fail(name, "a split activation needs its number of channels");
+    const auto [begin, end] = distributed::share_of(axes.channels);
+    site.channels = end - begin;
+    site.split = {axes.axis, axes.channels};
+  }
   return slots_.emplace_back(QuanterSlot{name, child(name, nullptr), {}, site}).child;
 }
 
@@ -47,6 +54,12 @@ QuantedConvTranspose2d::QuantedConvTranspose2d(const nn::ConvTranspose2d& layer)
                      layer.weight.size(1) == 1 && layer.options.groups == layer.weight.size(0)
                          ? WeightAxes{.output = 0, .input = 1}
                          : WeightAxes{.output = 1, .input = 0}) {}
+
+QuantedColumnParallelLinear::QuantedColumnParallelLinear(const nn::ColumnParallelLinear& layer)
+    : QuantedProduct(layer, {-1, layer.weight.size(1)}, {}) {}
+
+QuantedRowParallelLinear::QuantedRowParallelLinear(const nn::RowParallelLinear& layer)
+    : QuantedProduct(layer, {-1, layer.in_features, layer.options.input_is_parallel}, {}) {}
 
 QuantedResult::QuantedResult(size_t inputs, std::function<Tensor(const Tensors&)> operation,
                              ActivationAxes axes)

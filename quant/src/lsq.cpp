@@ -6,7 +6,9 @@
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/autograd/update_rule.hpp>
 
+#include "autograd/collectives.hpp"
 #include "core/fail.hpp"
+#include "sharding.hpp"
 #include "statistics.hpp"
 
 namespace stepgrad::quant {
@@ -17,14 +19,10 @@ namespace {
 
 constexpr float kWarmUpShare = 0.1F;
 
-// max(|mean - 3 std|, |mean + 3 std|) of the values that share each step.
-Tensor three_sigma_reach(const Tensor& x, const Granularity& granularity, const Shape& steps) {
-  struct Sums {
-    double count = 0;
-    double values = 0;
-    double squares = 0;
-  };
-  std::vector<Sums> sums(numel(steps));
+// [steps, 3]: the count, the sum and the sum of squares of the values that share each step.
+Tensor sums_by_step(const Tensor& x, const Granularity& granularity, const Shape& steps) {
+  Tensor table = zeros({numel(steps), 3}, DType::Float64);
+  auto* sums = mutable_data<double>(table);
   for_each_run(x, granularity, [&](int64_t step, std::span<const float> run) {
     const float* at = run.data();
     const size_t count = run.size();
@@ -35,11 +33,21 @@ Tensor three_sigma_reach(const Tensor& x, const Granularity& granularity, const 
       values += at[i];
       squares += static_cast<double>(at[i]) * at[i];
     }
-    sums[step] = {sums[step].count + static_cast<double>(count), sums[step].values + values,
-                  sums[step].squares + squares};
+    sums[3 * step] += static_cast<double>(count);
+    sums[3 * step + 1] += values;
+    sums[3 * step + 2] += squares;
   });
+  return table;
+}
+
+// max(|mean - 3 std|, |mean + 3 std|) from those sums.
+Tensor three_sigma_reach(const Tensor& table, const Shape& steps) {
+  const auto sums = table.read<double>();
   std::vector<float> reach;
-  for (const auto& [count, values, squares] : sums) {
+  for (size_t i = 0; i < sums.size(); i += 3) {
+    const double count = sums[i];
+    const double values = sums[i + 1];
+    const double squares = sums[i + 2];
     const double variance = (squares - values * values / count) / std::max(count - 1, 1.0);
     reach.push_back(
         static_cast<float>(std::abs(values / count) + 3 * std::sqrt(std::max(variance, 0.0))));
@@ -48,14 +56,18 @@ Tensor three_sigma_reach(const Tensor& x, const Granularity& granularity, const 
 }
 
 // g = 1 / sqrt(N * Qp) for the N values that share a step, in one sample for an activation.
-Tensor gradient_scale(const Tensor& x, const Spec& spec, const Site& site, const Shape& steps) {
+Tensor gradient_scale(const Tensor& x, const Spec& spec, const Site& site, const Shape& steps,
+                      bool spans_ranks) {
   const auto for_count = [&](int64_t count) {
     return static_cast<float>(
         1 / std::sqrt(static_cast<double>(std::max<int64_t>(count, 1)) * spec.format.highest()));
   };
   if (spec.granularity.sharing != Sharing::Group) {
     const bool batched = !site.weight_shape && x.rank() > 1 && spec.granularity.axis != 0;
-    return full({}, for_count(extent(x.shape(), batched ? 1 : 0, x.rank()) / numel(steps)));
+    Shape shape = x.shape();
+    if (site.split && spans_ranks)
+      shape[wrap_axis("lsq", site.split->axis, x.rank())] = site.split->whole;
+    return full({}, for_count(extent(shape, batched ? 1 : 0, x.rank()) / numel(steps)));
   }
   const int axis = spec.granularity.axis.value_or(0);
   const int64_t size = spec.granularity.group_size;
@@ -112,8 +124,9 @@ void LsqQuanter::observe(const Tensor& x) {
   if (site().weight_shape && spec().offset == Offset::None && spec().format.lowest() < 0) {
     const Format& format = spec().format;
     const float half_range = format.is_integer() ? format.highest() + 1 : format.highest();
-    estimate.scales =
-        maximum(three_sigma_reach(x, spec().granularity, steps_shape()) / half_range, kLeastStep);
+    const Tensor sums =
+        across_ranks(sums_by_step(x, spec().granularity, steps_shape()), distributed::Reduce::Sum);
+    estimate.scales = maximum(three_sigma_reach(sums, steps_shape()) / half_range, kLeastStep);
   }
   blend(estimate, calibrated() ? kWarmUpShare : 1);
 }
@@ -121,10 +134,13 @@ void LsqQuanter::observe(const Tensor& x) {
 Tensor LsqQuanter::apply(const Tensor& x) {
   expect_calibrated();
   Grid learned = grid();
+  // A step that spans the ranks' shares of the values gathers its gradient from them all.
+  const bool spans_ranks = site().split && !shard_of_steps(*this);
   for (Tensor* part : {&learned.scales, &learned.zero_points, &learned.offsets}) {
     if (part->defined() && frozen()) *part = detach(*part);
+    if (part->defined() && spans_ranks) *part = fan_out(*part);
   }
-  return fake_quantize(x, learned, {gradient_scale(x, spec(), site(), steps_shape())});
+  return fake_quantize(x, learned, {gradient_scale(x, spec(), site(), steps_shape(), spans_ranks)});
 }
 
 QuanterFactory lsq(const Spec& spec, const LsqOptions& options) {

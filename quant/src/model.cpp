@@ -4,6 +4,7 @@
 #include "edit.hpp"
 #include "graph_json.hpp"
 #include "model_content.hpp"
+#include "sharding.hpp"
 
 namespace stepgrad::quant {
 
@@ -34,6 +35,7 @@ Model::Content::Content(ModelFile stored, Graph graph)
 }
 
 Model freeze(nn::Layer& model, const Tensors& example) {
+  const Reunited whole(model);
   Edit temporary;
   temporary.train(model, false);
   ModelFile file = ModelFile::of(model, "freeze");

@@ -12,6 +12,7 @@
 #include "nn/layer_access.hpp"
 #include "places.hpp"
 #include "rules.hpp"
+#include "sharding.hpp"
 
 namespace stepgrad::quant {
 
@@ -106,6 +107,7 @@ class Preparation {
     site.shared = factory.identity() != nullptr;
     std::shared_ptr<Quanter> made = factory(site);
     if (!made) return nullptr;
+    mark_steps(*made, *made);
     if (site.shared) {
       const std::shared_ptr<Quanter>& first =
           first_made_.try_emplace(factory.identity(), made).first->second;
@@ -113,6 +115,10 @@ class Preparation {
         fail("prepare", "the shared quanter has steps {} {} elsewhere, but needs {} {} here",
              to_string(first->steps_shape()), to_string(first->spec().granularity),
              to_string(made->steps_shape()), to_string(made->spec().granularity));
+      }
+      if (first->site().split != site.split) {
+        fail("prepare",
+             "the shared quanter's places are not divided among the ranks in the same way");
       }
       made = first;
     }
@@ -155,7 +161,10 @@ class Preparation {
     const std::string path = dotted(choice.path, kOutputStub);
     if (const nn::Child* existing = output_stub(layer))
       return void(fill(**existing, path, choice.output, {}));
-    const auto stub = std::make_shared<Stub>();
+    const auto* columns = dynamic_cast<const nn::ColumnParallelLinear*>(choice.layer);
+    const bool split = columns != nullptr && !columns->options.gather_output;
+    const auto stub = std::make_shared<Stub>(split ? ActivationAxes{-1, columns->out_features, true}
+                                                   : ActivationAxes{});
     stub->train(layer.training());
     if (!fill(*stub, path, choice.output, {})) return;
     const nn::Child slot = LayerAccess::add_child(layer, kOutputStub, stub);

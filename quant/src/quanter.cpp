@@ -6,6 +6,7 @@
 #include <stepgrad/autograd/tape.hpp>
 
 #include "autograd/op.hpp"
+#include "sharding.hpp"
 #include "spec_text.hpp"
 #include "statistics.hpp"
 
@@ -65,7 +66,8 @@ Tensor Quanter::forward(const Tensor& x) {
     fail(kWho, "input {} does not fit steps {} {}", to_string(x.shape()), to_string(steps_shape_),
          to_string(spec_.granularity));
   }
-  if (training() && !frozen() && x.numel() > 0) {
+  // A rank with an empty share of a batch still takes part in finding the statistics.
+  if (training() && !frozen() && (x.numel() > 0 || distributed::size() > 1)) {
     const NoGrad unrecorded;
     observe(x);
     set_batches(batches() + 1);
@@ -81,6 +83,11 @@ Tensor Quanter::apply(const Tensor& x) {
 void Quanter::expect_calibrated() const {
   if (!calibrated())
     fail(kWho, "it has seen no data; train or calibrate the model before using it so");
+}
+
+Tensor Quanter::across_ranks(const Tensor& statistic, distributed::Reduce reduce) const {
+  const bool spans = site_.split ? !shard_of_steps(*this) : !site_.weight_shape;
+  return spans && distributed::size() > 1 ? distributed::all_reduce(statistic, reduce) : statistic;
 }
 
 Range Quanter::extremes(const Tensor& x) const {
@@ -105,7 +112,10 @@ Range Quanter::extremes(const Tensor& x) const {
     lows[step] = low;
     highs[step] = high;
   });
-  return range;
+  Range all{across_ranks(range.min, distributed::Reduce::Min),
+            across_ranks(range.max, distributed::Reduce::Max)};
+  if (data(all.min)[0] > data(all.max)[0]) fail(kWho, "the batch is empty on every rank");
+  return all;
 }
 
 Grid Quanter::covering(const Range& range) const {

@@ -15,8 +15,12 @@ using By = Selector::By;
 
 const Mapping* mapping_for(const nn::Layer& layer, const Config& config) {
   static const std::vector<Mapping> built_in = {
-      mapping<nn::Linear, QuantedLinear>(), mapping<nn::Conv1d, QuantedConv1d>(),
-      mapping<nn::Conv2d, QuantedConv2d>(), mapping<nn::ConvTranspose2d, QuantedConvTranspose2d>()};
+      mapping<nn::Linear, QuantedLinear>(),
+      mapping<nn::Conv1d, QuantedConv1d>(),
+      mapping<nn::Conv2d, QuantedConv2d>(),
+      mapping<nn::ConvTranspose2d, QuantedConvTranspose2d>(),
+      mapping<nn::ColumnParallelLinear, QuantedColumnParallelLinear>(),
+      mapping<nn::RowParallelLinear, QuantedRowParallelLinear>()};
   for (const std::vector<Mapping>* list : {&config.mappings, &built_in}) {
     const auto found = std::ranges::find(*list, std::type_index(typeid(layer)), &Mapping::from);
     if (found != list->end()) return &*found;

@@ -3,6 +3,7 @@
 #include "autograd/graph.hpp"
 #include "convert.hpp"
 #include "model_file.hpp"
+#include "sharding.hpp"
 
 namespace stepgrad::quant {
 
@@ -23,7 +24,13 @@ Grid placeholder(const Quanter& quanter) {
 }  // namespace
 
 void save(nn::Layer& model, const std::filesystem::path& path) {
-  ModelFile::of(model, "save").write(path);
+  const auto whole_file = [&] {
+    const Reunited whole(model);
+    return ModelFile::of(model, "save");
+  };
+  const ModelFile file = whole_file();
+  if (distributed::rank() == 0) file.write(path);
+  distributed::barrier();
 }
 
 void load(nn::Layer& model, const std::filesystem::path& path) {

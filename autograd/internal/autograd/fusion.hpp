@@ -19,7 +19,8 @@ class Fused : public Deferred {
     std::vector<float> mean;
     std::vector<float> inverse_std;
     std::vector<float> gain;  ///< d output / d input with the statistics held still.
-    bool batch_statistics = false;
+    int64_t count = 0;        ///< Of the values behind each statistic; 0 if those are constants.
+    bool synchronized = false;
   };
 
   /// sums * scale + shift along `channel_axis`, which is innermost: how products end. It outlives

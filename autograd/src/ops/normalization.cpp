@@ -4,6 +4,7 @@
 
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/shape.hpp>
+#include <stepgrad/core/distributed.hpp>
 
 #include "autograd/fusion.hpp"
 #include "autograd/op_table.hpp"
@@ -43,12 +44,11 @@ struct BatchNorm final : Op {
     std::vector<float> shift = values_or(fused.shift, channels, 0);
     std::vector<float> mean = values_or(in[3], channels, 0);
     std::vector<float> variance = values_or(in[4], channels, 1);
-    auto norm = std::make_shared<Fused::Norm>(Fused::Norm{mean, mean, mean, mode.training});
+    auto norm = std::make_shared<Fused::Norm>(Fused::Norm{mean, mean, mean, 0, mode.synchronized});
 
-    if (mode.training) {
-      const int64_t count = in[0].numel() / in[0].size(1);
-      const kernels::Moments moments =
-          kernels::channel_moments(data(fused.source), count, in[0].size(1));
+    const auto [count, moments] = mode.training ? batch_moments(fused.source) : Counted();
+    norm->count = count;
+    if (count > 0) {
       for (size_t c = 0; c < channels; ++c) {
         norm->mean[c] = static_cast<float>(moments.mean[c]);
         mean[c] = static_cast<float>(moments.mean[c] * scale[c] + shift[c]);
@@ -63,7 +63,7 @@ struct BatchNorm final : Op {
     for (size_t c = 0; c < channels; ++c) {
       const float deviation = std::sqrt(variance[c] + mode.eps);
       const float gain = weight[c] / deviation;
-      if (!mode.training) norm->mean[c] = (mean[c] - shift[c]) / scale[c];
+      if (count == 0) norm->mean[c] = (mean[c] - shift[c]) / scale[c];
       norm->inverse_std[c] = scale[c] / deviation;
       norm->gain[c] = gain;
       scale[c] = scale[c] * gain;
@@ -89,12 +89,35 @@ struct BatchNorm final : Op {
                to_string(x.shape()), x.size(1), to_string(in[i].shape()));
       }
     }
-    if (mode.training && x.numel() < 2 * x.size(1)) {
-      refuse("input {} has fewer than two values per channel, too few to train on",
-             to_string(x.shape()));
-    }
     if (!mode.training && !(in[3].defined() && in[4].defined()))
       refuse("evaluation needs running statistics");
+  }
+
+  using Counted = std::pair<int64_t, kernels::Moments>;
+
+  // A rank's share of a last batch may be empty; it then has no statistics and needs none.
+  Counted batch_moments(const Tensor& x) const {
+    const int64_t channels = x.size(1);
+    int64_t count = x.numel() / channels;
+    kernels::Moments moments{std::vector<double>(channels), std::vector<double>(channels)};
+    if (count > 0) moments = kernels::channel_moments(data(x), count, channels);
+    if (mode.synchronized && distributed::size() > 1) {
+      std::vector<double> sums = {static_cast<double>(count)};
+      for (int64_t c = 0; c < channels; ++c) {
+        const double mean = moments.mean[c];
+        sums.insert(sums.end(), {sums[0] * mean, sums[0] * (moments.variance[c] + mean * mean)});
+      }
+      sums = distributed::all_reduce(tensor(sums)).to_vector<double>();
+      count = static_cast<int64_t>(sums[0]);
+      for (int64_t c = 0; c < channels; ++c) {
+        const double mean = moments.mean[c] = sums[1 + 2 * c] / sums[0];
+        moments.variance[c] = std::max(sums[2 + 2 * c] / sums[0] - mean * mean, 0.0);
+      }
+    }
+    if (count == 1)
+      refuse("input {} has fewer than two values per channel, too few to train on",
+             to_string(x.shape()));
+    return {count, std::move(moments)};
   }
 
   void track(const Tensor& running, const std::vector<float>& batch, float factor) const {

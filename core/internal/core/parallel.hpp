@@ -29,6 +29,9 @@ void parallel_for(int64_t count, int64_t item_cost, RangeBody body);
 /// The threads that a kernel started here may use: 1 inside a parallel_for.
 int available_threads();
 
+/// Lowers the default thread count to a share of the machine.
+void share_cpus_among(int processes);
+
 /// A split of [0, count) that depends on the sizes alone. A reduction sums within each part and
 /// then over the parts in order, so its rounding is the same on any number of threads.
 struct Partition {

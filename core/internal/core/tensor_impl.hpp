@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -41,6 +42,13 @@ struct Storage {
   std::atomic<int> writers = 0;  ///< Open write accessors; while there is one, nothing shares.
 };
 
+/// Marks a tensor as the part, from `begin` along `axis`, of one that is divided among the ranks.
+struct Shard {
+  int axis;
+  int64_t begin;
+  int64_t whole;
+};
+
 struct TensorImpl {
   Shape shape;
   Shape strides;
@@ -48,6 +56,7 @@ struct TensorImpl {
   DType dtype = DType::Float32;
   std::shared_ptr<Storage> storage;
   bool view = false;  ///< Arranged differently from what the storage's Deferred describes.
+  std::optional<Shard> shard;
 
   // What autograd keeps in a tensor; core only carries it.
   bool requires_grad = false;

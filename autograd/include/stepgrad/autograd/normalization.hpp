@@ -9,6 +9,7 @@ struct BatchNormMode {
   bool training = false;
   float momentum = 0.1F;
   float eps = 1e-5F;
+  bool synchronized = false;  ///< Whether the batch is that of all ranks together.
 };
 
 /// Normalizes each channel of [N, C, ...]; training may omit the running statistics.

@@ -22,7 +22,7 @@ class Checkpoint {
   explicit Checkpoint(std::vector<CheckpointPart> parts,
                       std::map<std::string, std::string> settings = {});
 
-  /// Writes all parts, replacing any earlier file atomically.
+  /// Writes all parts, replacing any earlier file atomically; all ranks call it, and rank 0 writes.
   void save(const std::filesystem::path& path) const;
   /// Restores all parts, or throws and leaves all of them as they were.
   void load(const std::filesystem::path& path);

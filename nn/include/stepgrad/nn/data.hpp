@@ -67,6 +67,7 @@ struct LoaderOptions {
   bool drop_last = false;
   uint64_t seed = 0;
   std::vector<Transform> transforms = {};
+  bool shard = false;  ///< Gives each rank its share of every batch, which may be empty.
 };
 
 /// Batches of a dataset: each loop over it is a new epoch, or the rest of one just loaded.
@@ -99,6 +100,8 @@ class Loader : public Stateful {
   int64_t epoch() const { return epoch_; }
   /// The batches of the current epoch that have been handed out.
   int64_t position() const { return position_; }
+  /// What to multiply the latest batch's mean loss by, so that uneven shares average rightly.
+  double weight() const { return weight_; }
 
   StateDict state_dict() const override;
   void load_state_dict(const StateDict& state) override;
@@ -111,6 +114,7 @@ class Loader : public Stateful {
   std::vector<int64_t> order_;
   int64_t epoch_ = 0;
   int64_t position_ = 0;
+  double weight_ = 1;
   bool resuming_ = false;
 };
 

@@ -83,13 +83,16 @@ class PReLU : public Layer {
 class Dropout : public Layer {
  public:
   explicit Dropout(float p = 0.5F);
+  /// Gives each rank masks of its own, as data-parallel training wants.
+  void draw_per_rank(bool separate = true) { per_rank_ = separate; }
   std::string describe() const override;
 
  protected:
-  Tensor forward(const Tensor& x) override { return training() ? dropout(x, p_) : x; }
+  Tensor forward(const Tensor& x) override;
 
  private:
   float p_;
+  bool per_rank_ = false;
 };
 
 }  // namespace stepgrad::nn

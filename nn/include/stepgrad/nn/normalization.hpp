@@ -30,6 +30,11 @@ class BatchNorm : public Layer {
 
   /// While frozen, training normalizes by the running statistics and leaves them alone.
   void freeze_statistics(bool frozen = true);
+  /// Whether it now normalizes by the batch's statistics.
+  bool uses_batch_statistics() const;
+  /// Takes the statistics of training over the batches of all ranks.
+  void synchronize(bool across_ranks = true) { synchronized_ = across_ranks; }
+  bool synchronized() const { return synchronized_; }
   std::string describe() const override { return std::to_string(channels_); }
 
  protected:
@@ -39,6 +44,7 @@ class BatchNorm : public Layer {
  private:
   int64_t channels_;
   int spatial_axes_;
+  bool synchronized_ = false;
 };
 
 /// Normalizes each channel of [N, C] or [N, C, L].

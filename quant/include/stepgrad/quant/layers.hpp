@@ -1,6 +1,6 @@
 #pragma once
 
-#include <stepgrad/nn/products.hpp>
+#include <stepgrad/nn/parallel.hpp>
 #include <stepgrad/quant/quanter.hpp>
 
 namespace stepgrad::quant {
@@ -15,6 +15,7 @@ struct WeightAxes {
 struct ActivationAxes {
   int axis = 1;
   int64_t channels = 0;
+  bool split = false;  ///< Whether each rank has only its share of the channels.
 };
 
 /// A place for a quanter in a layer.
@@ -71,6 +72,12 @@ struct QuantedConv2d : QuantedProduct {
 };
 struct QuantedConvTranspose2d : QuantedProduct {
   explicit QuantedConvTranspose2d(const nn::ConvTranspose2d& layer);
+};
+struct QuantedColumnParallelLinear : QuantedProduct {
+  explicit QuantedColumnParallelLinear(const nn::ColumnParallelLinear& layer);
+};
+struct QuantedRowParallelLinear : QuantedProduct {
+  explicit QuantedRowParallelLinear(const nn::RowParallelLinear& layer);
 };
 
 /// Quantizes whatever passes through it, such as a value before a residual fork.

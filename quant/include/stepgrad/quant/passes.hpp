@@ -27,7 +27,8 @@ void freeze_quanters(nn::Layer& model, bool frozen = true);
 /// Switches every quanter of a model on or off.
 void enable_quanters(nn::Layer& model, bool enabled = true);
 
-/// Writes a converted model's tensors as safetensors, with codes packed at their true width.
+/// Writes a converted model's tensors as safetensors, with codes packed at their true width; all
+/// ranks call it, and rank 0 writes.
 void save(nn::Layer& model, const std::filesystem::path& path);
 /// Reads such a file into a model that was prepared in the same way, and so converts it.
 void load(nn::Layer& model, const std::filesystem::path& path);

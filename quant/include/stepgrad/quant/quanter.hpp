@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include <stepgrad/core/distributed.hpp>
 #include <stepgrad/core/grid.hpp>
 #include <stepgrad/nn/layer.hpp>
 
@@ -19,6 +20,13 @@ struct Spec {
   Offset offset = Offset::None;
 };
 
+/// An axis of `whole` indices, of which each rank has its share.
+struct Split {
+  int axis = 0;
+  int64_t whole = 0;
+  bool operator==(const Split&) const = default;
+};
+
 /// What a layer tells a quanter about the values that it will see.
 struct Site {
   std::optional<Shape> weight_shape = std::nullopt;  ///< Absent for an activation.
@@ -26,6 +34,7 @@ struct Site {
   int64_t channels = 0;                              ///< Of an activation; 0 if unknown.
   int group_axis = 1;                                ///< A weight's axis of inputs.
   bool shared = false;                               ///< Whether other places will use it too.
+  std::optional<Split> split = std::nullopt;         ///< If the values are divided among the ranks.
 };
 
 /// The least and the greatest value for each step.
@@ -75,7 +84,9 @@ class Quanter : public nn::Layer {
   /// Overwrites the count of batches.
   void set_batches(int64_t count) { batches_.write<int64_t>()[0] = count; }
 
-  /// The extremes of the values that share each step; throws if one is not finite.
+  /// A statistic for each step, combined over the ranks if they see different values of one step.
+  Tensor across_ranks(const Tensor& statistic, distributed::Reduce reduce) const;
+  /// The extremes of the values that share each step, on any rank; throws if one is not finite.
   Range extremes(const Tensor& x) const;
   /// The finest grid of this spec that covers a range; its zero points are not yet rounded.
   Grid covering(const Range& range) const;

@@ -1,0 +1,61 @@
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/nn/parallel.hpp>
+
+#include "autograd/collectives.hpp"
+#include "core/fail.hpp"
+#include "core/shards.hpp"
+
+namespace stepgrad::nn {
+
+using namespace detail;
+
+namespace {
+
+Tensor first_ranks(const Tensor& x) { return x.defined() ? distributed::broadcast(x) : x; }
+
+Tensor own_share(const Tensor& x, int axis) {
+  if (!x.defined()) return x;
+  if (x.size(axis) < distributed::size()) {
+    fail("parallel linear", "{} features cannot be divided among {} ranks", x.size(axis),
+         distributed::size());
+  }
+  return shard_of(first_ranks(x), axis);
+}
+
+Product::Operation by_columns(ColumnParallelOptions options) {
+  return [options](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    const Tensor y = linear(fan_out(x), weight, bias);
+    return options.gather_output ? gather_features(y) : y;
+  };
+}
+
+Product::Operation by_rows(RowParallelOptions options) {
+  return [options](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    if (distributed::size() == 1) return linear(x, weight, bias);
+    const Tensor y = fan_in(linear(options.input_is_parallel ? x : scatter_features(x), weight));
+    return bias.defined() ? y + bias : y;
+  };
+}
+
+}  // namespace
+
+ColumnParallelLinear::ColumnParallelLinear(const Linear& whole, ColumnParallelOptions chosen)
+    : Product(own_share(whole.weight, 0), own_share(chosen.bias ? whole.bias : Tensor(), 0),
+              by_columns(chosen), ""),
+      options(chosen),
+      out_features(whole.weight.size(0)) {}
+
+ColumnParallelLinear::ColumnParallelLinear(int64_t inputs, int64_t outputs,
+                                           ColumnParallelOptions chosen)
+    : ColumnParallelLinear(Linear(inputs, outputs, {chosen.bias}), chosen) {}
+
+RowParallelLinear::RowParallelLinear(const Linear& whole, RowParallelOptions chosen)
+    : Product(own_share(whole.weight, 1), first_ranks(chosen.bias ? whole.bias : Tensor()),
+              by_rows(chosen), ""),
+      options(chosen),
+      in_features(whole.weight.size(1)) {}
+
+RowParallelLinear::RowParallelLinear(int64_t inputs, int64_t outputs, RowParallelOptions chosen)
+    : RowParallelLinear(Linear(inputs, outputs, {chosen.bias}), chosen) {}
+
+}  // namespace stepgrad::nn
