@@ -29,9 +29,11 @@ fs::path locate(const fs::path& folder, const std::string& name) {
 fs::path default_folder() {
   const fs::path root = STEPGRAD_SOURCE_DIR;
   if (fs::exists(root / "data/mnist")) return root / "data/mnist";
-  fmt::print(
-      stderr,
-      "Using the sample of MNIST that comes with stepgrad; `./run data` downloads all of it.\n");
+  if (distributed::rank() == 0) {
+    fmt::print(
+        stderr,
+        "Using the sample of MNIST that comes with stepgrad; `./run data` downloads all of it.\n");
+  }
   return root / "examples/mnist_sample";
 }
 

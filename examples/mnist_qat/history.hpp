@@ -9,6 +9,7 @@ struct History : stepgrad::Stateful {
   std::vector<float> loss;
   std::vector<float> accuracy;  ///< On the batch, in percent.
   std::vector<float> milliseconds;
+  std::vector<float> exchange_milliseconds;  ///< Of averaging the gradients; not saved.
 
   int64_t steps() const { return std::ssize(loss); }
 

@@ -8,7 +8,8 @@ int main(int argc, char** argv) {
   app.footer(
       "Examples:\n"
       "  mnist_qat --weight-bits 2 --act-bits 2\n"
-      "  mnist_qat --data /usr/share/datasets/fashion-mnist --model resnet20 --resume");
+      "  mnist_qat --data /usr/share/datasets/fashion-mnist --model resnet20 --resume\n"
+      "  mpirun -n 2 mnist_qat --threads 1");
   const auto count = CLI::Range(1, 1'000'000'000).description("");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.add_option(
@@ -17,13 +18,15 @@ int main(int argc, char** argv) {
   app.add_option("--max-steps", settings.max_steps,
                  "End the training, and its schedule, after this many steps")
       ->check(count);
-  app.add_option("--threads", settings.threads, "Threads to use (default: all CPUs)")
+  app.add_option("--threads", settings.threads, "Threads per rank (default: its share of the CPUs)")
       ->check(CLI::Range(1, 1024));
   app.add_option("--lr", settings.lr, "Peak learning rate (default: 0.006 for adamw, 0.1 for sgd)")
       ->check(CLI::PositiveNumber);
   app.add_flag("--float", settings.in_float, "Train without quantization");
   app.add_flag("--resume", settings.resume, "Go on from the checkpoint in --out, if there is one");
   app.add_flag("--profile", settings.profile, "Print the time of each op after training");
+  app.add_flag("--sync-batch-norm", settings.sync_batch_norm,
+               "Under mpirun, normalize by the statistics of the whole batch");
   app.option_defaults()->always_capture_default();
   app.add_option("--model", settings.model, "The architecture")
       ->check(CLI::IsMember({"mlp", "convnet", "resnet20", "mobilenet"}));
@@ -33,7 +36,8 @@ int main(int argc, char** argv) {
   app.add_option("--act-bits", settings.act_bits, "Bits per activation, likewise")
       ->check(CLI::Range(2, 8));
   app.add_option("--epochs", settings.epochs, "Passes over the training data")->check(count);
-  app.add_option("--batch-size", settings.batch_size, "Images per step")->check(count);
+  app.add_option("--batch-size", settings.batch_size, "Images per step, on all ranks together")
+      ->check(count);
   app.add_option("--seed", settings.seed, "Seed of the weights and the order of the data")
       ->check(CLI::NonNegativeNumber.description(""));
   app.add_option("--out", settings.out, "Folder for the model, checkpoint, report and metrics");

@@ -42,28 +42,54 @@ float median(std::vector<float> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
+// What metrics.json says besides when several ranks have trained.
+std::string exchange_metrics(const nn::Layer& net, const History& history,
+                             const Settings& settings) {
+  if (distributed::size() == 1 || history.exchange_milliseconds.empty()) return "";
+  int64_t floats = 0;
+  for (const Tensor& parameter : net.parameters())
+    floats += parameter.numel() + 1;  // And its flag.
+  for (const auto& [name, values] : net.named_buffers()) {
+    if (!settings.sync_batch_norm && name.find(".running_") != std::string::npos)
+      floats += values.numel();
+  }
+  return fmt::format(
+      ",\n  \"ranks\": {},\n  \"all_reduce_bytes\": {},\n  \"all_reduce_ms\": {:.4f}",
+      distributed::size(), floats * sizeof(float), median(history.exchange_milliseconds));
+}
+
 }  // namespace
 
 void run(const Settings& settings) {
+  distributed::init();
+  const int ranks = distributed::size();
+  const bool leads = distributed::rank() == 0;
   set_num_threads(settings.threads);
   const DigitSet data(settings.data);
-  make_writable_folder(settings);
+  if (leads) make_writable_folder(settings);
   manual_seed(settings.seed);
   const models::Options shape{data.train.image_size(), data.classes,
                               settings.activation == "swish" ? swish : relu};
   const std::shared_ptr<nn::Layer> net = models::make(settings.model, shape);
   const int64_t float_bytes = bytes_in_float(*net);
   if (!settings.in_float) quant::prepare(*net, config_of(settings));
+  nn::make_data_parallel(*net, {.synchronize_batch_norm = settings.sync_batch_norm});
 
   const std::string title =
       settings.model + (settings.in_float
                             ? " in float"
                             : fmt::format(" with {}-bit weights and {}-bit activations",
                                           settings.weight_bits, settings.act_bits));
-  fmt::print(stderr, "Training {} on {} images, with {} thread{}.\n", title, data.train.size(),
-             num_threads(), num_threads() == 1 ? "" : "s");
+  if (leads) {
+    fmt::print(stderr, "Training {} on {} images, with {}{} thread{}.\n", title, data.train.size(),
+               ranks == 1 ? "" : fmt::format("{} ranks of ", ranks), num_threads(),
+               num_threads() == 1 ? "" : "s");
+  }
   const History history = train(*net, data.train, settings);
+  if (!leads) return;
+  const std::string exchange = exchange_metrics(*net, history, settings);
 
+  const distributed::Alone alone;
   net->eval();
   const std::vector<int64_t> trained = data.test.predict(*net);
   const Tensor example = (*data.test.loader({.batch_size = 128}).begin()).input;
@@ -93,9 +119,9 @@ void run(const Settings& settings) {
       fmt::format("{{\n  \"accuracy\": {:.4f},\n  \"qat_accuracy\": {:.4f},\n  \"agreement\": {},\n"
                   "  \"train_samples\": {},\n  \"test_samples\": {},\n  \"steps\": {},\n  "
                   "\"step_ms\": {:.4f},\n"
-                  "  \"model_bytes\": {},\n  \"float_bytes\": {}\n}}\n",
+                  "  \"model_bytes\": {},\n  \"float_bytes\": {}{}\n}}\n",
                   data.test.accuracy(read_back), data.test.accuracy(trained), agreement,
                   data.train.size(), data.test.size(), history.steps(),
-                  median(history.milliseconds), bytes, float_bytes));
+                  median(history.milliseconds), bytes, float_bytes, exchange));
   for (const auto& [name, value] : results) fmt::print("{:21}{}\n", name, value);
 }

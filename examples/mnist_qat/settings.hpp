@@ -19,6 +19,7 @@ struct Settings {
   std::string out = "out";
   bool resume = false;
   bool profile = false;
+  bool sync_batch_norm = false;
   std::string optimizer = "adamw";
   double lr = 0;  ///< 0 for the optimizer's default.
   std::string offset = "zero_point";

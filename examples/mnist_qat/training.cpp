@@ -7,8 +7,6 @@
 #include <csignal>
 #include <optional>
 
-#include <stepgrad/autograd/profiler.hpp>
-
 #include "mnist_qat/progress.hpp"
 
 using namespace stepgrad;
@@ -43,14 +41,53 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Set
       optim::AdamWOptions{.lr = settings.lr > 0 ? settings.lr : 6e-3, .weight_decay = 0.1});
 }
 
-// FNV-1a of the pixels and labels: the data may move between runs, but not change.
-std::string fingerprint(const Digits& digits) {
+// FNV-1a.
+uint64_t checksum(const Tensors& parts) {
   uint64_t hash = 0xCBF29CE484222325;
-  for (const Tensor& part : {digits.images, digits.labels}) {
+  for (const Tensor& part : parts) {
     for (const std::byte value : part.read_bytes())
       hash = (hash ^ static_cast<uint64_t>(value)) * 0x100000001B3;
   }
-  return fmt::format("{} images with checksum {:016x}", digits.size(), hash);
+  return hash;
+}
+
+// The data may move between runs, but not change.
+std::string fingerprint(const Digits& digits) {
+  return fmt::format("{} images with checksum {:016x}", digits.size(),
+                     checksum({digits.images, digits.labels}));
+}
+
+// Only rank 0's model is kept, so nothing else would show that the others had drifted from it.
+void expect_same_on_all_ranks(const nn::Layer& net) {
+  if (distributed::size() == 1) return;
+  Tensors state;
+  for (const auto& entry : net.state_dict().tensors) state.push_back(entry.second);
+  const Tensor own = tensor<int64_t>({static_cast<int64_t>(checksum(state))});
+  if (distributed::broadcast(own).item<int64_t>() != own.item<int64_t>()) {
+    throw Error(
+        fmt::format("the model on rank {} differs from that on rank 0", distributed::rank()));
+  }
+}
+
+// What a step found on all ranks together.
+struct Outcome {
+  int64_t images = 0;
+  float loss = 0;
+  float accuracy = 0;
+  bool stop = false;
+};
+
+Outcome outcome_of(const Tensor& logits, const Tensor& labels, const Tensor& loss) {
+  const auto images = static_cast<double>(labels.numel());
+  std::vector<double> sums = {images, 0, 0, static_cast<double>(interrupted)};
+  // The mean loss of an empty share is NaN.
+  if (images > 0) {
+    sums[1] = loss.item() * images;
+    sums[2] = sum(cast(argmax(logits, 1) == labels, DType::Float32)).item();
+  }
+  sums = distributed::all_reduce(tensor(sums)).to_vector<double>();
+  return {static_cast<int64_t>(sums[0]), static_cast<float>(sums[1] / sums[0]),
+          static_cast<float>(100 * sums[2] / sums[0]), sums[3] > 0};
 }
 
 // All that decides the course of a run.
@@ -75,9 +112,11 @@ std::map<std::string, std::string> course_of(const Settings& s, const Digits& di
 
 History train(nn::Layer& net, const Digits& digits, const Settings& settings) {
   using Clock = std::chrono::steady_clock;
+  using Milliseconds = std::chrono::duration<float, std::milli>;
+  const bool leads = distributed::rank() == 0;
   const GentleStop gentle_stop;
-  nn::Loader loader =
-      digits.loader({.batch_size = settings.batch_size, .shuffle = true, .seed = settings.seed});
+  nn::Loader loader = digits.loader(
+      {.batch_size = settings.batch_size, .shuffle = true, .seed = settings.seed, .shard = true});
   int64_t total = settings.epochs * loader.size();
   if (settings.max_steps > 0) total = std::min(total, settings.max_steps);
   const std::unique_ptr<optim::Optimizer> optimizer = make_optimizer(net, settings);
@@ -93,43 +132,52 @@ History train(nn::Layer& net, const Digits& digits, const Settings& settings) {
                          {"random", default_generator()},
                          {"history", history}},
                         course);
-  if (settings.resume && std::filesystem::exists(path)) {
+  // Rank 0 decides, so that a rank which cannot see the file fails instead of starting anew.
+  const bool found = settings.resume && leads && std::filesystem::exists(path);
+  if (distributed::broadcast(tensor<bool>({found})).item<bool>()) {
     checkpoint.load(path);
-    fmt::print(stderr, "Resuming from step {} of {}.\n", history.steps(), total);
-  } else if (settings.resume) {
+    if (leads) fmt::print(stderr, "Resuming from step {} of {}.\n", history.steps(), total);
+  } else if (settings.resume && leads) {
     fmt::print(stderr, "There is no checkpoint in {}, so training starts anew.\n", settings.out);
   }
 
   std::optional<Profiler> profiler;
-  if (settings.profile) profiler.emplace();
+  if (settings.profile && leads) profiler.emplace();
   Progress progress(history.steps(), total, loader.size());
-  while (history.steps() < total) {
+  Outcome outcome;
+  while (history.steps() < total && !outcome.stop) {
     Clock::time_point start = Clock::now();
     for (const auto& [x, y] : loader) {
       optimizer->zero_grad();
       const Tensor logits = net(x);
       const Tensor loss = cross_entropy(logits, y);
-      if (!std::isfinite(loss.item())) {
+      backward(loss * loader.weight());
+      // Any wait for a slower rank falls here, so the time of the exchange below is its own.
+      outcome = outcome_of(logits, y, loss);
+      if (!std::isfinite(outcome.loss)) {
+        if (!leads) return history;
         throw Error(fmt::format("training diverged: the loss is {} at step {}; try a lower --lr",
-                                loss.item(), history.steps() + 1));
+                                outcome.loss, history.steps() + 1));
       }
-      backward(loss);
+      const Clock::time_point before_exchange = Clock::now();
+      nn::average_gradients(net);
+      history.exchange_milliseconds.push_back(Milliseconds(Clock::now() - before_exchange).count());
       optimizer->step();
       schedule.step();
 
-      history.loss.push_back(loss.item());
-      history.accuracy.push_back(100 * mean(cast(argmax(logits, 1) == y, DType::Float32)).item());
-      progress.update(history.steps(), loss.item(), x.size(0));
+      history.loss.push_back(outcome.loss);
+      history.accuracy.push_back(outcome.accuracy);
+      if (leads) progress.update(history.steps(), outcome.loss, outcome.images);
       const Clock::time_point began = std::exchange(start, Clock::now());
-      history.milliseconds.push_back(
-          std::chrono::duration<float, std::milli>(start - began).count());
-      if (interrupted != 0 || history.steps() == total) break;
+      history.milliseconds.push_back(Milliseconds(start - began).count());
+      if (outcome.stop || history.steps() == total) break;
     }
     checkpoint.save(path);
-    if (interrupted != 0) {
-      throw Error(fmt::format("interrupted at step {} of {}; run again with --resume to go on",
-                              history.steps(), total));
-    }
+  }
+  expect_same_on_all_ranks(net);
+  if (outcome.stop && leads) {
+    throw Error(fmt::format("interrupted at step {} of {}; run again with --resume to go on",
+                            history.steps(), total));
   }
   if (profiler) fmt::print("\n{}\n", to_string(*profiler));
   return history;
