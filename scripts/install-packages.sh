@@ -27,6 +27,8 @@ lint     clang-tidy             command       clang-tidy
 lint     clang                  command       clang++
 lint     libomp-dev             clang_header  omp.h
 lint     shellcheck             command       shellcheck
+mpi      libopenmpi-dev         mpi_header    mpi.h
+mpi      openmpi-bin            command       mpirun
 fashion  dataset-fashion-mnist  folder        /usr/share/datasets/fashion-mnist
 cache    ccache                 command       ccache
 "
@@ -44,6 +46,8 @@ has_header() {
 }
 
 has_clang_header() { CXX=clang++ has_header "$1"; }
+
+has_mpi_header() { mpicxx -E -xc++ -include "$1" /dev/null &>/dev/null; }
 
 packages=()
 missing=()
