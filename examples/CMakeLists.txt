@@ -17,6 +17,6 @@ foreach(program mnist_qat post_training)
   target_link_libraries(${program} PRIVATE reference_models CLI11::CLI11)
 endforeach()
 
-foreach(program classify custom_layer data_parallel export_weights)
+foreach(program classify custom_layer data_parallel export_weights quickstart)
   stepgrad_program(${program} ${program}.cpp)
 endforeach()

@@ -1,7 +1,6 @@
 // Loads a model and prints the class of each input.
 #include <iostream>
 
-#include <stepgrad/core/npy.hpp>
 #include <stepgrad/stepgrad.hpp>
 
 int main(int argc, char** argv) try {

@@ -182,7 +182,8 @@ Runs::Runs(const Tensor& x, const Granularity& granularity) : sharing_(granulari
     length_ = kTensorRun;
   } else if (const int axis = axis_of(granularity, x.shape()); sharing_ == Sharing::Channel) {
     order_ = order_of(x);
-    std::ranges::stable_partition(order_, [&](int other) { return other == axis; });
+    std::erase(order_, axis);
+    order_.insert(order_.begin(), axis);
     rows_ = x.size(axis);
     row_ = x.numel() / std::max<int64_t>(rows_, 1);
     length_ = std::max<int64_t>(row_, 1);

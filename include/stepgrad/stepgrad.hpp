@@ -19,6 +19,7 @@
 #include <stepgrad/core/error.hpp>
 #include <stepgrad/core/files.hpp>
 #include <stepgrad/core/grid.hpp>
+#include <stepgrad/core/npy.hpp>
 #include <stepgrad/core/pair.hpp>
 #include <stepgrad/core/random.hpp>
 #include <stepgrad/core/state_dict.hpp>

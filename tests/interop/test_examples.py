@@ -98,3 +98,15 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(train, tmp_path):
 def test_a_float_run_reports_only_its_curves(float_run):
     page = Page(float_run / "report.html")
     assert page.tags.count("polyline") == page.tags.count("svg") == 2
+
+
+def test_the_readme_shows_the_quickstart_and_what_it_prints(bin_dir, repo_root, tmp_path):
+    readme = (repo_root / "README.md").read_text()
+    source = (repo_root / "examples" / "quickstart.cpp").read_text()
+    assert re.search(r"```cpp\n(.*?)```", readme, re.DOTALL)[1] == source.partition("\n")[2]
+    (tmp_path / "examples").symlink_to(repo_root / "examples")
+    printed = subprocess.check_output([bin_dir / "quickstart"], cwd=tmp_path, text=True)
+    assert printed == "largest difference: 0\n"
+    assert printed.strip() in readme
+    assert load_file(tmp_path / "net.safetensors")["head.weight"].size == 6272 * 10 // 2
+    assert (tmp_path / "net.onnx").stat().st_size > 6272 * 10
