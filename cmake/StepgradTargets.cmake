@@ -20,6 +20,10 @@ function(stepgrad_module name)
   add_library(${target} ${ARG_SOURCES})
   add_library(stepgrad::${name} ALIAS ${target})
   stepgrad_flags(${target})
+  # A project that sets no build type would otherwise get unoptimized kernels.
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    target_compile_options(${target} PRIVATE -O2)
+  endif()
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     PRIVATE src internal)

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <cstdlib>
+
 #include "command_line.hpp"
 #include "mnist_qat/settings.hpp"
 
@@ -21,7 +24,10 @@ int main(int argc, char** argv) {
   app.add_option("--threads", settings.threads, "Threads per rank (default: its share of the CPUs)")
       ->check(CLI::Range(1, 1024));
   app.add_option("--lr", settings.lr, "Peak learning rate (default: 0.006 for adamw, 0.1 for sgd)")
-      ->check(CLI::PositiveNumber);
+      ->check([](const std::string& text) {
+        const double rate = std::strtod(text.c_str(), nullptr);
+        return std::isfinite(rate) && rate > 0 ? "" : text + " is no positive number";
+      });
   app.add_flag("--float", settings.in_float, "Train without quantization");
   app.add_flag("--resume", settings.resume, "Go on from the checkpoint in --out, if there is one");
   app.add_flag("--profile", settings.profile, "Print the time of each op after training");

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "mnist_qat/report_page.hpp"
@@ -91,8 +92,11 @@ void run(const Settings& settings) {
 
   const distributed::Alone alone;
   net->eval();
-  const std::vector<int64_t> trained = data.test.predict(*net);
   const Tensor example = (*data.test.loader({.batch_size = 128}).begin()).input;
+  if (!std::isfinite(sum((*net)(example)).item())) {
+    throw Error("training diverged in its last step; try a lower --lr");
+  }
+  const std::vector<int64_t> trained = data.test.predict(*net);
   const quant::Report report = settings.in_float ? quant::Report() : quant::report(*net, example);
   if (!settings.in_float) quant::convert(*net);
   const std::filesystem::path path = settings.output("model.safetensors");

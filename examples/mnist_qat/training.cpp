@@ -98,6 +98,7 @@ std::map<std::string, std::string> course_of(const Settings& s, const Digits& di
       {"--seed", std::to_string(s.seed)},     {"--optimizer", s.optimizer},
       {"--lr", fmt::format("{}", lr)},        {"--activation", s.activation}};
   if (s.max_steps > 0) course["--max-steps"] = std::to_string(s.max_steps);
+  if (s.sync_batch_norm) course["--sync-batch-norm"] = "set";
   if (s.in_float) {
     course["--float"] = "set";
   } else {

@@ -22,15 +22,27 @@ Tensor own_share(const Tensor& x, int axis) {
   return shard_of(first_ranks(x), axis);
 }
 
-Product::Operation by_columns(ColumnParallelOptions options) {
-  return [options](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+// One rank's part of a layer could run alone, but its result would be wrong.
+void expect_company(int64_t own, int64_t whole) {
+  if (distributed::size() == 1 && own != whole) {
+    fail("parallel linear",
+         "this rank has {} of {} features, so it cannot run the layer alone; freeze the model on "
+         "all ranks first",
+         own, whole);
+  }
+}
+
+Product::Operation by_columns(ColumnParallelOptions options, int64_t outputs) {
+  return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    expect_company(weight.size(0), outputs);
     const Tensor y = linear(fan_out(x), weight, bias);
     return options.gather_output ? gather_features(y) : y;
   };
 }
 
-Product::Operation by_rows(RowParallelOptions options) {
-  return [options](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+Product::Operation by_rows(RowParallelOptions options, int64_t inputs) {
+  return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    expect_company(weight.size(1), inputs);
     if (distributed::size() == 1) return linear(x, weight, bias);
     const Tensor y = fan_in(linear(options.input_is_parallel ? x : scatter_features(x), weight));
     return bias.defined() ? y + bias : y;
@@ -41,7 +53,7 @@ Product::Operation by_rows(RowParallelOptions options) {
 
 ColumnParallelLinear::ColumnParallelLinear(const Linear& whole, ColumnParallelOptions chosen)
     : Product(own_share(whole.weight, 0), own_share(chosen.bias ? whole.bias : Tensor(), 0),
-              by_columns(chosen), ""),
+              by_columns(chosen, whole.weight.size(0)), ""),
       options(chosen),
       out_features(whole.weight.size(0)) {}
 
@@ -51,7 +63,7 @@ ColumnParallelLinear::ColumnParallelLinear(int64_t inputs, int64_t outputs,
 
 RowParallelLinear::RowParallelLinear(const Linear& whole, RowParallelOptions chosen)
     : Product(own_share(whole.weight, 1), first_ranks(chosen.bias ? whole.bias : Tensor()),
-              by_rows(chosen), ""),
+              by_rows(chosen, whole.weight.size(1)), ""),
       options(chosen),
       in_features(whole.weight.size(1)) {}
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <stepgrad/quant/passes.hpp>
 
 #include "autograd/graph.hpp"
@@ -39,9 +41,14 @@ void load(nn::Layer& model, const std::filesystem::path& path) {
   std::erase_if(file.state.tensors,
                 [](const auto& entry) { return entry.first.starts_with(Graph::kConstantName); });
   const nn::Named<Tensor> parameters = model.named_parameters();
+  const bool quantized = std::ranges::any_of(
+      file.state.metadata, [](const auto& entry) { return entry.first.ends_with(".grid"); });
   Edit edit;
   try {
     convert_places(model, edit, [&](const Place& place, const Quanter& quanter) {
+      if (!quantized && quanter.enabled()) {
+        throw Error("it holds a float model; load it before preparing the model");
+      }
       // The quanter was switched off when the saved model was converted.
       if (!file.state.metadata.contains(dotted(place.path(), "grid"))) return Fate();
       bool stored_as_codes = false;

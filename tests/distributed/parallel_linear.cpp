@@ -144,6 +144,7 @@ TEST_CASE("what cannot be divided is refused") {
   CHECK(fails([&] { nn::make_data_parallel(net); }, {"0.weight", "same batch"}));
   CHECK(fails([&] { nn::average_gradients(net); }, {"parallel layer"}));
   CHECK(fails([&] { alone([&] { freeze(net, ones({2, 10})); }); }, {"must take part"}));
+  CHECK(fails([&] { alone([&] { net(ones({2, 10})); }); }, {"cannot run the layer alone"}));
 }
 
 TEST_CASE("clip_grad_norm counts divided and common gradients once each") {

@@ -204,3 +204,13 @@ def test_a_diverging_run_says_so_and_keeps_the_earlier_model(train, out):
     earlier = (out / "model.safetensors").read_bytes()
     assert_one_message(train("--lr", "1e30", steps=12), 1, "diverged")
     assert (out / "model.safetensors").read_bytes() == earlier
+
+
+def test_diverging_in_the_last_step_is_a_failure_too(train, out):
+    assert_one_message(train("--model", "mlp", "--float", "--lr", "1e30", steps=1), 1, "diverged")
+    assert not (out / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize("rate", ["nan", "inf", "0", "fast"])
+def test_a_rate_that_is_no_positive_number_is_wrong_usage(train, rate):
+    assert_one_message(train("--lr", rate), 2, "--lr")

@@ -96,6 +96,15 @@ TEST_CASE("a convert that fails at the last weight restores the first") {
   CHECK(before.unchanged());
 }
 
+TEST_CASE("a float model's file does not load into a prepared model") {
+  const Scratch folder;
+  nn::Sequential model(nn::Linear(3, 2));
+  save(model, folder / "float");
+  prepare(model, presets::lsq_plus(4, 4));
+  CHECK(fails([&] { load(model, folder / "float"); }, {"float model"}));
+  CHECK(model.find("0.weight_quanter").type_name() == "LsqQuanter");
+}
+
 TEST_CASE("a failed load leaves the model as it was, and able to train") {
   const Scratch folder;
   nn::Sequential other = calibrated_mlp(presets::lsq_plus(3, 4));

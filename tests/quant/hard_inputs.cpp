@@ -30,6 +30,8 @@ void check_codes(const Grid& grid, const std::vector<float>& values,
   CHECK(close(stub(x), levels * grid.scales, 0));
   convert(stub);
   CHECK(close(stub(x), levels * grid.scales, 0));
+  const Tensor sample = unsqueeze(x, 0);
+  CHECK(close(squeeze(freeze(stub, sample)(sample), 0), levels * grid.scales, 0));
 }
 
 void check_before_and_after_convert(nn::Layer& model, const Tensor& x, const Tensor& expected) {
@@ -39,6 +41,7 @@ void check_before_and_after_convert(nn::Layer& model, const Tensor& x, const Ten
   CHECK(close(trained, expected, 1e-6));
   convert(model);
   CHECK(identical(model(x), trained));
+  CHECK(identical(freeze(model, x)(x), trained));
 }
 
 struct Branches : nn::Layer {
