@@ -39,3 +39,9 @@ function(stepgrad_program name)
   stepgrad_flags(${name})
   target_link_libraries(${name} PRIVATE stepgrad::stepgrad)
 endfunction()
+
+# Tells a source where the clone is. Few are told, so that the others compile alike in every clone.
+function(stepgrad_reads_source_tree source)
+  set_property(SOURCE ${source} APPEND PROPERTY
+    COMPILE_DEFINITIONS STEPGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endfunction()

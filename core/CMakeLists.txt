@@ -1,7 +1,7 @@
 stepgrad_module(core SOURCES
   checkpoint.cpp distributed.cpp dtype.cpp fail.cpp files.cpp grid.cpp idx.cpp npy.cpp pool.cpp
   printing.cpp random.cpp safetensors.cpp shards.cpp state_dict.cpp tensor.cpp tensor_impl.cpp
-  threads.cpp
+  threads.cpp version.cpp
   kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
   kernels/moments.cpp kernels/onednn.cpp kernels/pooling.cpp kernels/quantize.cpp
   kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
@@ -14,6 +14,9 @@ target_link_libraries(stepgrad_core
 # of unknown length (SVE, RVV) cannot be members of the kernels' structs.
 target_compile_definitions(stepgrad_core PRIVATE ZLIB_CONST
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+
+set_source_files_properties(src/version.cpp PROPERTIES
+  COMPILE_DEFINITIONS STEPGRAD_VERSION="${PROJECT_VERSION}")
 
 if(STEPGRAD_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

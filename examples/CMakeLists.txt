@@ -3,8 +3,7 @@ find_package(CLI11 REQUIRED)
 add_library(reference_models STATIC digits.cpp models.cpp)
 stepgrad_flags(reference_models)
 target_include_directories(reference_models PUBLIC .)
-target_compile_definitions(reference_models
-  PUBLIC STEPGRAD_VERSION="${PROJECT_VERSION}" STEPGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+stepgrad_reads_source_tree(digits.cpp)
 target_link_libraries(reference_models PUBLIC stepgrad::stepgrad)
 
 # Flag parsing is large and runs once, so it is not worth optimizing.

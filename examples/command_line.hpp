@@ -5,10 +5,12 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
+#include <stepgrad/core/version.hpp>
+
 /// Parses the flags and runs the program. Returns 0, 1 for a failure or 2 for wrong usage.
 inline int run_program(CLI::App& app, int argc, char** argv, const std::function<void()>& program) {
   try {
-    app.set_version_flag("--version", "stepgrad " STEPGRAD_VERSION);
+    app.set_version_flag("--version", fmt::format("stepgrad {}", stepgrad::version()));
     app.parse(argc, argv);
     program();
     return 0;

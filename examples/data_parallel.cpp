@@ -21,7 +21,7 @@ int main() try {
   for (int epoch = 0; epoch < 10; ++epoch) {
     for (const auto& [x, y] : loader) {
       adamw.zero_grad();
-      backward(cross_entropy(net(x), y) * loader.weight());
+      backward(cross_entropy(net(x), y) * loader.loss_weight());
       nn::average_gradients(net);
       adamw.step();
     }

@@ -85,7 +85,7 @@ void check_gradients(const std::function<Tensor()>& compute, const Tensors& leav
     std::vector<Difference> measured;
     double largest = 0;
     for (int64_t i = 0; i < leaf.numel(); ++i) {
-      measured.push_back(central_difference(compute, leaf, i, options.epsilon, weights));
+      measured.push_back(central_difference(compute, leaf, i, options.eps, weights));
       largest = std::max(largest, std::abs(measured.back().slope));
     }
     for (int64_t i = 0; i < leaf.numel(); ++i) {

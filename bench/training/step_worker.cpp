@@ -31,7 +31,7 @@ class Batches {
 
 void serve(const std::string& model, const std::string& width, const std::string& folder) {
   const Digits digits = Digits::read(folder, Digits::Split::Train);
-  bursts::reply(fmt::format(R"({{"version": "{}", "default_threads": {}}})", STEPGRAD_VERSION,
+  bursts::reply(fmt::format(R"({{"version": "{}", "default_threads": {}}})", stepgrad::version(),
                             num_threads()));
   bursts::Request request;
   if (!bursts::next(request)) return;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include <stepgrad/core/files.hpp>
+#include <stepgrad/core/idx.hpp>
 
 #include "core/fail.hpp"
 #include "core/input_file.hpp"

@@ -152,7 +152,7 @@ History train(nn::Layer& net, const Digits& digits, const Settings& settings) {
       optimizer->zero_grad();
       const Tensor logits = net(x);
       const Tensor loss = cross_entropy(logits, y);
-      backward(loss * loader.weight());
+      backward(loss * loader.loss_weight());
       // Any wait for a slower rank falls here, so the time of the exchange below is its own.
       outcome = outcome_of(logits, y, loss);
       if (!std::isfinite(outcome.loss)) {

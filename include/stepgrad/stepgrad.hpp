@@ -19,12 +19,14 @@
 #include <stepgrad/core/error.hpp>
 #include <stepgrad/core/files.hpp>
 #include <stepgrad/core/grid.hpp>
+#include <stepgrad/core/idx.hpp>
 #include <stepgrad/core/npy.hpp>
 #include <stepgrad/core/pair.hpp>
 #include <stepgrad/core/random.hpp>
 #include <stepgrad/core/state_dict.hpp>
 #include <stepgrad/core/tensor.hpp>
 #include <stepgrad/core/threads.hpp>
+#include <stepgrad/core/version.hpp>
 #include <stepgrad/nn/data.hpp>
 #include <stepgrad/nn/functional.hpp>
 #include <stepgrad/nn/init.hpp>

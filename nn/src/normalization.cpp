@@ -13,14 +13,14 @@ Tensor filled_if(bool wanted, const Shape& shape, double value, DType dtype = DT
 
 }  // namespace
 
-BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& chosen, int spatial_axes)
-    : options(chosen),
-      weight(parameter("weight", filled_if(chosen.affine, {channels}, 1))),
-      bias(parameter("bias", filled_if(chosen.affine, {channels}, 0))),
-      running_mean(buffer("running_mean", filled_if(chosen.track_running_stats, {channels}, 0))),
-      running_var(buffer("running_var", filled_if(chosen.track_running_stats, {channels}, 1))),
+BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options, int spatial_axes)
+    : options(options),
+      weight(parameter("weight", filled_if(options.affine, {channels}, 1))),
+      bias(parameter("bias", filled_if(options.affine, {channels}, 0))),
+      running_mean(buffer("running_mean", filled_if(options.track_running_stats, {channels}, 0))),
+      running_var(buffer("running_var", filled_if(options.track_running_stats, {channels}, 1))),
       num_batches_tracked(buffer("num_batches_tracked",
-                                 filled_if(chosen.track_running_stats, {}, 0, DType::Int64))),
+                                 filled_if(options.track_running_stats, {}, 0, DType::Int64))),
       channels_(channels),
       spatial_axes_(spatial_axes) {
   freeze_statistics(false);

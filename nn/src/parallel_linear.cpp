@@ -32,7 +32,7 @@ void expect_company(int64_t own, int64_t whole) {
   }
 }
 
-Product::Operation by_columns(ColumnParallelOptions options, int64_t outputs) {
+Product::Operation by_columns(ColumnParallelLinearOptions options, int64_t outputs) {
   return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
     expect_company(weight.size(0), outputs);
     const Tensor y = linear(fan_out(x), weight, bias);
@@ -40,7 +40,7 @@ Product::Operation by_columns(ColumnParallelOptions options, int64_t outputs) {
   };
 }
 
-Product::Operation by_rows(RowParallelOptions options, int64_t inputs) {
+Product::Operation by_rows(RowParallelLinearOptions options, int64_t inputs) {
   return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
     expect_company(weight.size(1), inputs);
     if (distributed::size() == 1) return linear(x, weight, bias);
@@ -51,23 +51,24 @@ Product::Operation by_rows(RowParallelOptions options, int64_t inputs) {
 
 }  // namespace
 
-ColumnParallelLinear::ColumnParallelLinear(const Linear& whole, ColumnParallelOptions chosen)
-    : Product(own_share(whole.weight, 0), own_share(chosen.bias ? whole.bias : Tensor(), 0),
-              by_columns(chosen, whole.weight.size(0)), ""),
-      options(chosen),
+ColumnParallelLinear::ColumnParallelLinear(const Linear& whole, ColumnParallelLinearOptions options)
+    : Product(own_share(whole.weight, 0), own_share(options.bias ? whole.bias : Tensor(), 0),
+              by_columns(options, whole.weight.size(0)), ""),
+      options(options),
       out_features(whole.weight.size(0)) {}
 
 ColumnParallelLinear::ColumnParallelLinear(int64_t inputs, int64_t outputs,
-                                           ColumnParallelOptions chosen)
-    : ColumnParallelLinear(Linear(inputs, outputs, {chosen.bias}), chosen) {}
+                                           ColumnParallelLinearOptions options)
+    : ColumnParallelLinear(Linear(inputs, outputs, {options.bias}), options) {}
 
-RowParallelLinear::RowParallelLinear(const Linear& whole, RowParallelOptions chosen)
-    : Product(own_share(whole.weight, 1), first_ranks(chosen.bias ? whole.bias : Tensor()),
-              by_rows(chosen, whole.weight.size(1)), ""),
-      options(chosen),
+RowParallelLinear::RowParallelLinear(const Linear& whole, RowParallelLinearOptions options)
+    : Product(own_share(whole.weight, 1), first_ranks(options.bias ? whole.bias : Tensor()),
+              by_rows(options, whole.weight.size(1)), ""),
+      options(options),
       in_features(whole.weight.size(1)) {}
 
-RowParallelLinear::RowParallelLinear(int64_t inputs, int64_t outputs, RowParallelOptions chosen)
-    : RowParallelLinear(Linear(inputs, outputs, {chosen.bias}), chosen) {}
+RowParallelLinear::RowParallelLinear(int64_t inputs, int64_t outputs,
+                                     RowParallelLinearOptions options)
+    : RowParallelLinear(Linear(inputs, outputs, {options.bias}), options) {}
 
 }  // namespace stepgrad::nn

@@ -72,45 +72,42 @@ Product::Product(const Tensor& initial_weight, const Tensor& initial_bias, Opera
       operation_(std::move(operation)),
       description_("weight " + to_string(weight.shape()) + options) {}
 
-Linear::Linear(const Tensor& given_weight, const Tensor& given_bias)
-    : Product(given_weight, given_bias, linear, "") {}
+Linear::Linear(const Tensor& weight, const Tensor& bias) : Product(weight, bias, linear, "") {}
 
 Linear::Linear(int64_t in_features, int64_t out_features, LinearOptions options)
     : Linear(built<Linear>(drawn(weight_shape("Linear", out_features, in_features, 1, {}),
                                  out_features, options.bias))) {}
 
-Conv1d::Conv1d(const Tensor& given_weight, const Tensor& given_bias, const Conv1dOptions& chosen)
-    : Product(given_weight, given_bias, bound(conv1d, chosen), described(chosen)),
-      options(chosen) {}
+Conv1d::Conv1d(const Tensor& weight, const Tensor& bias, const Conv1dOptions& options)
+    : Product(weight, bias, bound(conv1d, options), described(options)), options(options) {}
 
 Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
-               const Conv1dOptions& chosen)
+               const Conv1dOptions& options)
     : Conv1d(built<Conv1d>(
-          drawn(weight_shape("Conv1d", out_channels, in_channels, chosen.groups, {kernel}),
-                out_channels, chosen.bias),
-          chosen)) {}
+          drawn(weight_shape("Conv1d", out_channels, in_channels, options.groups, {kernel}),
+                out_channels, options.bias),
+          options)) {}
 
-Conv2d::Conv2d(const Tensor& given_weight, const Tensor& given_bias, const Conv2dOptions& chosen)
-    : Product(given_weight, given_bias, bound(conv2d, chosen), described(chosen)),
-      options(chosen) {}
+Conv2d::Conv2d(const Tensor& weight, const Tensor& bias, const Conv2dOptions& options)
+    : Product(weight, bias, bound(conv2d, options), described(options)), options(options) {}
 
-Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& chosen)
-    : Conv2d(built<Conv2d>(drawn(weight_shape("Conv2d", out_channels, in_channels, chosen.groups,
+Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& options)
+    : Conv2d(built<Conv2d>(drawn(weight_shape("Conv2d", out_channels, in_channels, options.groups,
                                               {kernel.h, kernel.w}),
-                                 out_channels, chosen.bias),
-                           chosen)) {}
+                                 out_channels, options.bias),
+                           options)) {}
 
-ConvTranspose2d::ConvTranspose2d(const Tensor& given_weight, const Tensor& given_bias,
-                                 const ConvTranspose2dOptions& chosen)
-    : Product(given_weight, given_bias, bound(conv_transpose2d, chosen), described(chosen)),
-      options(chosen) {}
+ConvTranspose2d::ConvTranspose2d(const Tensor& weight, const Tensor& bias,
+                                 const ConvTranspose2dOptions& options)
+    : Product(weight, bias, bound(conv_transpose2d, options), described(options)),
+      options(options) {}
 
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Pair kernel,
-                                 const ConvTranspose2dOptions& chosen)
+                                 const ConvTranspose2dOptions& options)
     : ConvTranspose2d(
           built<ConvTranspose2d>(drawn(weight_shape("ConvTranspose2d", in_channels, out_channels,
-                                                    chosen.groups, {kernel.h, kernel.w}),
-                                       out_channels, chosen.bias),
-                                 chosen)) {}
+                                                    options.groups, {kernel.h, kernel.w}),
+                                       out_channels, options.bias),
+                                 options)) {}
 
 }  // namespace stepgrad::nn

@@ -45,7 +45,8 @@ Schedule::Schedule(Optimizer& optimizer, Rate rate, Momentum momentum)
 
 void Schedule::set(int64_t steps, std::vector<double> initial) {
   // A group that is added later joins at the rate that it came with.
-  while (initial.size() < optimizer_->groups()) initial.push_back(optimizer_->lr(initial.size()));
+  while (initial.size() < optimizer_->group_count())
+    initial.push_back(optimizer_->lr(initial.size()));
   for (size_t group = 0; group < initial.size(); ++group) {
     optimizer_->set_lr(rate_(initial[group], steps), group);
     if (momentum_) optimizer_->set_momentum(momentum_(steps), group);
@@ -70,7 +71,7 @@ void Schedule::load_state_dict(const StateDict& state) {
   set(steps, initial);
 }
 
-Schedule step_decay(Optimizer& optimizer, const StepOptions& options) {
+Schedule step_decay(Optimizer& optimizer, const StepDecayOptions& options) {
   expect_steps("step_decay", "step_size", options.step_size);
   expect_below("step_decay", "gamma", options.gamma);
   return {optimizer, [=](double initial, int64_t steps) {

@@ -148,13 +148,13 @@ QuanterFactory lsq(const Spec& spec, const LsqOptions& options) {
   return [=](const Site& site) { return std::make_shared<LsqQuanter>(spec, site, options); };
 }
 
-QuanterFactory lsq_plus_act(const LsqActOptions& options) {
+QuanterFactory lsq_plus_act(const LsqPlusActOptions& options) {
   const bool is_unsigned = options.all_positive || options.offset == Offset::ZeroPoint;
   const Format format{is_unsigned ? Encoding::Unsigned : Encoding::Signed, options.bits};
   return lsq({format, per_tensor(), options.offset}, options.learning);
 }
 
-QuanterFactory lsq_plus_weight(const LsqWeightOptions& options) {
+QuanterFactory lsq_plus_weight(const LsqPlusWeightOptions& options) {
   const Format format{options.narrow ? Encoding::Narrow : Encoding::Signed, options.bits};
   return lsq({format, options.granularity}, options.learning);
 }

@@ -6,6 +6,17 @@
 #include "model_content.hpp"
 #include "sharding.hpp"
 
+stepgrad::detail::ModelContent::ModelContent(quant::ModelFile stored, Graph graph)
+    : file(std::move(stored)), analysis(std::move(graph)), engine(analysis) {
+  const std::vector<Graph::Value>& values = analysis.graph.values;
+  for (int id = 0; id < std::ssize(values); ++id) ids[values[id].name] = id;
+  for (const Graph::Node& node : analysis.graph.nodes) {
+    nodes.push_back({node.op, node.layer, {}, values[node.output].name, node.attributes});
+    for (const int input : node.inputs)
+      nodes.back().inputs.push_back(input == Graph::kAbsent ? "" : values[input].name);
+  }
+}
+
 namespace stepgrad::quant {
 
 using namespace detail;
@@ -23,17 +34,6 @@ size_t allowed_bytes(int64_t largest_value) { return (size_t{32} << 20) + 256 * 
 
 }  // namespace
 
-Model::Content::Content(ModelFile stored, Graph graph)
-    : file(std::move(stored)), analysis(std::move(graph)), engine(analysis) {
-  const std::vector<Graph::Value>& values = analysis.graph.values;
-  for (int id = 0; id < std::ssize(values); ++id) ids[values[id].name] = id;
-  for (const Graph::Node& node : analysis.graph.nodes) {
-    nodes.push_back({node.op, node.layer, {}, values[node.output].name, node.attributes});
-    for (const int input : node.inputs)
-      nodes.back().inputs.push_back(input == Graph::kAbsent ? "" : values[input].name);
-  }
-}
-
 Model freeze(nn::Layer& model, const Tensors& example) {
   const Reunited whole(model);
   Edit temporary;
@@ -47,7 +47,7 @@ Model freeze(nn::Layer& model, const Tensors& example) {
     if (value.constant.defined())
       file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
   }
-  return Model(std::make_shared<const Model::Content>(std::move(file), std::move(graph)));
+  return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
 }
 
 Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Tensors{example}); }
@@ -71,7 +71,7 @@ Model Model::load(const std::filesystem::path& path) {
   try {
     auto [graph, largest_value] = graph_from_json(text.mapped(), file.state);
     const AllocationLimit limit(allowed_bytes(largest_value));
-    Model model(std::make_shared<const Content>(std::move(file), std::move(graph)));
+    Model model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
     model.metadata = std::move(users);
     return model;
   } catch (const Error& error) {

@@ -6,17 +6,17 @@
 #include "engine/engine.hpp"
 #include "model_file.hpp"
 
-namespace stepgrad::quant {
+namespace stepgrad::detail {
 
 /// All that a Model is; nothing in it changes once it is made.
-struct Model::Content {
-  Content(ModelFile stored, detail::Graph graph);
+struct ModelContent {
+  ModelContent(quant::ModelFile stored, Graph graph);
 
-  ModelFile file;  ///< Its tensors include every constant of the graph.
-  Analysis analysis;
-  Engine engine;
-  std::vector<NodeInfo> nodes;
+  quant::ModelFile file;  ///< Its tensors include every constant of the graph.
+  quant::Analysis analysis;
+  quant::Engine engine;
+  std::vector<quant::NodeInfo> nodes;
   std::map<std::string, int> ids;  ///< Of the values, by name.
 };
 
-}  // namespace stepgrad::quant
+}  // namespace stepgrad::detail

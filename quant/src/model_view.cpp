@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-int id_of(const Model::Content& content, const std::string& name) {
+int id_of(const detail::ModelContent& content, const std::string& name) {
   const auto found = content.ids.find(name);
   if (found == content.ids.end()) fail("Model", "there is no value \"{}\"", name);
   return found->second;

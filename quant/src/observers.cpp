@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/kernels/quantize.hpp"
+#include "shared_factory.hpp"
 
 namespace stepgrad::quant {
 namespace {
@@ -107,7 +108,7 @@ QuanterFactory moving_average_observer(const Spec& spec, MovingAverageOptions op
 }
 
 QuanterFactory quantizing(QuanterFactory observer) {
-  const bool is_shared = observer.identity() != nullptr;
+  const bool is_shared = detail::SharedFactory::identity(observer) != nullptr;
   const QuanterFactory made = [observer = std::move(observer)](const Site& site) {
     std::shared_ptr<Quanter> quanter = observer(site);
     if (quanter) quanter->as<Observer>().quantizes_ = true;

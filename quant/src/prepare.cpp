@@ -13,6 +13,7 @@
 #include "places.hpp"
 #include "rules.hpp"
 #include "sharding.hpp"
+#include "shared_factory.hpp"
 
 namespace stepgrad::quant {
 
@@ -104,13 +105,13 @@ class Preparation {
   // A tied weight has one quanter, and so has a shared factory.
   std::shared_ptr<Quanter> quanter_for(const QuanterSlot& slot, const QuanterFactory& factory) {
     Site site = slot.site;
-    site.shared = factory.identity() != nullptr;
+    site.shared = SharedFactory::identity(factory) != nullptr;
     std::shared_ptr<Quanter> made = factory(site);
     if (!made) return nullptr;
     mark_steps(*made, *made);
     if (site.shared) {
       const std::shared_ptr<Quanter>& first =
-          first_made_.try_emplace(factory.identity(), made).first->second;
+          first_made_.try_emplace(SharedFactory::identity(factory), made).first->second;
       if (first->describe() != made->describe() || first->steps_shape() != made->steps_shape()) {
         fail("prepare", "the shared quanter has steps {} {} elsewhere, but needs {} {} here",
              to_string(first->steps_shape()), to_string(first->spec().granularity),

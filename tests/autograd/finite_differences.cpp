@@ -15,7 +15,7 @@ Tensor spread(const Shape& shape) {
 
 Verdict differentiates(const std::function<Tensor()>& compute, const Tensors& leaves) {
   try {
-    check_gradients(compute, leaves, {.epsilon = 2e-3F});
+    check_gradients(compute, leaves, {.eps = 2e-3F});
   } catch (const Error& error) {
     return {error.what()};
   }
@@ -139,7 +139,7 @@ TEST_CASE("check_gradients catches a wrong gradient, and leaves its tensors as t
 TEST_CASE("check_gradients is not satisfied by an infinite difference") {
   const Tensor x = tensor({1, 1.84e19F}).set_requires_grad();
   const Function wrong = square_claiming([](auto& /*v*/, auto& grad) { return grad; });
-  CHECK(fails([&] { check_gradients([&] { return wrong(x); }, {x}, {.epsilon = 1e17F}); },
+  CHECK(fails([&] { check_gradients([&] { return wrong(x); }, {x}, {.eps = 1e17F}); },
               {"finite differences"}));
 }
 

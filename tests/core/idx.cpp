@@ -1,5 +1,7 @@
 #include <zlib.h>
 
+#include <stepgrad/core/idx.hpp>
+
 #include "core/input_file.hpp"
 #include "support/checks.hpp"
 

@@ -39,7 +39,7 @@ void train(nn::Layer& net, optim::Optimizer& optimizer, nn::Loader& loader, int 
   while (steps > 0) {
     for (const auto& [x, y] : loader) {
       optimizer.zero_grad();
-      backward(cross_entropy(net(x), y) * loader.weight());
+      backward(cross_entropy(net(x), y) * loader.loss_weight());
       nn::average_gradients(net);
       optimizer.step();
       if (--steps == 0) break;
@@ -76,7 +76,7 @@ TEST_CASE("the ranks' shares make up the single process's batches, uneven or emp
     for (const auto& [x, y] : sharded) {
       CHECK(identical(distributed::all_gather(x), (*expected).input));
       CHECK(identical(y, own((*expected).target)));
-      CHECK(sharded.weight() ==
+      CHECK(sharded.loss_weight() ==
             doctest::Approx(1.0 * y.numel() * size() / (*expected).target.numel()));
       ++expected;
       ++batches;

@@ -10,3 +10,4 @@ set_tests_properties(model model_exactness_AVX2 PROPERTIES TIMEOUT 600)
 
 add_executable(make_released_files EXCLUDE_FROM_ALL released/make_files.cpp)
 stepgrad_test_flags(make_released_files)
+stepgrad_reads_source_tree(released_files.cpp)

@@ -1,3 +1,4 @@
 stepgrad_program(onnx_driver main.cpp formats.cpp networks.cpp ops.cpp)
 target_compile_options(onnx_driver PRIVATE -O0)
 target_link_libraries(onnx_driver PRIVATE reference_models)
+stepgrad_reads_source_tree(networks.cpp)

@@ -53,7 +53,7 @@ void check_gradients_of(LsqQuanter& quanter, const Tensor& x, double samples) {
 }  // namespace
 
 TEST_CASE("an activation's first batch sets its grid") {
-  const auto start = [](const LsqActOptions& options, float low, float high) {
+  const auto start = [](const LsqPlusActOptions& options, float low, float high) {
     const auto quanter = lsq_plus_act(options)({});
     (*quanter)(tensor<float>({low, high}));
     return quanter->grid();

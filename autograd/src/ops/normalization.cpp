@@ -29,7 +29,7 @@ void expect_channels(std::string_view op, const Tensor& x) {
 // per channel, folded into those of the product before it if there is one.
 struct BatchNorm final : Op {
   // A graph records no momentum, and so never moves its running statistics.
-  explicit BatchNorm(BatchNormMode chosen = {.momentum = 0}) : mode(chosen) {}
+  explicit BatchNorm(BatchNormFuncOptions chosen = {.momentum = 0}) : mode(chosen) {}
   std::string_view name() const override { return "batch_norm"; }
   void fields(Fields& field) override {
     field("eps", mode.eps);
@@ -127,7 +127,7 @@ struct BatchNorm final : Op {
     }
   }
 
-  BatchNormMode mode;
+  BatchNormFuncOptions mode;
 };
 
 Tensor standardized(const Tensor& x, const Axes& axes, float eps) {
@@ -143,8 +143,8 @@ Tensor scaled_and_shifted(Tensor x, const Tensor& weight, const Tensor& bias, co
 }  // namespace
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                  const Tensor& weight, const Tensor& bias, BatchNormMode mode) {
-  return call<BatchNorm>({x, weight, bias, running_mean, running_var}, mode);
+                  const Tensor& weight, const Tensor& bias, BatchNormFuncOptions options) {
+  return call<BatchNorm>({x, weight, bias, running_mean, running_var}, options);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,

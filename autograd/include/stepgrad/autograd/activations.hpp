@@ -23,8 +23,7 @@ Tensor softmax(const Tensor& x, int axis = -1);
 /// The logarithm of `softmax`, without its underflow.
 Tensor log_softmax(const Tensor& x, int axis = -1);
 
-/// Zeroes each value with probability `p`, drawn from the default generator, and scales up the
-/// rest.
+/// Zeroes each value with probability `p`, by the default generator, and scales up the rest.
 Tensor dropout(const Tensor& x, float p = 0.5F);
 
 }  // namespace stepgrad

@@ -38,7 +38,7 @@ void register_op(const Function& function);
 
 /// How `check_gradients` probes, and how much disagreement it accepts.
 struct GradientCheckOptions {
-  float epsilon = 1e-2F;    ///< The step of the central difference; float32 needs a large one.
+  float eps = 1e-2F;        ///< The step of the central difference; float32 needs a large one.
   float tolerance = 1e-2F;  ///< Relative to the largest gradient of the same tensor.
   uint64_t seed = 0;        ///< Of the random upstream gradient.
 };

@@ -5,7 +5,7 @@
 namespace stepgrad {
 
 /// With `training`, `batch_norm` uses the batch's statistics and updates the running ones.
-struct BatchNormMode {
+struct BatchNormFuncOptions {
   bool training = false;
   float momentum = 0.1F;
   float eps = 1e-5F;
@@ -14,7 +14,8 @@ struct BatchNormMode {
 
 /// Normalizes each channel of [N, C, ...]; training may omit the running statistics.
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                  const Tensor& weight = {}, const Tensor& bias = {}, BatchNormMode mode = {});
+                  const Tensor& weight = {}, const Tensor& bias = {},
+                  BatchNormFuncOptions options = {});
 
 /// Normalizes each sample of [N, C, ...] within groups of channels.
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {},

@@ -7,8 +7,7 @@
 
 namespace stepgrad {
 
-/// The type of a tensor's elements: arithmetic is in Float32, the rest hold labels, codes and
-/// files.
+/// An element's type: arithmetic is in Float32, the rest hold labels, codes and files' contents.
 enum class DType : uint8_t {
   Float32,
   Float64,

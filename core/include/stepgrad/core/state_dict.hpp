@@ -22,8 +22,7 @@ struct StateDict {
   StateDict under(const std::string& prefix) const;
 };
 
-/// Something whose state can be saved and restored: a layer, optimizer, schedule, loader or
-/// generator.
+/// What can be saved and restored: a layer, optimizer, schedule, loader or generator.
 class Stateful {
  public:
   virtual ~Stateful() = default;

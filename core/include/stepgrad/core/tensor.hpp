@@ -78,8 +78,7 @@ class Tensor {
     expect_one_element();
     return read<T>()[0];
   }
-  /// Overwrites the elements with those of `source`, which has the same shape, converting the
-  /// dtype.
+  /// Overwrites the elements with those of a `source` of the same shape, converting the dtype.
   void copy_from(const Tensor& source) const;
 
   /// Whether `backward` computes gradients for or through this tensor.

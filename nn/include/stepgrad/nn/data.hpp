@@ -29,8 +29,7 @@ class Dataset {
   virtual Example batch(std::span<const int64_t> indices) const;
 };
 
-/// With a `divisor`, inputs become float32 input / divisor batch by batch, so pixels can stay
-/// bytes.
+/// With a `divisor`, inputs become float32 input / divisor batch by batch, so pixels stay bytes.
 struct TensorDatasetOptions {
   float divisor = 0;
 };
@@ -101,7 +100,7 @@ class Loader : public Stateful {
   /// The batches of the current epoch that have been handed out.
   int64_t position() const { return position_; }
   /// What to multiply the latest batch's mean loss by, so that uneven shares average rightly.
-  double weight() const { return weight_; }
+  double loss_weight() const { return weight_; }
 
   StateDict state_dict() const override;
   void load_state_dict(const StateDict& state) override;

@@ -4,8 +4,7 @@
 
 #include <stepgrad/core/tensor.hpp>
 
-/// Initial values as PyTorch draws them, from the default generator; `copy_from` puts them in
-/// place.
+/// Initial values as PyTorch draws them, from the default generator, for `copy_from`.
 namespace stepgrad::nn::init {
 
 /// Which side of a weight [out, in, ...] keeps its variance.

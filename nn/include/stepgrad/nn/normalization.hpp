@@ -38,7 +38,7 @@ class BatchNorm : public Layer {
   std::string describe() const override { return std::to_string(channels_); }
 
  protected:
-  BatchNorm(int64_t channels, const BatchNormOptions& chosen, int spatial_axes);
+  BatchNorm(int64_t channels, const BatchNormOptions& options, int spatial_axes);
   Tensor forward(const Tensor& x) override;
 
  private:
@@ -50,15 +50,15 @@ class BatchNorm : public Layer {
 /// Normalizes each channel of [N, C] or [N, C, L].
 class BatchNorm1d : public BatchNorm {
  public:
-  explicit BatchNorm1d(int64_t channels, const BatchNormOptions& chosen = {})
-      : BatchNorm(channels, chosen, 1) {}
+  explicit BatchNorm1d(int64_t channels, const BatchNormOptions& options = {})
+      : BatchNorm(channels, options, 1) {}
 };
 
 /// Normalizes each channel of [N, C, H, W].
 class BatchNorm2d : public BatchNorm {
  public:
-  explicit BatchNorm2d(int64_t channels, const BatchNormOptions& chosen = {})
-      : BatchNorm(channels, chosen, 2) {}
+  explicit BatchNorm2d(int64_t channels, const BatchNormOptions& options = {})
+      : BatchNorm(channels, options, 2) {}
 };
 
 /// Freezes or releases the statistics of every BatchNorm in a model.

@@ -17,13 +17,13 @@ void make_data_parallel(Layer& model, DataParallelOptions options = {});
 void average_gradients(Layer& model);
 
 /// Without `gather_output`, each rank gets only its share of the outputs.
-struct ColumnParallelOptions {
+struct ColumnParallelLinearOptions {
   bool bias = true;
   bool gather_output = true;
 };
 
 /// With `input_is_parallel`, each rank is given only its share of the inputs.
-struct RowParallelOptions {
+struct RowParallelLinearOptions {
   bool bias = true;
   bool input_is_parallel = false;
 };
@@ -31,20 +31,20 @@ struct RowParallelOptions {
 /// A Linear whose outputs are divided among the ranks, all of which see the same batch.
 class ColumnParallelLinear : public Product {
  public:
-  ColumnParallelLinear(int64_t inputs, int64_t outputs, ColumnParallelOptions chosen = {});
+  ColumnParallelLinear(int64_t inputs, int64_t outputs, ColumnParallelLinearOptions options = {});
   /// Takes this rank's share of rank 0's layer.
-  explicit ColumnParallelLinear(const Linear& whole, ColumnParallelOptions chosen = {});
-  const ColumnParallelOptions options;
+  explicit ColumnParallelLinear(const Linear& whole, ColumnParallelLinearOptions options = {});
+  const ColumnParallelLinearOptions options;
   const int64_t out_features;
 };
 
 /// A Linear whose inputs are divided among the ranks; the bias is added to their summed products.
 class RowParallelLinear : public Product {
  public:
-  RowParallelLinear(int64_t inputs, int64_t outputs, RowParallelOptions chosen = {});
+  RowParallelLinear(int64_t inputs, int64_t outputs, RowParallelLinearOptions options = {});
   /// Takes this rank's share of rank 0's layer.
-  explicit RowParallelLinear(const Linear& whole, RowParallelOptions chosen = {});
-  const RowParallelOptions options;
+  explicit RowParallelLinear(const Linear& whole, RowParallelLinearOptions options = {});
+  const RowParallelLinearOptions options;
   const int64_t in_features;
 };
 

@@ -10,8 +10,7 @@ struct LinearOptions {
   bool bias = true;
 };
 
-/// What the linear and convolution layers share; each can also be built on given tensors, to tie
-/// them.
+/// What the linear and convolution layers share; building one on given tensors ties them.
 class Product : public Layer {
  public:
   /// The layer's operation on other operands.
@@ -39,25 +38,23 @@ class Product : public Layer {
 class Linear : public Product {
  public:
   Linear(int64_t in_features, int64_t out_features, LinearOptions options = {});
-  explicit Linear(const Tensor& given_weight, const Tensor& given_bias = {});
+  explicit Linear(const Tensor& weight, const Tensor& bias = {});
 };
 
 /// A convolution of [N, C, L].
 class Conv1d : public Product {
  public:
   Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
-         const Conv1dOptions& chosen = {});
-  explicit Conv1d(const Tensor& given_weight, const Tensor& given_bias = {},
-                  const Conv1dOptions& chosen = {});
+         const Conv1dOptions& options = {});
+  explicit Conv1d(const Tensor& weight, const Tensor& bias = {}, const Conv1dOptions& options = {});
   const Conv1dOptions options;
 };
 
 /// A convolution of [N, C, H, W].
 class Conv2d : public Product {
  public:
-  Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& chosen = {});
-  explicit Conv2d(const Tensor& given_weight, const Tensor& given_bias = {},
-                  const Conv2dOptions& chosen = {});
+  Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& options = {});
+  explicit Conv2d(const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
   const Conv2dOptions options;
 };
 
@@ -65,9 +62,9 @@ class Conv2d : public Product {
 class ConvTranspose2d : public Product {
  public:
   ConvTranspose2d(int64_t in_channels, int64_t out_channels, Pair kernel,
-                  const ConvTranspose2dOptions& chosen = {});
-  explicit ConvTranspose2d(const Tensor& given_weight, const Tensor& given_bias = {},
-                           const ConvTranspose2dOptions& chosen = {});
+                  const ConvTranspose2dOptions& options = {});
+  explicit ConvTranspose2d(const Tensor& weight, const Tensor& bias = {},
+                           const ConvTranspose2dOptions& options = {});
   const ConvTranspose2dOptions options;
 };
 

@@ -16,7 +16,7 @@ class Optimizer : public Stateful {
   void step();
 
   /// The number of parameter groups.
-  size_t groups() const { return groups_.size(); }
+  size_t group_count() const { return groups_.size(); }
   /// A group's learning rate.
   double lr(size_t group = 0) const { return groups_[checked(group)].lr; }
   /// Sets a group's learning rate.
@@ -121,8 +121,7 @@ class BasicAdam : public Optimizer {
 using Adam = BasicAdam<AdamOptions>;
 using AdamW = BasicAdam<AdamWOptions>;
 
-/// Scales the gradients so that their joint Euclidean norm is at most `max_norm`; returns it as it
-/// was.
+/// Scales the gradients to a joint Euclidean norm of at most `max_norm`; returns the former norm.
 double clip_grad_norm(const Tensors& parameters, double max_norm);
 
 }  // namespace stepgrad::optim

@@ -36,7 +36,7 @@ class Schedule : public Stateful {
 };
 
 /// The rate is multiplied by `gamma` every `step_size` steps.
-struct StepOptions {
+struct StepDecayOptions {
   int64_t step_size = 1;
   double gamma = 0.1;
 };
@@ -67,7 +67,7 @@ struct OneCycleOptions {
 };
 
 /// The built-in schedules; each stays at its last rate once its steps are over.
-Schedule step_decay(Optimizer& optimizer, const StepOptions& options);
+Schedule step_decay(Optimizer& optimizer, const StepDecayOptions& options);
 Schedule warmup(Optimizer& optimizer, const WarmupOptions& options);
 Schedule cosine(Optimizer& optimizer, const CosineOptions& options);
 Schedule one_cycle(Optimizer& optimizer, const OneCycleOptions& options);

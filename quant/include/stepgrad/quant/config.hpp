@@ -7,16 +7,20 @@
 #include <stepgrad/nn/registry.hpp>
 #include <stepgrad/quant/layers.hpp>
 
-namespace stepgrad::quant {
-
-/// Picks layers, and with them all that they contain.
-struct Selector {
-  /// From the weakest to the strongest.
+namespace stepgrad::detail {
+struct Selection {
+  // From the weakest to the strongest.
   enum class By : uint8_t { Type, Pattern, Name, Instance };
   By by = By::Name;
   std::string text = {};
   const nn::Layer* instance = nullptr;
 };
+}  // namespace stepgrad::detail
+
+namespace stepgrad::quant {
+
+/// Picks layers, and with them all that they contain; only the functions below make one.
+using Selector = detail::Selection;
 
 /// The layers whose `type_name` this is.
 Selector by_type(const std::string& name);

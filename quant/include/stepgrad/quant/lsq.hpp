@@ -13,7 +13,7 @@ struct LsqOptions {
 };
 
 /// An activation is unsigned with a zero point, and otherwise signed unless `all_positive`.
-struct LsqActOptions {
+struct LsqPlusActOptions {
   int bits = 8;
   Offset offset = Offset::ZeroPoint;
   bool all_positive = false;
@@ -21,7 +21,7 @@ struct LsqActOptions {
 };
 
 /// A weight is signed and has no offset; `narrow` leaves out the lowest code.
-struct LsqWeightOptions {
+struct LsqPlusWeightOptions {
   int bits = 8;
   Granularity granularity = per_channel();
   bool narrow = false;
@@ -52,8 +52,8 @@ class LsqQuanter : public Quanter {
 /// Learned steps for any format, granularity and offset.
 QuanterFactory lsq(const Spec& spec, const LsqOptions& options = {});
 /// LSQ+ for activations, with one step for the tensor.
-QuanterFactory lsq_plus_act(const LsqActOptions& options = {});
+QuanterFactory lsq_plus_act(const LsqPlusActOptions& options = {});
 /// LSQ+ for weights.
-QuanterFactory lsq_plus_weight(const LsqWeightOptions& options = {});
+QuanterFactory lsq_plus_weight(const LsqPlusWeightOptions& options = {});
 
 }  // namespace stepgrad::quant

@@ -10,6 +10,10 @@
 #include <stepgrad/core/grid.hpp>
 #include <stepgrad/nn/layer.hpp>
 
+namespace stepgrad::detail {
+struct ModelContent;
+}
+
 namespace stepgrad::quant {
 
 /// An input, a stored tensor, or the output of a node; a size of -1 depends on the batch.
@@ -55,8 +59,7 @@ struct HeaderOptions {
   std::string prefix = "model";
 };
 
-/// A self-contained model that runs on the integer engine; any number of threads may call it at
-/// once.
+/// A self-contained model on the integer engine; any number of threads may call it at once.
 class Model {
  public:
   /// Reads a file that `save` wrote.
@@ -98,12 +101,11 @@ class Model {
   /// The most memory that activations take at once when one thread runs one sample.
   int64_t peak_activation_bytes() const;
 
-  struct Content;
-
  private:
-  explicit Model(std::shared_ptr<const Content> content) : content_(std::move(content)) {}
+  explicit Model(std::shared_ptr<const detail::ModelContent> content)
+      : content_(std::move(content)) {}
   friend Model freeze(nn::Layer& model, const Tensors& example);
-  std::shared_ptr<const Content> content_;
+  std::shared_ptr<const detail::ModelContent> content_;
 };
 
 /// Traces a converted or float model in evaluation mode; axis 0 of each input is a free batch size.

@@ -8,6 +8,10 @@
 #include <stepgrad/core/grid.hpp>
 #include <stepgrad/nn/layer.hpp>
 
+namespace stepgrad::detail {
+struct SharedFactory;
+}
+
 namespace stepgrad::quant {
 
 /// Where a grid lies: around 0, shifted by a whole code that stands for 0, or by any real number.
@@ -116,10 +120,9 @@ class QuanterFactory {
   std::shared_ptr<Quanter> operator()(const Site& site) const {
     return make_ ? make_(site) : nullptr;
   }
-  /// What all copies of a `shared` factory have in common; null for the others.
-  const void* identity() const { return identity_.get(); }
 
  private:
+  friend struct detail::SharedFactory;
   friend QuanterFactory shared(QuanterFactory factory);
   Make make_;
   std::shared_ptr<const void> identity_;
