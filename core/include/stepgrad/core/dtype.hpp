@@ -7,6 +7,11 @@
 
 namespace stepgrad {
 
+namespace detail {
+template <class T, class... Types>
+constexpr bool is_one_of = (std::is_same_v<T, Types> || ...);
+}
+
 /// An element's type: arithmetic is in Float32, the rest hold labels, codes and files' contents.
 enum class DType : uint8_t {
   Float32,
@@ -32,6 +37,9 @@ std::string_view to_string(DType dtype);
 /// The DType of a C++ type.
 template <class T>
 constexpr DType dtype_of() {
+  static_assert(
+      detail::is_one_of<T, float, double, int64_t, int32_t, int16_t, int8_t, uint8_t, bool>,
+      "elements are float, double, int64_t, int32_t, int16_t, int8_t, uint8_t or bool");
   if constexpr (std::is_same_v<T, float>) return DType::Float32;
   if constexpr (std::is_same_v<T, double>) return DType::Float64;
   if constexpr (std::is_same_v<T, int64_t>) return DType::Int64;

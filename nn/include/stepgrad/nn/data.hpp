@@ -72,6 +72,7 @@ struct LoaderOptions {
 /// Batches of a dataset: each loop over it is a new epoch, or the rest of one just loaded.
 class Loader : public Stateful {
  public:
+  /// Takes the dataset by shared pointer or by value.
   Loader(std::shared_ptr<const Dataset> dataset, LoaderOptions options);
   template <std::derived_from<Dataset> D>
   Loader(D dataset, LoaderOptions options)
@@ -90,6 +91,7 @@ class Loader : public Stateful {
     Loader* loader_;
     Example batch_;
   };
+  /// Starts an epoch, or goes on with a loaded one.
   Iterator begin();
   static std::default_sentinel_t end() { return {}; }
 

@@ -4,7 +4,6 @@
 #include <stepgrad/autograd/pooling.hpp>
 #include <stepgrad/nn/layer.hpp>
 
-// Layers that call the function of the same name: activations, pooling and reshaping.
 namespace stepgrad::nn {
 
 /// Any function of one tensor as a layer.
@@ -22,9 +21,12 @@ class Lambda : public Layer {
   std::string description_;
 };
 
+/// Returns its input.
 struct Identity : Lambda {
   Identity();
 };
+
+/// Each of these calls the function of the same name.
 struct ReLU : Lambda {
   ReLU() : Lambda(relu) {}
 };

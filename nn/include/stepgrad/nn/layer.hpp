@@ -46,7 +46,9 @@ class Child {
 
   /// The layer, null in an empty slot.
   const std::shared_ptr<Layer>& get() const { return *slot_; }
+  /// Whether the slot holds a layer.
   explicit operator bool() const { return get() != nullptr; }
+  /// The layer, or an error for an empty slot.
   Layer& operator*() const;
   Layer* operator->() const { return &**this; }
   /// The layer as a T, or an error that says what it is.

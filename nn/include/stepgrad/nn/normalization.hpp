@@ -34,6 +34,7 @@ class BatchNorm : public Layer {
   bool uses_batch_statistics() const;
   /// Takes the statistics of training over the batches of all ranks.
   void synchronize(bool across_ranks = true) { synchronized_ = across_ranks; }
+  /// Whether it does so.
   bool synchronized() const { return synchronized_; }
   std::string describe() const override { return std::to_string(channels_); }
 

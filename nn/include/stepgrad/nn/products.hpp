@@ -25,6 +25,7 @@ class Product : public Layer {
   std::string describe() const override { return description_; }
 
  protected:
+  /// Registers the tensors; `options` is text for `describe`.
   Product(const Tensor& initial_weight, const Tensor& initial_bias, Operation operation,
           const std::string& options);
   Tensor forward(const Tensor& x) override { return operation_(x, weight, bias); }
@@ -38,6 +39,7 @@ class Product : public Layer {
 class Linear : public Product {
  public:
   Linear(int64_t in_features, int64_t out_features, LinearOptions options = {});
+  /// Builds it on given tensors.
   explicit Linear(const Tensor& weight, const Tensor& bias = {});
 };
 
@@ -46,6 +48,7 @@ class Conv1d : public Product {
  public:
   Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
          const Conv1dOptions& options = {});
+  /// Builds it on given tensors.
   explicit Conv1d(const Tensor& weight, const Tensor& bias = {}, const Conv1dOptions& options = {});
   const Conv1dOptions options;
 };
@@ -54,6 +57,7 @@ class Conv1d : public Product {
 class Conv2d : public Product {
  public:
   Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& options = {});
+  /// Builds it on given tensors.
   explicit Conv2d(const Tensor& weight, const Tensor& bias = {}, const Conv2dOptions& options = {});
   const Conv2dOptions options;
 };
@@ -63,6 +67,7 @@ class ConvTranspose2d : public Product {
  public:
   ConvTranspose2d(int64_t in_channels, int64_t out_channels, Pair kernel,
                   const ConvTranspose2dOptions& options = {});
+  /// Builds it on given tensors.
   explicit ConvTranspose2d(const Tensor& weight, const Tensor& bias = {},
                            const ConvTranspose2dOptions& options = {});
   const ConvTranspose2dOptions options;

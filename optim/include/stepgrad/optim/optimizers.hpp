@@ -105,7 +105,7 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
-/// Adam or AdamW, by the type of its options.
+/// What Adam and AdamW share; it exists for their two types of options only.
 template <class Options>
 class BasicAdam : public Optimizer {
  public:
@@ -118,6 +118,7 @@ class BasicAdam : public Optimizer {
   std::vector<Options> options_;
 };
 
+/// The two optimizers, as PyTorch defines them.
 using Adam = BasicAdam<AdamOptions>;
 using AdamW = BasicAdam<AdamWOptions>;
 

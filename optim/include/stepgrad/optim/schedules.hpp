@@ -15,6 +15,7 @@ class Schedule : public Stateful {
   /// The momentum after `steps` steps.
   using Momentum = std::function<double(int64_t steps)>;
 
+  /// Without `momentum`, the optimizer's stays as it is.
   Schedule(Optimizer& optimizer, Rate rate, Momentum momentum = nullptr);
 
   /// Moves on by one step; call it after the optimizer's.

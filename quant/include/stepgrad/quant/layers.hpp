@@ -61,6 +61,7 @@ class QuantedProduct : public ConvertibleQuantedLayer {
   std::string description_;
 };
 
+/// What `prepare` puts in the place of each built-in product.
 struct QuantedLinear : QuantedProduct {
   explicit QuantedLinear(const nn::Linear& layer);
 };
@@ -106,6 +107,7 @@ class QuantedResult : public ConvertibleQuantedLayer {
   std::function<Tensor(const Tensors&)> operation_;
 };
 
+/// Arithmetic on two tensors, and the joining of any number, with the result quantized.
 struct Add : QuantedResult {
   explicit Add(ActivationAxes axes = {});
 };

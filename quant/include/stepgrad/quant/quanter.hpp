@@ -66,9 +66,11 @@ class Quanter : public nn::Layer {
 
   /// While frozen it quantizes, but neither data nor gradients move its grid.
   void freeze(bool frozen = true) { set_flag("frozen", frozen); }
+  /// Whether it is frozen.
   bool frozen() const { return flag("frozen"); }
   /// While switched off it passes values through, sees nothing, and `convert` drops it.
   void enable(bool enabled = true) { set_flag("enabled", enabled); }
+  /// Whether it is switched on.
   bool enabled() const { return flag("enabled"); }
 
   /// Starts from the range that an earlier quanter in its place covered; the default ignores it.
@@ -77,6 +79,7 @@ class Quanter : public nn::Layer {
   std::string describe() const override;
 
  protected:
+  /// Takes any axis that `spec` leaves open from `site`.
   Quanter(const Spec& spec, const Site& site);
 
   /// Takes in a batch; called only in training mode and unless frozen, before `apply`.
