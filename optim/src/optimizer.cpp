@@ -45,7 +45,7 @@ Tensor zeros_like(const Tensor& x) {
 }  // namespace
 
 size_t Optimizer::checked(size_t group) const {
-  if (group >= groups()) fail(kWho, "there is no group {} among {}", group, groups());
+  if (group >= group_count()) fail(kWho, "there is no group {} among {}", group, group_count());
   return group;
 }
 
@@ -80,7 +80,7 @@ void Optimizer::add_parameters(const Tensors& parameters, double lr, double mome
       moment = zeros_like(parameter);
       impl(moment).shard = impl(parameter).shard;
     }
-    entries.push_back({parameter, moments, groups(), impl(parameter).generation, 0});
+    entries.push_back({parameter, moments, group_count(), impl(parameter).generation, 0});
   }
   groups_.push_back({lr, momentum});
   entries_ = std::move(entries);
