@@ -15,14 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+CONFIG = ROOT / ".clang-tidy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepgrad" / "clang-tidy"
-# The compile commands may hold flags that only GCC knows.
-TIDY = [
-    "clang-tidy",
-    "--quiet",
-    "--extra-arg=-Wno-unknown-warning-option",
-    "--extra-arg=-Wno-ignored-optimization-argument",
-]
+# Compiler warnings are left to the builds, whose flags this Clang may not know.
+FLAGS = ["--quiet", f"--config-file={CONFIG}", "--extra-arg=-w", "--extra-arg=-Wno-error"]
 
 
 def output_of(command: list[str], cwd: Path = ROOT) -> str:
@@ -47,7 +43,7 @@ def dependencies(command: str, build: Path) -> list[Path]:
     return [(build / name).resolve() for name in shlex.split(rule)[1:]]
 
 
-def check(source: Path, command: str, build: Path, wanted: set[Path]) -> bool:
+def check(program: str, source: Path, command: str, build: Path, wanted: set[Path]) -> bool:
     """Checks `source` if it reads a wanted file, prints the findings and tells if it is clean."""
     try:
         files = dependencies(command, build)
@@ -55,9 +51,9 @@ def check(source: Path, command: str, build: Path, wanted: set[Path]) -> bool:
         return False  # The compiler has said why.
     if wanted.isdisjoint(files):
         return True
-    tidy = [*TIDY, "-p", str(build), str(source)]
-    version = output_of([*TIDY, "--version"]).partition("Host CPU")[0]
-    inputs = [version, output_of([*tidy, "--dump-config"]), *tidy, command, *map(digest, files)]
+    # The program's path holds the hash of its pins.
+    tidy = [program, *FLAGS, "-p", str(build), str(source)]
+    inputs = [*tidy, command.replace(" -Werror", ""), *map(digest, [CONFIG, *files])]
     marker = CACHE / hashlib.sha256(portable("\0".join(inputs)).encode()).hexdigest()
     if marker.exists():
         return True
@@ -87,8 +83,10 @@ def main() -> int:
     candidates = sorted(sources - unbuilt if sources == wanted else commands)
 
     CACHE.mkdir(parents=True, exist_ok=True)
+    prefix = output_of(["scripts/conda-prefix.sh", "clang-tidy"]).rstrip("\n")
+    tidy = f"{prefix}/bin/clang-tidy"
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        clean = list(pool.map(lambda file: check(file, commands[file], build, wanted), candidates))
+        clean = list(pool.map(lambda f: check(tidy, f, commands[f], build, wanted), candidates))
     return 0 if all(clean) and not unbuilt else 1
 
 

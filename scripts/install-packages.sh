@@ -23,13 +23,14 @@ data     gzip                   command       gzip
 data     coreutils              command       md5sum
 lint     git                    command       git
 lint     clang-format           command       clang-format
-lint     clang-tidy             command       clang-tidy
-lint     clang                  command       clang++
-lint     libomp-dev             clang_header  omp.h
+sanitize clang                  command       clang++
+sanitize libomp-dev             clang_header  omp.h
 lint     shellcheck             command       shellcheck
 mpi      libopenmpi-dev         mpi_header    mpi.h
 mpi      openmpi-bin            command       mpirun
 fashion  dataset-fashion-mnist  folder        /usr/share/datasets/fashion-mnist
+package  dpkg-dev               command       dpkg-shlibdeps
+package  file                   command       file
 cache    ccache                 command       ccache
 "
 

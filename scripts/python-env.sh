@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Usage: python-env.sh COMMAND [ARGS]
-# Runs a command in the pinned Python environment, which is created on first use. It lives outside
-# the clone under the hash of its pins, so clones share it and changed pins get a new one.
+# Runs a command in the pinned Python environment (about 3 GB), which is created on first use.
 set -euo pipefail
 
 if (($# == 0)); then
@@ -10,29 +9,5 @@ if (($# == 0)); then
 fi
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
-pins=$root/tests/interop/environment.yml
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/stepgrad
-prefix=$cache/python-$(sha256sum <"$pins" | cut -c1-16)
-export PYTHONNOUSERSITE=1
-
-# An environment cannot be moved into place, so a marker tells a whole one from an interrupted one.
-create() {
-  if ! command -v micromamba >/dev/null; then
-    echo "error: the Python environment needs micromamba; install it and put it on PATH" >&2
-    exit 1
-  fi
-  mkdir -p "$cache"
-  (
-    flock 9
-    [[ ! -e $prefix/.complete ]] || exit 0
-    echo "Creating the Python environment in $prefix (once; about 3 GB)"
-    rm -rf "$prefix"
-    # micromamba writes a temporary file beside the pins, which must not land in the clone.
-    cp "$pins" "$prefix.yml"
-    micromamba create --quiet --yes --prefix "$prefix" --file "$prefix.yml" </dev/null
-    touch "$prefix/.complete"
-  ) 9>"$prefix.lock" >&2
-}
-
-[[ -e $prefix/.complete ]] || create
-PATH=$prefix/bin:$PATH exec "$@"
+prefix=$("$root/scripts/conda-prefix.sh" python "$root/tests/interop/environment.yml")
+PYTHONNOUSERSITE=1 PATH=$prefix/bin:$PATH exec "$@"
