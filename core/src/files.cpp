@@ -4,14 +4,11 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <cerrno>
 #include <cstring>
-#include <memory>
 
 #include "core/fail.hpp"
-#include "core/input_file.hpp"
 
 namespace stepgrad {
 
@@ -19,15 +16,11 @@ using detail::fail;
 
 namespace {
 
-constexpr size_t kMostUnpacked = size_t{16} << 30;
-constexpr size_t kChunk = size_t{1} << 20;
-
 // An open file whose failures are errors in the name of the file that the user asked for.
 class File {
  public:
   File(const std::filesystem::path& path, int flags, const std::filesystem::path& subject)
       : subject_(subject.string()),
-        action_((flags & O_WRONLY) != 0 ? "write" : "read"),
         descriptor_(check(open(path.c_str(), flags | O_CLOEXEC, 0666))) {}
   File(const File&) = delete;
   File& operator=(const File&) = delete;
@@ -37,7 +30,7 @@ class File {
 
   template <class T>
   T check(T result) const {
-    if (result < 0) fail(subject_, "cannot {} the file: {}", action_, std::strerror(errno));
+    if (result < 0) fail(subject_, "cannot write the file: {}", std::strerror(errno));
     return result;
   }
 
@@ -51,7 +44,6 @@ class File {
 
  private:
   std::string subject_;
-  const char* action_;
   int descriptor_;
 };
 
@@ -63,36 +55,6 @@ bool own(const File& file, const std::filesystem::path& draft) {
   struct stat named {};
   file.check(fstat(file.descriptor(), &opened));
   return stat(draft.c_str(), &named) == 0 && named.st_ino == opened.st_ino;
-}
-
-std::string gunzip(const std::string& packed, const std::string& subject) {
-  z_stream stream{};
-  if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK) fail(subject, "zlib could not start");
-  const std::unique_ptr<z_stream, int (*)(z_streamp)> closer(&stream, inflateEnd);
-  std::string content;
-  size_t consumed = 0;
-  while (true) {
-    const size_t size = content.size();
-    if (size > kMostUnpacked) fail(subject, "it unpacks to more than {} GiB", kMostUnpacked >> 30);
-    content.resize(size + kChunk);
-    const auto offered = static_cast<uInt>(std::min(kChunk, packed.size() - consumed));
-    stream.next_in = reinterpret_cast<const Bytef*>(packed.data() + consumed);
-    stream.avail_in = offered;
-    stream.next_out = reinterpret_cast<Bytef*>(content.data() + size);
-    stream.avail_out = kChunk;
-    const int status = inflate(&stream, Z_NO_FLUSH);
-    consumed += offered - stream.avail_in;
-    content.resize(size + kChunk - stream.avail_out);
-    if (status == Z_STREAM_END) {
-      // Parallel compressors write several members one after another.
-      if (packed.compare(consumed, 2, "\x1f\x8b") != 0) return content;
-      inflateReset(&stream);
-    } else if (status == Z_BUF_ERROR) {
-      fail(subject, "the gzip data is truncated");
-    } else if (status != Z_OK) {
-      fail(subject, "the gzip data is damaged ({})", stream.msg ? stream.msg : zError(status));
-    }
-  }
 }
 
 }  // namespace
@@ -128,27 +90,6 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
       throw;
     }
   }
-}
-
-std::string detail::read_file(const std::filesystem::path& path) {
-  const File file(path, O_RDONLY, path);
-  struct stat status {};
-  file.check(fstat(file.descriptor(), &status));
-  std::string content(S_ISREG(status.st_mode) ? status.st_size + 1 : kChunk, '\0');
-  size_t size = 0;
-  while (const size_t got = file.call([&] {
-    return read(file.descriptor(), content.data() + size, content.size() - size);
-  })) {
-    size += got;
-    if (size == content.size()) content.resize(size + kChunk);
-  }
-  content.resize(size);
-  return content;
-}
-
-std::string detail::read_unpacked(const std::filesystem::path& path) {
-  std::string content = read_file(path);
-  return content.starts_with("\x1f\x8b") ? gunzip(content, path.string()) : std::move(content);
 }
 
 }  // namespace stepgrad

@@ -1,48 +1,48 @@
-#include <algorithm>
-#include <map>
-
 #include <stepgrad/core/idx.hpp>
 
+#include <map>
+
 #include "core/fail.hpp"
-#include "core/input_file.hpp"
-#include "core/tensor_impl.hpp"
+#include "inflated.hpp"
+#include "stored_tensor.hpp"
 
 namespace stepgrad {
 
+using namespace detail;
+
+namespace {
+
 // Two zero bytes, a type, a rank, the sizes as 32-bit numbers, then the values; all big-endian.
-Tensor load_idx(const std::filesystem::path& path) {
+Tensor read_idx(Input& input) {
   static const std::map<uint8_t, DType> types = {{0x08, DType::UInt8},   {0x09, DType::Int8},
                                                  {0x0B, DType::Int16},   {0x0C, DType::Int32},
                                                  {0x0D, DType::Float32}, {0x0E, DType::Float64}};
-  const std::string name = path.string();
-  std::string content = detail::read_unpacked(path);
-  const auto byte = [&](size_t at) {
-    if (at >= content.size()) detail::fail(name, "the file is truncated within its IDX header");
-    return static_cast<uint8_t>(content[at]);
-  };
-  if (byte(0) != 0 || byte(1) != 0 || !types.contains(byte(2))) {
-    detail::fail(name, "this is not an IDX file: it starts with {:02x} {:02x} {:02x}", byte(0),
-                 byte(1), byte(2));
+  const auto byte = [&] { return static_cast<uint8_t>(input.take(1, "its IDX header")[0]); };
+  const uint8_t start[] = {byte(), byte(), byte()};
+  if (start[0] != 0 || start[1] != 0 || !types.contains(start[2])) {
+    throw Error(fmt::format("this is not an IDX file: it starts with {:02x} {:02x} {:02x}",
+                            start[0], start[1], start[2]));
   }
-  const DType dtype = types.at(byte(2));
-  const size_t element = size_of(dtype);
-  Shape shape(byte(3));
-  size_t at = 4;
-  auto promised = static_cast<double>(element);
+  Shape shape(byte());
   for (int64_t& size : shape) {
-    for (int i = 0; i < 4; ++i) size = size << 8 | byte(at++);
-    promised *= static_cast<double>(size);
+    for (int i = 0; i < 4; ++i) size = size << 8 | byte();
   }
-  const std::span values(content.begin() + static_cast<ptrdiff_t>(at), content.end());
-  if (promised != static_cast<double>(values.size())) {
-    detail::fail(name, "the file is {}: shape {} needs {:.0f} bytes of values, and it has {}",
-                 promised > static_cast<double>(values.size()) ? "truncated" : "too long",
-                 to_string(shape), promised, values.size());
+  Tensor values = read_tensor(input, "the array", shape, types.at(start[2]), std::endian::big);
+  if (!input.ends()) throw Error("the file is too long for its shape " + to_string(shape));
+  return values;
+}
+
+}  // namespace
+
+Tensor load_idx(const std::filesystem::path& path) {
+  try {
+    InputFile file(path);
+    if (!file.continues_with("\x1f\x8b")) return read_idx(file);
+    Inflated unpacked(file, Inflated::Wrapper::Gzip);
+    return read_idx(unpacked);
+  } catch (const Error& error) {
+    fail(path.string(), "{}", error.what());
   }
-  for (size_t i = 0; element > 1 && i < values.size(); i += element) {
-    std::ranges::reverse(values.subspan(i, element));
-  }
-  return from_bytes(std::as_bytes(values), shape, dtype);
 }
 
 }  // namespace stepgrad

@@ -9,8 +9,10 @@
 #include <stepgrad/core/files.hpp>
 
 #include "core/fail.hpp"
-#include "core/input_file.hpp"
+#include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
+#include "stored_tensor.hpp"
+#include "zip.hpp"
 
 namespace stepgrad {
 
@@ -19,7 +21,7 @@ using namespace detail;
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMostAxes = 32;
+constexpr std::string_view kSuffix = ".npy";
 
 const std::map<std::string, DType>& types() {
   static const std::map<std::string, DType> table = {
@@ -46,6 +48,9 @@ Header parse(std::string text) {
   };
   const std::string order = between("'fortran_order':", ",}");
   if (order != "True" && order != "False") throw Error("its header has no valid fortran_order");
+  if (text.find("'descr':[") != text.npos) {
+    throw Error("its descr is a record of fields; save each field as an array of its own");
+  }
   Header header{between("'descr':'", "'"), order == "True", {}};
 
   std::string sizes = between("'shape':(", ")");
@@ -54,69 +59,95 @@ Header parse(std::string text) {
     const std::string_view word = rest.substr(0, rest.find(','));
     int64_t& size = header.shape.emplace_back();
     const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), size);
-    if (error != std::errc() || end != word.data() + word.size() || size < 0 ||
-        header.shape.size() > kMostAxes) {
-      throw Error(fmt::format("its shape is no list of up to {} sizes", kMostAxes));
+    if (error != std::errc() || end != word.data() + word.size() || size < 0) {
+      throw Error("its shape is no list of sizes");
     }
     rest.remove_prefix(std::min(word.size() + 1, rest.size()));
   }
   return header;
 }
 
-Tensor widened(std::span<const char> values, size_t element, const Shape& shape) {
-  std::vector<int64_t> wide(values.size() / element);
-  for (size_t i = 0; i < wide.size(); ++i) {
-    std::memcpy(&wide[i], &values[i * element], element);
-    if (wide[i] < 0) throw Error("it holds a uint64 that is too large for int64");
+// From unsigned integers that were read as the signed ones of their size.
+Tensor widened(const Tensor& stored) {
+  const size_t element = size_of(stored.dtype());
+  Tensor wide = zeros(stored.shape(), DType::Int64);
+  const std::byte* from = bytes(stored);
+  for (int64_t& value : std::span(mutable_data<int64_t>(wide), wide.numel())) {
+    std::memcpy(&value, from, element);
+    from += element;
+    if (value < 0) throw Error("it holds a uint64 that is too large for int64");
   }
-  return tensor(wide, shape);
+  return wide;
 }
 
-Tensor decode(const Header& header, std::span<char> values) {
-  const std::string type = header.descr.substr(header.descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  const bool widens = type == "u2" || type == "u4" || type == "u8";
-  if (!widens && !types().contains(type))
-    throw Error(fmt::format("its dtype '{:.20}' is not supported", header.descr));
-  const size_t element = type[1] - '0';
-  auto promised = static_cast<double>(element);
-  for (const int64_t size : header.shape) promised *= static_cast<double>(size);
-  if (promised != static_cast<double>(values.size())) {
-    throw Error(
-        fmt::format("the file is {}: shape {} needs {:.0f} bytes of values, and it has {}",
-                    promised < static_cast<double>(values.size()) ? "too long" : "truncated",
-                    to_string(header.shape), promised, values.size()));
+std::string_view remedy_for(std::string_view type) {
+  if (type.starts_with('O')) {
+    return "; it holds pickled Python objects, so save numbers of one shape and dtype instead";
   }
-  for (size_t i = 0; header.descr[0] == '>' && i < values.size(); i += element)
-    std::ranges::reverse(values.subspan(i, element));
-  for (size_t i = 0; type == "b1" && i < values.size(); ++i) values[i] = values[i] != 0 ? 1 : 0;
+  return type.starts_with('U') || type.starts_with('S') ? "; it holds text, not numbers" : "";
+}
 
+Tensor decode(const Header& header, Input& input) {
+  std::string type = header.descr.substr(header.descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  const bool widens = type == "u2" || type == "u4" || type == "u8";
+  if (widens) type[0] = 'i';
+  if (!types().contains(type)) {
+    throw Error(
+        fmt::format("its dtype '{:.20}' is not supported{}", header.descr, remedy_for(type)));
+  }
   Shape shape = header.shape;
   if (header.fortran_order) std::ranges::reverse(shape);
-  Tensor stored = widens ? widened(values, element, shape)
-                         : from_bytes(std::as_bytes(values), shape, types().at(type));
+  Tensor stored = read_tensor(input, "the array", shape, types().at(type),
+                              header.descr[0] == '>' ? std::endian::big : std::endian::little);
+  if (!input.ends()) {
+    throw Error(fmt::format("the file is too long for its shape {}", to_string(header.shape)));
+  }
+  if (widens) stored = widened(stored);
   if (!header.fortran_order) return stored;
   Order axes = row_major(stored.rank());
   std::ranges::reverse(axes);
   return kernels::to_row_major(kernels::permute(stored, axes));
 }
 
+Tensor read_array(Input& input) {
+  if (input.up_to(kMagic.size()) != kMagic) throw Error("this is not a .npy file");
+  const int version = static_cast<uint8_t>(input.take(2, "its header")[0]);
+  if (version < 1 || version > 3)
+    throw Error(fmt::format("it has .npy version {}, not 1, 2 or 3", version));
+  const uint64_t length = little_endian(input.take(version == 1 ? 2 : 4, "its header"));
+  if (length > limits::kNpyHeaderBytes) {
+    throw Error(fmt::format("its header has {} bytes, and the limit is {}", length,
+                            limits::kNpyHeaderBytes));
+  }
+  return decode(parse(input.take(length, "its header")), input);
+}
+
 }  // namespace
 
 Tensor load_npy(const std::filesystem::path& path) {
-  std::string content = read_file(path);
   try {
-    if (!content.starts_with(kMagic) || content.size() < 12) throw Error("this is not a .npy file");
-    const int version = static_cast<uint8_t>(content[6]);
-    if (version < 1 || version > 3)
-      throw Error(fmt::format("it has .npy version {}, not 1, 2 or 3", version));
-    const size_t start = version == 1 ? 10 : 12;
-    size_t length = 0;
-    std::memcpy(&length, &content[8], start - 8);
-    if (length > content.size() - start) throw Error("the file is truncated within its header");
-    return decode(parse(content.substr(start, length)), std::span(content).subspan(start + length));
+    InputFile file(path);
+    return read_array(file);
   } catch (const Error& error) {
     fail(path.string(), "{}", error.what());
   }
+}
+
+StateDict load_npz(const std::filesystem::path& path) {
+  StateDict arrays;
+  try {
+    InputFile file(path);
+    read_zip(file, [&](const std::string& name, Input& content) {
+      // Archivers add folders, and macOS adds a file of attributes beside each real one.
+      if (!name.ends_with(kSuffix) || name.starts_with("__MACOSX/")) return;
+      Tensor& values = arrays.tensors[name.substr(0, name.size() - kSuffix.size())];
+      if (values.defined()) throw Error("the archive has two members of this name");
+      values = read_array(content);
+    });
+  } catch (const Error& error) {
+    fail(path.string(), "{}", error.what());
+  }
+  return arrays;
 }
 
 void save_npy(const Tensor& values, const std::filesystem::path& path) {

@@ -1,28 +1,23 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include <stepgrad/core/files.hpp>
 #include <stepgrad/core/state_dict.hpp>
 
 #include "core/dtype_table.hpp"
 #include "core/fail.hpp"
-#include "core/input_file.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/file_limits.hpp"
+#include "core/json_limits.hpp"
+#include "stored_tensor.hpp"
 
 // A 64-bit length, that much JSON, then tensors that tile the rest of the file.
 namespace stepgrad {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
-
+using namespace detail;
 using nlohmann::json;
 
-constexpr uint64_t kLongestHeader = 100'000'000;
-constexpr int kDeepestHeader = 8;
-constexpr size_t kHighestRank = 32;
 constexpr const char* kMetadata = "__metadata__";
 
 struct Entry {
@@ -33,12 +28,19 @@ struct Entry {
   int64_t end;
 };
 
+std::string title(const std::string& name) { return fmt::format("tensor \"{}\"", name); }
+
+void expect_few(size_t tensors) {
+  if (tensors > limits::kTensors) {
+    throw Error(fmt::format("it has {} tensors, and the limit is {}", tensors, limits::kTensors));
+  }
+}
+
 Shape whole_numbers(const json& list, const std::string& name) {
   const auto whole = [](const json& n) {
     return n.is_number_unsigned() && n.get<uint64_t>() <= INT64_MAX;
   };
-  if (!list.is_array() || list.size() > kHighestRank ||
-      !std::all_of(list.begin(), list.end(), whole)) {
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), whole)) {
     throw Error(fmt::format("tensor \"{}\" has invalid sizes or offsets", name));
   }
   return list.get<Shape>();
@@ -46,36 +48,36 @@ Shape whole_numbers(const json& list, const std::string& name) {
 
 Entry parse_entry(const std::string& name, const json& fields) {
   const auto type = fields.at("dtype").get<std::string>();
-  const auto table = detail::dtype_table();
-  const auto row = std::ranges::find(table, type, &detail::DTypeRow::safetensors_name);
+  const auto table = dtype_table();
+  const auto row = std::ranges::find(table, type, &DTypeRow::safetensors_name);
   if (row == table.end()) {
     throw Error(fmt::format("tensor \"{}\" has the unsupported dtype {}", name, type));
   }
   const Shape shape = whole_numbers(fields.at("shape"), name);
   const Shape offsets = whole_numbers(fields.at("data_offsets"), name);
   if (offsets.size() != 2 ||
-      offsets[1] - offsets[0] != detail::numel(shape) * static_cast<int64_t>(row->size)) {
+      offsets[1] - offsets[0] != stored_bytes(title(name), shape, row->dtype)) {
     throw Error(fmt::format("tensor \"{}\" of shape {} does not fill its bytes {}", name,
                             to_string(shape), to_string(offsets)));
   }
   return {name, row->dtype, shape, offsets[0], offsets[1]};
 }
 
-StateDict parse(std::string_view file) {
-  uint64_t length = 0;
-  if (file.size() < sizeof(length)) throw Error("the file is truncated within its header");
-  std::memcpy(&length, file.data(), sizeof(length));
-  file.remove_prefix(sizeof(length));
-  if (length > kLongestHeader || !(file.empty() || file.starts_with('{'))) {
-    throw Error("this is not a safetensors file");
+json read_header(InputFile& file) {
+  const uint64_t length = little_endian(file.take(sizeof(uint64_t), "its header"));
+  if (!file.continues_with("{") && !file.ends()) throw Error("this is not a safetensors file");
+  if (length > limits::kSafetensorsHeaderBytes) {
+    throw Error(fmt::format("its header has {} bytes, and the limit is {}", length,
+                            limits::kSafetensorsHeaderBytes));
   }
-  if (length > file.size()) throw Error("the file is truncated within its header");
-  const json header =
-      json::parse(file.substr(0, length), [](int depth, json::parse_event_t, json&) {
-        if (depth > kDeepestHeader) throw Error("the header is nested too deeply");
-        return true;
-      });
-  const auto values = std::as_bytes(std::span(file.substr(length)));
+  const std::string text = file.take(length, "its header");
+  expect_modest_json("the header", text);
+  return json::parse(text);
+}
+
+StateDict parse(InputFile& file) {
+  const json header = read_header(file);
+  expect_few(header.size() - header.count(kMetadata));
 
   StateDict state;
   std::vector<Entry> entries;
@@ -92,19 +94,20 @@ StateDict parse(std::string_view file) {
     if (entry.begin != covered) {
       throw Error(fmt::format("tensor \"{}\" overlaps another or follows a gap", entry.name));
     }
-    if (entry.end > std::ssize(values)) {
-      throw Error(fmt::format("the file is truncated within tensor \"{}\"", entry.name));
-    }
-    state.tensors[entry.name] =
-        from_bytes(values.subspan(entry.begin, entry.end - entry.begin), entry.shape, entry.dtype);
+    state.tensors[entry.name] = read_tensor(file, title(entry.name), entry.shape, entry.dtype);
     covered = entry.end;
   }
-  if (covered != std::ssize(values)) throw Error("there are stray bytes after the last tensor");
+  if (!file.ends()) throw Error("there are stray bytes after the last tensor");
   return state;
 }
 
 std::string serialize(const StateDict& state) {
   if (state.tensors.contains(kMetadata)) throw Error("no tensor may be named __metadata__");
+  // What could not be read back is not written.
+  expect_few(state.tensors.size());
+  for (const auto& [name, content] : state.tensors) {
+    stored_bytes(title(name), content.shape(), content.dtype());
+  }
   // The widest elements come first, so that every tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> tensors(state.tensors.begin(), state.tensors.end());
   std::ranges::stable_sort(tensors, std::greater(),
@@ -114,7 +117,7 @@ std::string serialize(const StateDict& state) {
   std::string values;
   for (const auto& [name, content] : tensors) {
     const auto raw = content.read_bytes();
-    header[name] = {{"dtype", detail::row_of(content.dtype()).safetensors_name},
+    header[name] = {{"dtype", row_of(content.dtype()).safetensors_name},
                     {"shape", content.shape()},
                     {"data_offsets", {values.size(), values.size() + raw.size()}}};
     values.append(reinterpret_cast<const char*>(raw.data()), raw.size());
@@ -122,7 +125,10 @@ std::string serialize(const StateDict& state) {
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');
   const uint64_t length = text.size();
-  if (length > kLongestHeader) throw Error("the names and metadata exceed the format's 100 MB");
+  if (length > limits::kSafetensorsHeaderBytes) {
+    throw Error("the names and metadata exceed the format's 100 MB");
+  }
+  expect_modest_json("the header", text);
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text + values;
 }
 
@@ -133,21 +139,21 @@ void save_safetensors(const StateDict& state, const std::filesystem::path& path)
   try {
     file = serialize(state);
   } catch (const json::exception& error) {
-    detail::fail(path.string(), "names and metadata must be UTF-8 ({})", error.what());
+    fail(path.string(), "names and metadata must be UTF-8 ({})", error.what());
   } catch (const Error& error) {
-    detail::fail(path.string(), "{}", error.what());
+    fail(path.string(), "{}", error.what());
   }
   write_file(path, file);
 }
 
 StateDict load_safetensors(const std::filesystem::path& path) {
-  const std::string file = detail::read_file(path);
   try {
+    InputFile file(path);
     return parse(file);
   } catch (const json::exception& error) {
-    detail::fail(path.string(), "the safetensors header is damaged ({})", error.what());
+    fail(path.string(), "the safetensors header is damaged ({})", error.what());
   } catch (const Error& error) {
-    detail::fail(path.string(), "{}", error.what());
+    fail(path.string(), "{}", error.what());
   }
 }
 

@@ -63,7 +63,7 @@ TEST_CASE("other faults of an IDX file are named") {
   CHECK(refused("<html>Not Found</html>", "not an IDX file"));
   CHECK(refused("\0\0\x07\1\0\0\0\0"s, "not an IDX file"));
   CHECK(refused(kImages + "x", "too long"));
-  CHECK(refused("\0\0\x08\3"s + std::string(12, '\xff'), "truncated"));
+  CHECK(refused("\0\0\x08\3"s + std::string(12, '\xff'), "too large"));
   std::string wrong_checksum = gzipped(kImages);
   wrong_checksum[wrong_checksum.size() - 6] ^= 1;
   CHECK(refused(wrong_checksum, "damaged"));
