@@ -1,0 +1,56 @@
+"""The manual against the code. tests/docs/ compiles and runs its C++ blocks."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DOCS = ROOT / "docs"
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def test_the_api_reference_is_made_from_todays_headers(tmp_path):
+    script = ROOT / "scripts" / "make_api_reference.py"
+    subprocess.run([sys.executable, script, "--output", tmp_path / "api.md"], check=True)
+    fresh = (tmp_path / "api.md").read_text()
+    assert (DOCS / "api.md").read_text() == fresh, f"run {script}"
+
+
+def test_the_api_reference_loses_no_comment_and_no_type():
+    sections = dict(re.findall(r"## (\S+)\n([^#]*)", (DOCS / "api.md").read_text()))
+    headers = {f"{h.parent.name}/{h.name}": h for h in ROOT.glob("*/include/stepgrad/*/*.hpp")}
+    assert sections.keys() == headers.keys()
+    for name, header in headers.items():
+        source = header.read_text()
+        # An override is left out, and its comment with it.
+        source = re.sub(r" *///.*\n.* override\b.*\n", "", source)
+        types = re.findall(r"^((?:class|struct) \w+) [:{]", source, re.MULTILINE)
+        wanted = re.findall(r"///<? (.*)", source) + types
+        hidden = re.findall(r"detail \{\n(struct \w+) \{", source)
+        assert [text for text in wanted if text not in sections[name]] == hidden, name
+
+
+def test_every_cpp_block_is_compiled():
+    included = re.findall(
+        r'#include "(\w+)/(\w+)\.inc"', (ROOT / "tests/docs/blocks.cpp").read_text()
+    )
+    for page in PAGES:
+        # The tutorial's blocks are one program, and the README's block is examples/quickstart.cpp.
+        if page.name == "tutorial.md":
+            continue
+        blocks = [kind for kind, _ in BLOCK.findall(page.read_text()) if kind in ("cpp", "c++")]
+        compiled = {name for stem, name in included if stem == page.stem}
+        assert len(blocks) == len(compiled) + (page.name == "README.md"), page
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`([\w/-]+\.[ch]pp)`", prose(DOCS / "architecture.md"))
+    sources = [str(path) for path in ROOT.glob("*/[is]*/**/*.?pp")]
+    assert named
+    assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
