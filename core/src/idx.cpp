@@ -3,7 +3,7 @@
 #include <map>
 
 #include "core/fail.hpp"
-#include "inflated.hpp"
+#include "core/inflated.hpp"
 #include "stored_tensor.hpp"
 
 namespace stepgrad {

@@ -1,4 +1,4 @@
-#include "inflated.hpp"
+#include "core/inflated.hpp"
 
 #include <algorithm>
 

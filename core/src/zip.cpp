@@ -7,7 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/file_limits.hpp"
-#include "inflated.hpp"
+#include "core/inflated.hpp"
 
 namespace stepgrad::detail {
 namespace {
