@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "digits.hpp"
+#include "datasets/dataset.hpp"
 #include "recipe.hpp"
 
 using namespace stepgrad;
@@ -19,7 +19,7 @@ struct Way {
 constexpr Way kWays[] = {{128, 1}, {37, 2}};
 
 template <class Model>
-std::vector<float> logits(Model& model, const Digits& digits, Way way) {
+std::vector<float> logits(Model& model, const datasets::Samples& digits, Way way) {
   const NoGrad unrecorded;
   set_num_threads(way.threads);
   std::vector<float> all;
@@ -31,7 +31,7 @@ std::vector<float> logits(Model& model, const Digits& digits, Way way) {
 }
 
 void compare(const std::filesystem::path& folder, const std::filesystem::path& data) {
-  const Digits digits = Digits::read(data, Digits::Split::Test);
+  const datasets::Samples digits = datasets::read(data).test;
   const quant::Model engine = quant::Model::load(folder / "model.safetensors");
   const int64_t classes = engine.outputs()[0].shape[1];
   const StateDict checkpoint = load_safetensors(folder / "checkpoint.safetensors");

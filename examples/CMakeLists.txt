@@ -1,10 +1,10 @@
 find_package(CLI11 REQUIRED)
 
-add_library(reference_models STATIC digits.cpp models.cpp)
+add_library(reference_models STATIC models.cpp training_data.cpp)
 stepgrad_flags(reference_models)
 target_include_directories(reference_models PUBLIC .)
-stepgrad_reads_source_tree(digits.cpp)
-target_link_libraries(reference_models PUBLIC stepgrad::stepgrad)
+stepgrad_reads_source_tree(training_data.cpp)
+target_link_libraries(reference_models PUBLIC datasets)
 
 # Flag parsing is large and runs once, so it is not worth optimizing.
 set_source_files_properties(mnist_qat/main.cpp post_training.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,5 +1,7 @@
 #include "models.hpp"
 
+#include <algorithm>
+
 using namespace stepgrad;
 
 namespace models {
@@ -29,7 +31,7 @@ struct Part : nn::Layer {
 
 struct Mlp : Part {
   using Part::Part;
-  nn::Child fc1 = child("fc1", nn::Linear(options.image.h* options.image.w, 256));
+  nn::Child fc1 = child("fc1", nn::Linear(options.channels* options.image.h* options.image.w, 256));
   nn::Child fc2 = child("fc2", nn::Linear(256, 256));
   nn::Child fc3 = child("fc3", nn::Linear(256, options.classes));
 
@@ -38,16 +40,22 @@ struct Mlp : Part {
 
 struct ConvNet : Part {
   using Part::Part;
-  nn::Child block1 = child("block1", ConvNorm(1, 32));
+  nn::Child block1 = child("block1", ConvNorm(options.channels, 32));
   nn::Child block2 = child("block2", ConvNorm(32, 64));
-  nn::Child fc1 = child("fc1", nn::Linear(64 * (options.image.h / 4) * (options.image.w / 4), 128));
+  nn::Child fc1 =
+      child("fc1", nn::Linear(64 * pooled(options.image.h) * pooled(options.image.w), 128));
   nn::Child fc2 = child("fc2", nn::Linear(128, options.classes));
 
   Tensor forward(const Tensor& x) override {
-    Tensor y = max_pool2d(act(block1(x)), 2);
-    y = max_pool2d(act(block2(y)), 2);
+    const Tensor y = pool(act(block2(pool(act(block1(x))))));
     return fc2(act(fc1(flatten(y, 1))));
   }
+
+  // Halves each side that has more than one pixel left.
+  static Tensor pool(const Tensor& x) {
+    return max_pool2d(x, {std::min<int64_t>(x.size(2), 2), std::min<int64_t>(x.size(3), 2)});
+  }
+  static int64_t pooled(int64_t side) { return std::max<int64_t>(side / 4, 1); }
 };
 
 struct BasicBlock : Part {
@@ -89,7 +97,7 @@ struct SeparableBlock : Part {
 struct PooledNet : Part {
   PooledNet(int64_t first_width, nn::Sequential body, int64_t last_width, const Options& chosen)
       : Part(chosen),
-        stem(child("stem", ConvNorm(1, first_width))),
+        stem(child("stem", ConvNorm(options.channels, first_width))),
         blocks(child("blocks", std::move(body))),
         head(child("head", nn::Linear(last_width, options.classes))) {}
 

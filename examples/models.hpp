@@ -13,9 +13,10 @@ struct Options {
   stepgrad::Pair image = 28;
   int64_t classes = 10;
   stepgrad::Tensor (*activation)(const stepgrad::Tensor&) = stepgrad::relu;
+  int64_t channels = 1;
 };
 
-/// "mlp", "convnet", "resnet20" or "mobilenet", for images [N, 1, H, W].
+/// "mlp", "convnet", "resnet20" or "mobilenet", for images [N, C, H, W].
 std::shared_ptr<stepgrad::nn::Layer> make(const std::string& name, const Options& options = {});
 
 /// The paths of a model's first and last layer with weights, which stay at 8 bits.

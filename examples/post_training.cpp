@@ -1,7 +1,8 @@
 // Post-training quantization of a float checkpoint: prepare, calibrate, convert.
 #include "command_line.hpp"
-#include "digits.hpp"
+#include "data_flags.hpp"
 #include "models.hpp"
+#include "training_data.hpp"
 
 using namespace stepgrad;
 
@@ -10,6 +11,7 @@ namespace {
 struct Settings {
   std::string checkpoint;
   std::string data;
+  datasets::Options data_options;
   std::string out = "quantized.safetensors";
   std::string observer = "mse";
   int bits = 8;
@@ -28,10 +30,11 @@ void run(const Settings& settings) {
   if (!made_with.contains("--float")) {
     throw Error(settings.checkpoint + ": this is no checkpoint of `mnist_qat --float`");
   }
-  const DigitSet data(settings.data);
+  const datasets::Dataset data = training_data(settings.data, settings.data_options);
   const std::string& name = made_with.at("--model");
-  const auto net = models::make(name, {data.train.image_size(), data.classes,
-                                       made_with.at("--activation") == "swish" ? swish : relu});
+  const auto net = models::make(
+      name, {data.train.image_size(), std::ssize(data.classes),
+             made_with.at("--activation") == "swish" ? swish : relu, data.train.channels()});
   net->load_state_dict(checkpoint.under("model"));
   net->eval();
   const double in_float = data.test.accuracy(data.test.predict(*net));
@@ -69,9 +72,12 @@ void run(const Settings& settings) {
 int main(int argc, char** argv) {
   Settings settings;
   CLI::App app("Quantizes a checkpoint of `mnist_qat --float` without training.", "post_training");
+  app.footer("Example:\n  post_training out/checkpoint.safetensors --bits 4 --observer percentile");
   app.add_option("checkpoint", settings.checkpoint, "The float run's checkpoint.safetensors")
       ->required();
-  app.add_option("--data", settings.data, "The folder that it was trained on");
+  app.add_option("--data", settings.data, "The dataset that it was trained on");
+  add_image_size_flag(app, settings.data_options);
+  add_data_flags(app, settings.data_options);
   app.option_defaults()->always_capture_default();
   app.add_option("--out", settings.out, "The model file to write");
   app.add_option("--bits", settings.bits, "Bits, but 8 in the first and last layer")

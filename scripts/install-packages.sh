@@ -17,6 +17,10 @@ build    nlohmann-json3-dev     header        nlohmann/json.hpp
 build    zlib1g-dev             header        zlib.h
 build    libprotozero-dev       header        protozero/pbf_writer.hpp
 build    libcli11-dev           header        CLI/CLI.hpp
+build    libpng-dev             header        png.h
+build    libjpeg-dev            header        jpeglib.h
+build    libexif-dev            header        libexif/exif-data.h
+build    libutf8proc-dev        header        utf8proc.h
 data     curl                   command       curl
 data     ca-certificates        command       curl
 data     gzip                   command       gzip

@@ -5,35 +5,41 @@
 #include <algorithm>
 #include <chrono>
 
-#include <stepgrad/core/npy.hpp>
+#include <stepgrad/stepgrad.hpp>
 
-#include "digits.hpp"
+#include "datasets/dataset.hpp"
 
 using namespace stepgrad;
 
 namespace commands {
 
-void evaluate(const Model& model, const std::string& folder) {
-  const Digits digits = Digits::read(folder, Digits::Split::Test);
+int64_t class_count(const Model& model) {
   const std::vector<quant::ValueInfo> outputs = model.outputs();
-  if (outputs.size() != 1 || outputs[0].shape.size() != 2)
-    throw Error("eval needs a model whose one output is logits [N, classes]");
-  fmt::print("accuracy {:.2f}% on {} images\n", digits.accuracy(digits.predict(model)),
-             digits.size());
+  const bool logits = outputs.size() == 1 && outputs[0].shape.size() == 2 &&
+                      outputs[0].dtype == DType::Float32 && outputs[0].shape[0] == -1;
+  return logits ? std::max<int64_t>(outputs[0].shape[1], 0) : 0;
 }
 
-void run(const Model& model, const std::vector<std::string>& inputs,
-         const std::vector<std::string>& outputs) {
-  const std::vector<quant::ValueInfo> wanted = model.inputs();
-  Tensors given;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    // Reals convert, but integers do not: they are most likely pixels that were never scaled.
-    const Tensor x = load_npy(inputs[i]);
-    const bool real = x.dtype() == DType::Float64 || x.dtype() == DType::Float16;
-    given.push_back(real && wanted[i].dtype == DType::Float32 ? cast(x, DType::Float32) : x);
+void evaluate(const Model& model, const std::string& data, datasets::Options options) {
+  if (model.inputs().size() != 1 || class_count(model) == 0)
+    throw Error("eval needs a model of one input whose one output is logits [N, classes]");
+  const Shape wanted = model.inputs()[0].shape;
+  const bool flat = wanted.size() == 2;
+  if (flat) options.image_size = {1, wanted[1]};
+  if (wanted.size() > 2) options.image_size = {wanted[wanted.size() - 2], wanted.back()};
+  const auto [test, notes] = datasets::read_test(data, options, model.metadata, class_count(model));
+
+  const int64_t pixels = test.images.numel() / test.size();
+  const bool fits = flat ? wanted[1] == pixels
+                         : test.image_size() == options.image_size && wanted.size() <= 4 &&
+                               test.channels() == (wanted.size() == 4 ? wanted[1] : 1);
+  if (!fits) {
+    throw Error(fmt::format("{}: its images are {}, but the model takes {}", data,
+                            to_string(test.images.shape()), to_string(wanted)));
   }
-  const Tensors results = model(given);
-  for (size_t i = 0; i < outputs.size(); ++i) save_npy(results[i], outputs[i]);
+  for (const std::string& note : notes) fmt::print(stderr, "{}\n", note);
+  const auto logits = [&](const Tensor& images) { return model(reshape(images, wanted)); };
+  fmt::print("accuracy {:.2f}% on {} images\n", test.accuracy(test.predict(logits)), test.size());
 }
 
 void bench(const Model& model, const BenchOptions& options) {

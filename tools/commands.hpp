@@ -6,10 +6,19 @@
 
 #include <stepgrad/quant/model.hpp>
 
+#include "datasets/options.hpp"
+
 /// What the subcommands of `stepgrad` do, once their flags are parsed.
 namespace commands {
 
 using stepgrad::quant::Model;
+
+struct RunOptions {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  bool invert = false;
+  bool transpose = false;
+};
 
 struct BenchOptions {
   int64_t batch_size = 1;
@@ -17,13 +26,15 @@ struct BenchOptions {
   bool json = false;
 };
 
+/// The classes of a model whose one output is float32 logits [N, classes]; 0 for any other.
+int64_t class_count(const Model& model);
+
 /// Prints the inputs, outputs, metadata, kernels and totals.
 void inspect(const Model& model);
-/// Prints the accuracy on the test images in a folder of MNIST's form.
-void evaluate(const Model& model, const std::string& folder);
-/// Runs the model from .npy files to .npy files.
-void run(const Model& model, const std::vector<std::string>& inputs,
-         const std::vector<std::string>& outputs);
+/// Prints the accuracy on a dataset's test images.
+void evaluate(const Model& model, const std::string& data, datasets::Options options);
+/// Runs the model on .npy files or pictures. Without outputs to write, it prints the classes.
+void run(const Model& model, const RunOptions& options);
 /// Prints the time of a call on random inputs.
 void bench(const Model& model, const BenchOptions& options);
 

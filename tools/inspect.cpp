@@ -4,18 +4,13 @@
 #include <array>
 
 #include "commands.hpp"
+#include "datasets/text.hpp"
 
 using namespace stepgrad;
+using datasets::printable;
 
 namespace commands {
 namespace {
-
-// Text from a model file must not steer the terminal or break a line.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
-  return text;
-}
 
 void print_values(const char* role, const std::vector<quant::ValueInfo>& values) {
   for (const auto& [name, dtype, shape] : values)

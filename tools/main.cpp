@@ -3,6 +3,7 @@
 
 #include "command_line.hpp"
 #include "commands.hpp"
+#include "data_flags.hpp"
 
 namespace {
 
@@ -11,8 +12,9 @@ using commands::Model;
 struct Flags {
   std::string model;
   std::string data;
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
+  datasets::Options data_options;
+  commands::RunOptions run;
+  std::vector<std::string> more_inputs;
   std::string exported;
   stepgrad::quant::OnnxOptions onnx;
   stepgrad::quant::HeaderOptions header;
@@ -44,11 +46,13 @@ void dispatch(const CLI::App& command, const Flags& flags) {
   if (name == "export") return export_model(command, flags);
   const Model model = Model::load(flags.model);
   if (name == "inspect") return commands::inspect(model);
-  if (name == "eval") return commands::evaluate(model, flags.data);
+  if (name == "eval") return commands::evaluate(model, flags.data, flags.data_options);
   if (name == "bench") return commands::bench(model, flags.bench);
-  expect_count("--input", flags.inputs.size(), model.inputs().size());
-  expect_count("--output", flags.outputs.size(), model.outputs().size());
-  commands::run(model, flags.inputs, flags.outputs);
+  if (model.inputs().size() != 1)
+    expect_count("--input", flags.run.inputs.size(), model.inputs().size());
+  if (!flags.run.outputs.empty() || commands::class_count(model) == 0)
+    expect_count("--output", flags.run.outputs.size(), model.outputs().size());
+  commands::run(model, flags.run);
 }
 
 }  // namespace
@@ -58,34 +62,48 @@ int main(int argc, char** argv) {
   CLI::App app("Inspects, runs and exports stepgrad's model files.", "stepgrad");
   app.require_subcommand(0, 1);
   std::string examples = "Examples:";
-  const auto add = [&](const std::string& name, const char* description, const char* example) {
+  const auto add = [&](const std::string& name, const char* description,
+                       const std::vector<std::string>& uses) {
     CLI::App* command = app.add_subcommand(name, description);
     command->add_option("model", flags.model, "The model file")->required();
-    const std::string line = fmt::format("\n  stepgrad {} model.safetensors{}", name, example);
-    examples += line;
-    return command->footer("Example:" + line);
+    std::string lines;
+    for (const std::string& use : uses)
+      lines += fmt::format("\n  stepgrad {} model.safetensors{}", name, use);
+    examples += lines;
+    return command->footer("Examples:" + lines);
   };
 
-  add("inspect", "Show each layer's format, size, work and kernels", "");
+  add("inspect", "Show each layer's format, size, work and kernels", {""});
 
-  CLI::App* eval = add("eval", "Measure the accuracy on test images", " --data data/mnist");
-  eval->add_option("--data", flags.data, "Folder with MNIST's two t10k files")->required();
+  CLI::App* eval = add("eval", "Measure the accuracy on test images",
+                       {" --data data/mnist", " --data test.csv --label-column species"});
+  eval->add_option("--data", flags.data, "A folder or file with IDX, .npy, .npz or CSV")
+      ->required();
+  add_data_flags(*eval, flags.data_options);
 
-  CLI::App* run = add("run", "Run on .npy files", " --input images.npy --output logits.npy");
-  run->add_option("--input", flags.inputs, "A .npy file; once for each input, in order")
-      ->required()
+  CLI::App* run = add(
+      "run", "Classify pictures, or run on .npy files",
+      {" --input digit.png", " scans/*.jpg --invert", " --input images.npy --output logits.npy"});
+  run->add_option("--input", flags.run.inputs,
+                  "A PNG, JPEG or .npy file; once for each of the model's inputs, in order")
       ->allow_extra_args(false);
-  run->add_option("--output", flags.outputs, "A .npy file to write; once for each output, in order")
-      ->required()
+  run->add_option("files", flags.more_inputs, "More such files, or all of them without --input");
+  run->add_option("--output", flags.run.outputs,
+                  "A .npy file to write, once for each output (default: print the classes)")
       ->allow_extra_args(false);
+  run->add_flag("--invert", flags.run.invert,
+                "Swap black and white in pictures; MNIST is white on black");
+  run->add_flag("--transpose", flags.run.transpose,
+                "Swap the rows and columns of pictures, as EMNIST does");
 
-  CLI::App* exporting = add("export", "Write ONNX or a C header", " --output model.onnx");
+  CLI::App* exporting = add("export", "Write ONNX or a C header",
+                            {" --output model.onnx", " --output model.h --prefix digits"});
   exporting->add_option("--output", flags.exported, "NAME.onnx or NAME.h")->required();
   exporting->add_flag("--int4", flags.onnx.int4, "In ONNX, store weights of up to 4 bits as int4");
   exporting->add_option("--prefix", flags.header.prefix, "In C, the start of every identifier")
       ->capture_default_str();
 
-  CLI::App* bench = add("bench", "Time the engine on random inputs", " --batch-size 128");
+  CLI::App* bench = add("bench", "Time the engine on random inputs", {" --batch-size 128"});
   bench->option_defaults()->always_capture_default();
   bench->add_option("--batch-size", flags.bench.batch_size, "Samples per call")
       ->check(CLI::Range(1, 1'000'000));
@@ -102,6 +120,8 @@ int main(int argc, char** argv) {
   return run_program(app, argc, argv, [&] {
     // Checked here, so that the parser names a mistyped subcommand.
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A subcommand");
+    std::ranges::copy(flags.more_inputs, std::back_inserter(flags.run.inputs));
+    if (run->parsed() && flags.run.inputs.empty()) throw CLI::RequiredError("--input");
     dispatch(*app.get_subcommands()[0], flags);
   });
 }

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "bursts.hpp"
-#include "digits.hpp"
+#include "datasets/dataset.hpp"
 #include "recipe.hpp"
 
 using namespace stepgrad;
@@ -13,7 +13,7 @@ namespace {
 // Whole batches of one size, epoch after epoch.
 class Batches {
  public:
-  Batches(const Digits& digits, int64_t size)
+  Batches(const datasets::Samples& digits, int64_t size)
       : loader_(digits.loader({.batch_size = size, .shuffle = true, .drop_last = true})) {
     if (size > digits.size())
       throw Error(fmt::format("a batch of {} exceeds the {} images", size, digits.size()));
@@ -30,7 +30,7 @@ class Batches {
 };
 
 void serve(const std::string& model, const std::string& width, const std::string& folder) {
-  const Digits digits = Digits::read(folder, Digits::Split::Train);
+  const datasets::Samples digits = datasets::read(folder).train;
   bursts::reply(fmt::format(R"({{"version": "{}", "default_threads": {}}})", stepgrad::version(),
                             num_threads()));
   bursts::Request request;

@@ -2,22 +2,28 @@
 #include <cstdlib>
 
 #include "command_line.hpp"
+#include "data_flags.hpp"
 #include "mnist_qat/settings.hpp"
 
 int main(int argc, char** argv) {
   Settings settings;
-  CLI::App app("Trains a quantized classifier on MNIST with LSQ+ and saves it as integers.",
-               "mnist_qat");
+  CLI::App app(
+      "Trains a quantized classifier with LSQ+, on MNIST or your own images, and saves it as "
+      "integers.",
+      "mnist_qat");
   app.footer(
       "Examples:\n"
       "  mnist_qat --weight-bits 2 --act-bits 2\n"
       "  mnist_qat --data /usr/share/datasets/fashion-mnist --model resnet20 --resume\n"
+      "  mnist_qat --data leaves.csv --image-size 32x20 --label-column species\n"
       "  mpirun -n 2 mnist_qat --threads 1");
   const auto count = CLI::Range(1, 1'000'000'000).description("");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  app.add_option(
-      "--data", settings.data,
-      "Folder with MNIST's four files (default: data/mnist if downloaded, else a sample)");
+  app.add_option("--data", settings.data,
+                 "A folder or file with IDX, .npy, .npz or CSV (default: data/mnist if downloaded, "
+                 "else a sample)");
+  add_image_size_flag(app, settings.data_options);
+  add_data_flags(app, settings.data_options);
   app.add_option("--max-steps", settings.max_steps,
                  "End the training, and its schedule, after this many steps")
       ->check(count);

@@ -1,18 +1,25 @@
 // From the flags to the files in --out.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "mnist_qat/report_page.hpp"
 #include "mnist_qat/training.hpp"
 #include "models.hpp"
 #include "recipe.hpp"
+#include "training_data.hpp"
 
 using namespace stepgrad;
 
 namespace {
+
+constexpr const char* kOutputs[] = {"checkpoint.safetensors", "model.safetensors", "model.onnx",
+                                    "report.html", "metrics.json"};
 
 quant::Config config_of(const Settings& settings) {
   const quant::Offset offset = settings.offset == "none"   ? quant::Offset::None
@@ -27,8 +34,30 @@ void make_writable_folder(const Settings& settings) {
   std::filesystem::create_directories(settings.out, failure);
   if (failure)
     throw Error(fmt::format("{}: cannot make the folder: {}", settings.out, failure.message()));
-  write_file(settings.output(".writable"), "yes");
-  std::filesystem::remove(settings.output(".writable"));
+  const std::filesystem::path probe = settings.output(".writable");
+  try {
+    write_file(probe, "yes");
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    throw Error(fmt::format("{}: cannot write into the folder{}", settings.out,
+                            message.substr(message.rfind(':'))));
+  }
+  std::filesystem::remove(probe, failure);
+  for (const char* name : kOutputs) {
+    const std::filesystem::path path = settings.output(name);
+    const bool folder = is_directory(path, failure);
+    if (folder || (access(path.c_str(), W_OK) != 0 && errno != ENOENT)) {
+      throw Error(fmt::format("{}: cannot replace it: {}", path.string(),
+                              std::strerror(folder ? EISDIR : errno)));
+    }
+  }
+}
+
+// The training is in the checkpoint by now, so a full disk need not cost it.
+void write_result(const std::function<void()>& write) try { write(); } catch (const Error& error) {
+  throw Error(fmt::format(
+      "{}; the checkpoint is saved, so --resume will write the results without training again",
+      error.what()));
 }
 
 int64_t bytes_in_float(const nn::Layer& net) {
@@ -66,11 +95,11 @@ void run(const Settings& settings) {
   const int ranks = distributed::size();
   const bool leads = distributed::rank() == 0;
   set_num_threads(settings.threads);
-  const DigitSet data(settings.data);
+  const datasets::Dataset data = training_data(settings.data, settings.data_options);
   if (leads) make_writable_folder(settings);
   manual_seed(settings.seed);
-  const models::Options shape{data.train.image_size(), data.classes,
-                              settings.activation == "swish" ? swish : relu};
+  const models::Options shape{data.train.image_size(), std::ssize(data.classes),
+                              settings.activation == "swish" ? swish : relu, data.train.channels()};
   const std::shared_ptr<nn::Layer> net = models::make(settings.model, shape);
   const int64_t float_bytes = bytes_in_float(*net);
   if (!settings.in_float) quant::prepare(*net, config_of(settings));
@@ -100,10 +129,12 @@ void run(const Settings& settings) {
   const quant::Report report = settings.in_float ? quant::Report() : quant::report(*net, example);
   if (!settings.in_float) quant::convert(*net);
   const std::filesystem::path path = settings.output("model.safetensors");
-  quant::freeze(*net, example).save(path);
+  quant::Model frozen = quant::freeze(*net, example);
+  frozen.metadata = data.metadata;
+  write_result([&] { frozen.save(path); });
 
   const quant::Model saved = quant::Model::load(path);
-  saved.export_onnx(settings.output("model.onnx"));
+  write_result([&] { saved.export_onnx(settings.output("model.onnx")); });
   const std::vector<int64_t> read_back = data.test.predict(saved);
   const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
                                                   int64_t{0}, std::plus(), std::equal_to());
@@ -117,15 +148,17 @@ void run(const Settings& settings) {
       {"model file",
        fmt::format("{}, {} bytes against {} in float ({:.1f}x)", path.string(), bytes, float_bytes,
                    static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
-  write_file(settings.output("report.html"), report_page(title, results, history, report));
-  write_file(
-      settings.output("metrics.json"),
-      fmt::format("{{\n  \"accuracy\": {:.4f},\n  \"qat_accuracy\": {:.4f},\n  \"agreement\": {},\n"
-                  "  \"train_samples\": {},\n  \"test_samples\": {},\n  \"steps\": {},\n  "
-                  "\"step_ms\": {:.4f},\n"
-                  "  \"model_bytes\": {},\n  \"float_bytes\": {}{}\n}}\n",
-                  data.test.accuracy(read_back), data.test.accuracy(trained), agreement,
-                  data.train.size(), data.test.size(), history.steps(),
-                  median(history.milliseconds), bytes, float_bytes, exchange));
+  const std::string metrics = fmt::format(
+      "{{\n  \"accuracy\": {:.4f},\n  \"qat_accuracy\": {:.4f},\n  \"agreement\": {},\n"
+      "  \"train_samples\": {},\n  \"test_samples\": {},\n  \"steps\": {},\n  "
+      "\"step_ms\": {:.4f},\n"
+      "  \"model_bytes\": {},\n  \"float_bytes\": {}{}\n}}\n",
+      data.test.accuracy(read_back), data.test.accuracy(trained), agreement, data.train.size(),
+      data.test.size(), history.steps(), median(history.milliseconds), bytes, float_bytes,
+      exchange);
+  write_result([&] {
+    write_file(settings.output("report.html"), report_page(title, results, history, report));
+    write_file(settings.output("metrics.json"), metrics);
+  });
   for (const auto& [name, value] : results) fmt::print("{:21}{}\n", name, value);
 }

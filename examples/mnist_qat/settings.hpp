@@ -4,9 +4,12 @@
 #include <filesystem>
 #include <string>
 
+#include "datasets/options.hpp"
+
 /// The flags of mnist_qat.
 struct Settings {
   std::string data;
+  datasets::Options data_options;
   std::string model = "convnet";
   int weight_bits = 4;
   int act_bits = 4;

@@ -41,28 +41,12 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Set
       optim::AdamWOptions{.lr = settings.lr > 0 ? settings.lr : 6e-3, .weight_decay = 0.1});
 }
 
-// FNV-1a.
-uint64_t checksum(const Tensors& parts) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const Tensor& part : parts) {
-    for (const std::byte value : part.read_bytes())
-      hash = (hash ^ static_cast<uint64_t>(value)) * 0x100000001B3;
-  }
-  return hash;
-}
-
-// The data may move between runs, but not change.
-std::string fingerprint(const Digits& digits) {
-  return fmt::format("{} images with checksum {:016x}", digits.size(),
-                     checksum({digits.images, digits.labels}));
-}
-
 // Only rank 0's model is kept, so nothing else would show that the others had drifted from it.
 void expect_same_on_all_ranks(const nn::Layer& net) {
   if (distributed::size() == 1) return;
   Tensors state;
   for (const auto& entry : net.state_dict().tensors) state.push_back(entry.second);
-  const Tensor own = tensor<int64_t>({static_cast<int64_t>(checksum(state))});
+  const Tensor own = tensor<int64_t>({static_cast<int64_t>(datasets::checksum(state))});
   if (distributed::broadcast(own).item<int64_t>() != own.item<int64_t>()) {
     throw Error(
         fmt::format("the model on rank {} differs from that on rank 0", distributed::rank()));
@@ -90,10 +74,11 @@ Outcome outcome_of(const Tensor& logits, const Tensor& labels, const Tensor& los
           static_cast<float>(100 * sums[2] / sums[0]), sums[3] > 0};
 }
 
-// All that decides the course of a run.
-std::map<std::string, std::string> course_of(const Settings& s, const Digits& digits, double lr) {
+// All that decides the course of a run. The data may move between runs, but not change.
+std::map<std::string, std::string> course_of(const Settings& s, const datasets::Samples& samples,
+                                             double lr) {
   std::map<std::string, std::string> course = {
-      {"--data", fingerprint(digits)},        {"--model", s.model},
+      {"--data", samples.fingerprint()},      {"--model", s.model},
       {"--epochs", std::to_string(s.epochs)}, {"--batch-size", std::to_string(s.batch_size)},
       {"--seed", std::to_string(s.seed)},     {"--optimizer", s.optimizer},
       {"--lr", fmt::format("{}", lr)},        {"--activation", s.activation}};
@@ -111,17 +96,17 @@ std::map<std::string, std::string> course_of(const Settings& s, const Digits& di
 
 }  // namespace
 
-History train(nn::Layer& net, const Digits& digits, const Settings& settings) {
+History train(nn::Layer& net, const datasets::Samples& samples, const Settings& settings) {
   using Clock = std::chrono::steady_clock;
   using Milliseconds = std::chrono::duration<float, std::milli>;
   const bool leads = distributed::rank() == 0;
   const GentleStop gentle_stop;
-  nn::Loader loader = digits.loader(
+  nn::Loader loader = samples.loader(
       {.batch_size = settings.batch_size, .shuffle = true, .seed = settings.seed, .shard = true});
   int64_t total = settings.epochs * loader.size();
   if (settings.max_steps > 0) total = std::min(total, settings.max_steps);
   const std::unique_ptr<optim::Optimizer> optimizer = make_optimizer(net, settings);
-  const auto course = course_of(settings, digits, optimizer->lr());
+  const auto course = course_of(settings, samples, optimizer->lr());
   optim::Schedule schedule = optim::one_cycle(*optimizer, {.total_steps = total});
   History history;
 

@@ -1,6 +1,6 @@
 // Whole networks, trained for long enough that steps, zero points and statistics have moved.
 #include "cases.hpp"
-#include "digits.hpp"
+#include "datasets/dataset.hpp"
 #include "models.hpp"
 
 using namespace stepgrad;
@@ -32,7 +32,7 @@ struct Residual : nn::Layer {
   }
 };
 
-void train(nn::Layer& net, const Digits& digits, int steps) {
+void train(nn::Layer& net, const datasets::Samples& digits, int steps) {
   optim::AdamW adamw(net.parameters(), {.lr = 5e-3});
   optim::Schedule schedule = optim::one_cycle(adamw, {.total_steps = steps});
   for (const auto& [x, y] : digits.loader({.batch_size = 16, .shuffle = true})) {
@@ -47,7 +47,7 @@ void train(nn::Layer& net, const Digits& digits, int steps) {
 }  // namespace
 
 void write_network(const std::string& name) {
-  const DigitSet data(STEPGRAD_SOURCE_DIR "/examples/mnist_sample");
+  const datasets::Dataset data = datasets::read(STEPGRAD_SOURCE_DIR "/examples/mnist_sample");
   const Tensor images = (*data.test.loader({.batch_size = 100}).begin()).input;
   for (const int bits : {32, 8, 4, 2}) {
     const std::shared_ptr<nn::Layer> net =

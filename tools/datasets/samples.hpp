@@ -1,20 +1,20 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
+#include <string>
+#include <vector>
 
-#include <stepgrad/stepgrad.hpp>
+#include <stepgrad/nn/data.hpp>
 
-/// Labelled grey images, as the examples and the stepgrad command read them.
-struct Digits {
-  stepgrad::Tensor images;  ///< uint8 [N, 1, H, W].
-  stepgrad::Tensor labels;  ///< int64 [N].
+namespace datasets {
 
-  enum class Split : uint8_t { Train, Test };
-  /// One split from a folder with MNIST's four files, plain or gzipped.
-  static Digits read(const std::filesystem::path& folder, Split split);
+/// Images with their classes, ready for a model.
+struct Samples {
+  stepgrad::Tensor images;  ///< uint8 [N, C, H, W].
+  stepgrad::Tensor labels;  ///< int64 [N], each the index of a class.
 
   int64_t size() const { return images.size(0); }
+  int64_t channels() const { return images.size(1); }
   stepgrad::Pair image_size() const { return {images.size(2), images.size(3)}; }
   /// Batches of pixel / 255 with their labels.
   stepgrad::nn::Loader loader(stepgrad::nn::LoaderOptions options) const;
@@ -27,14 +27,11 @@ struct Digits {
       const std::function<stepgrad::Tensor(const stepgrad::Tensor&)>& model) const;
   /// The share of right predictions, in percent.
   double accuracy(const std::vector<int64_t>& predictions) const;
+  /// The same text for the same pixels and classes, whichever files they came from.
+  std::string fingerprint() const;
 };
 
-/// Both splits, checked against each other.
-struct DigitSet {
-  /// An empty `folder` means all of MNIST if it has been downloaded, and otherwise the sample.
-  explicit DigitSet(std::filesystem::path folder);
+/// FNV-1a of the tensors' bytes.
+uint64_t checksum(const stepgrad::Tensors& parts);
 
-  Digits train;
-  Digits test;
-  int64_t classes = 0;
-};
+}  // namespace datasets

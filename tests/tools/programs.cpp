@@ -1,0 +1,192 @@
+// mnist_qat and the stepgrad command, as a user runs them.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "core/input_file.hpp"
+#include "tools/users_files.hpp"
+
+namespace stepgrad::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::read_file;
+using Words = std::vector<std::string>;
+
+struct Result {
+  int status;  // Negative for a signal.
+  std::string out;
+  std::string errors;
+};
+
+struct Shell {
+  Scratch scratch;
+  fs::path out = scratch / "résultats 1";
+  fs::path model = out / "model.safetensors";
+  fs::path stdout_path = scratch / "stdout";
+  rlim_t file_bytes = RLIM_INFINITY;
+
+  Result run(Words words) const {
+    words[0] = fs::read_symlink("/proc/self/exe").parent_path() / words[0];
+    std::vector<char*> arguments;
+    for (std::string& word : words) arguments.push_back(word.data());
+    arguments.push_back(nullptr);
+    const fs::path stderr_path = scratch / "stderr";
+    const pid_t child = fork();
+    REQUIRE(child >= 0);
+    if (child == 0) {
+      for (const int stream : {1, 2})
+        dup2(open((stream == 1 ? stdout_path : stderr_path).c_str(), O_WRONLY | O_CREAT | O_TRUNC,
+                  0600),
+             stream);
+      const rlimit limit{file_bytes, file_bytes};
+      if (file_bytes != RLIM_INFINITY) setrlimit(RLIMIT_FSIZE, &limit);
+      execv(arguments[0], arguments.data());
+      _exit(127);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
+            is_regular_file(stdout_path) ? read_file(stdout_path) : "", read_file(stderr_path)};
+  }
+
+  Result train(const fs::path& data, const Words& flags) const {
+    Words words = {"mnist_qat", "--data", data, "--out", out, "--threads", "1", "--model", "mlp"};
+    words.insert(words.end(), flags.begin(), flags.end());
+    return run(words);
+  }
+
+  // Images of 3x5 whose label, from 1, tells which row is white.
+  static std::string stripe(int label) {
+    return std::string(15, '\0').replace(5 * (label - 1), 5, 5, '\xFF');
+  }
+
+  fs::path stripes() const {
+    std::string table;
+    for (int i = 0; i < 60; ++i) {
+      table += std::to_string(i % 3 + 1);
+      for (const char pixel : stripe(i % 3 + 1)) table += pixel == 0 ? ";0" : ";255";
+      table += "\r\n";
+    }
+    std::string header = "Label";
+    for (int i = 0; i < 15; ++i) header += fmt::format(";{}x{}", i / 5 + 1, i % 5 + 1);
+    return put(scratch / "полосы 1.csv", header + "\r\n" + table);
+  }
+};
+
+Verdict ends(const Result& result, int status, const std::string& part = "") {
+  if (result.status != status) return {fmt::format("status {}: {}", result.status, result.errors)};
+  return says(status == 0 ? result.out : result.errors, part);
+}
+
+TEST_CASE_FIXTURE(Shell, "training, eval and run agree on labels that start at 1") {
+  const Result trained = train(stripes(), {"--epochs", "30"});
+  REQUIRE(ends(trained, 0, "100.00%"));
+  CHECK(says(trained.errors, "60 images of 3x5 in 3 classes (1, 2, 3)"));
+  CHECK(ends(run({"stepgrad", "eval", model, "--data", stripes()}), 0,
+             "accuracy 100.00% on 6 images"));
+
+  Words words = {"stepgrad", "run", model, "--input"};
+  for (int label = 1; label <= 3; ++label)
+    words.push_back(put(scratch / fmt::format("{}.png", label), png({5, 3, 0, 8, stripe(label)})));
+  const Result classified = run(words);
+  for (int label = 1; label <= 3; ++label)
+    CHECK(ends(classified, 0, fmt::format("{0}.png: {0} (", label)));
+  CHECK(classified.errors.empty());
+
+  // The third stripe, twice as large and black on white, gives the very same logits.
+  const auto large = put(scratch / "large.png",
+                         png({10, 6, 0, 8, std::string(40, '\xFF') + std::string(20, '\0')}));
+  const Result resized =
+      run({"stepgrad", "run", "--input", large, model, "--invert", "--output", scratch / "a.npy"});
+  CHECK(says(resized.errors, "resized from 6x10 to 3x5"));
+  words.insert(words.end(), {"--output", scratch / "b.npy"});
+  REQUIRE(ends(run(words), 0));
+  CHECK(identical(load_npy(scratch / "a.npy"), slice(load_npy(scratch / "b.npy"), 0, 2)));
+
+  const auto other =
+      put(scratch / "other.npz", npz({{"x", noise({3, 5, 3})}, {"y", cycle(3, 3, 1)}}));
+  CHECK(ends(run({"stepgrad", "eval", model, "--data", other}), 1,
+             "[3, 1, 5, 3], but the model takes [-1, 1, 3, 5]"));
+  stdout_path = "/dev/full";
+  CHECK(ends(run({"stepgrad", "inspect", model}), 1, "standard output: No space left"));
+}
+
+TEST_CASE_FIXTURE(Shell, "every reference model trains on other sizes, channels and classes") {
+  for (const Shape& shape : {Shape{10, 3, 7, 10}, Shape{10, 1, 1, 3}}) {
+    const auto data = put(scratch / "a.npz", npz({{"x", noise(shape)}, {"y", cycle(10, 5)}}));
+    for (const char* name : {"mlp", "convnet", "resnet20", "mobilenet"}) {
+      CAPTURE(name);
+      REQUIRE(ends(train(data, {"--model", name, "--max-steps", "1"}), 0,
+                   "the same answer for 5 of 5"));
+      const StateDict file = load_safetensors(model);
+      CHECK(says(file.metadata.at("stepgrad_graph"),
+                 fmt::format("[-1,{},{},{}]", shape[1], shape[2], shape[3])));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Shell, "an --out that cannot be written is refused before training") {
+  std::string cause;
+  SUBCASE("a file") {
+    put(out, "mine");
+    cause = "cannot make the folder";
+  }
+  SUBCASE("a folder that takes no files, even from root") {
+    out = "/proc/self";
+    cause = "/proc/self: cannot write into the folder";
+  }
+  SUBCASE("a folder in a result's place") {
+    create_directories(out / "model.onnx");
+    cause = "model.onnx: cannot replace it";
+  }
+  const Result result = train(stripes(), {});
+  CHECK(ends(result, 1, cause));
+  CHECK(result.errors.find("Training") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Shell, "a write that fails leaves the earlier files whole") {
+  const auto contents = [&] {
+    std::map<fs::path, std::string> files;
+    for (const auto& entry : fs::directory_iterator(out))
+      files[entry.path()] = read_file(entry.path());
+    return files;
+  };
+  const fs::path data = stripes();
+  REQUIRE(ends(train(data, {}), 0));
+  const auto earlier = contents();
+  file_bytes = 4000;
+  CHECK(ends(train(data, {"--seed", "1"}), 1,
+             "checkpoint.safetensors: cannot write the file: File too large"));
+  CHECK(ends(train(data, {"--resume"}), 1, "model.safetensors: cannot write the file"));
+  CHECK(ends(run({"stepgrad", "export", model, "--output", out / "model.onnx"}), 1,
+             "model.onnx: cannot write"));
+  CHECK((contents() == earlier));
+
+  file_bytes = RLIM_INFINITY;
+  remove(out / "model.onnx");
+  fs::create_symlink("/dev/full", out / "model.onnx");
+  CHECK(ends(train(data, {"--resume"}), 1, "No space left on device; the checkpoint is saved"));
+}
+
+TEST_CASE_FIXTURE(Shell, "every program and subcommand has --help with examples, and --version") {
+  for (const Words& command : {Words{"mnist_qat"}, Words{"stepgrad"}, Words{"stepgrad", "inspect"},
+                               Words{"stepgrad", "eval"}, Words{"stepgrad", "run"},
+                               Words{"stepgrad", "export"}, Words{"stepgrad", "bench"}}) {
+    CAPTURE(command.back());
+    Words words = command;
+    words.emplace_back("--help");
+    CHECK(ends(run(words), 0,
+               "Examples:\n  " + command[0] + (command.size() > 1 ? " " + command[1] : "")));
+    words.back() = "--version";
+    CHECK(run(words).out == fmt::format("stepgrad {}\n", version()));
+  }
+  CHECK(ends(run({"mnist_qat", "--image-size", "28x"}), 2, "HEIGHTxWIDTH"));
+  stdout_path = "/dev/full";
+  CHECK(ends(run({"mnist_qat", "--help"}), 1, "standard output: No space left"));
+}
+
+}  // namespace
+}  // namespace stepgrad::testing

@@ -1,0 +1,138 @@
+#include "tools/users_files.hpp"
+
+#include <fmt/core.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <fstream>
+
+namespace stepgrad::testing {
+namespace {
+
+using namespace std::string_literals;
+
+std::string little(uint64_t value, int size) {
+  std::string bytes;
+  for (int i = 0; i < size; ++i) bytes += static_cast<char>(value >> 8 * i);
+  return bytes;
+}
+
+std::string big(uint64_t value) {
+  const std::string bytes = little(value, 4);
+  return {bytes.rbegin(), bytes.rend()};
+}
+
+std::string bytes_of(const Tensor& values) {
+  const auto bytes = values.read_bytes();
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+uint64_t crc(const std::string& bytes) {
+  return crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+std::string deflated(std::string content, int window_bits) {
+  z_stream stream{};
+  deflateInit2(&stream, 1, Z_DEFLATED, window_bits, 8, Z_DEFAULT_STRATEGY);
+  std::string packed(deflateBound(&stream, content.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(content.data());
+  stream.avail_in = content.size();
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = packed.size();
+  REQUIRE(deflate(&stream, Z_FINISH) == Z_STREAM_END);
+  packed.resize(stream.total_out);
+  deflateEnd(&stream);
+  return packed;
+}
+
+}  // namespace
+
+std::filesystem::path put(const std::filesystem::path& path, const std::string& content) {
+  create_directories(path.parent_path());
+  REQUIRE((std::ofstream(path, std::ios::binary) << content << std::flush).good());
+  return path;
+}
+
+std::string gzipped(const std::string& content) { return deflated(content, 16 + MAX_WBITS); }
+
+std::string idx(const Tensor& values) {
+  std::string file = "\0\0\x08"s + static_cast<char>(values.rank());
+  for (const int64_t size : values.shape()) file += big(size);
+  return file + bytes_of(values);
+}
+
+std::string npy(const Tensor& values, const std::string& descr, bool fortran_order) {
+  std::string header = fmt::format("{{'descr': '{}', 'fortran_order': {}, 'shape': (", descr,
+                                   fortran_order ? "True" : "False");
+  std::vector<int> axes;
+  for (const int64_t size : values.shape()) {
+    header += fmt::format("{},", size);
+    axes.insert(fortran_order ? axes.begin() : axes.end(), static_cast<int>(axes.size()));
+  }
+  header += "), }\n";
+  std::string bytes = bytes_of(permute(values, axes));
+  const size_t size = size_of(values.dtype());
+  for (size_t i = 0; descr[0] == '>' && i < bytes.size(); i += size)
+    std::reverse(&bytes[i], &bytes[i] + size);
+  return "\x93NUMPY\1\0"s + little(header.size(), 2) + header + bytes;
+}
+
+std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays) {
+  std::string members;
+  std::string directory;
+  for (const auto& [key, values] : arrays) {
+    const std::string name = key + ".npy";
+    const std::string content = npy(values, "|u1");
+    const std::string facts =
+        fmt::format("{}{}{}{}{}", little(20, 4) + little(0, 6), little(crc(content), 4),
+                    little(content.size(), 4), little(content.size(), 4), little(name.size(), 4));
+    directory += fmt::format("PK\1\2{}{}{}{}{}", little(20, 2), facts, std::string(10, '\0'),
+                             little(members.size(), 4), name);
+    members += fmt::format("PK\3\4{}{}{}", facts, name, content);
+  }
+  return members + directory + "PK\5\6" + little(0, 4) + little(arrays.size(), 2) +
+         little(arrays.size(), 2) + little(directory.size(), 4) + little(members.size(), 4) +
+         little(0, 2);
+}
+
+std::string png_chunk(const std::string& type, const std::string& content) {
+  return big(content.size()) + type + content + big(crc(type + content));
+}
+
+std::string png(const Png& picture) {
+  const size_t row = std::max<size_t>(picture.rows.size() / picture.height, 1);
+  std::string filtered;
+  for (size_t at = 0; at < picture.rows.size(); at += row)
+    filtered += '\0' + picture.rows.substr(at, row);
+  const std::string header = big(picture.width) + big(picture.height) + little(picture.bits, 1) +
+                             little(picture.colour_type, 4);
+  return "\x89PNG\r\n\x1a\n" + png_chunk("IHDR", header) + picture.chunks +
+         png_chunk("IDAT", deflated(filtered, MAX_WBITS)) + png_chunk("IEND", "");
+}
+
+Tensor noise(const Shape& shape, uint64_t seed) {
+  return cast(Generator(seed).uniform(shape, 0, 256), DType::UInt8);
+}
+
+Tensor cycle(int64_t count, int classes, int first) {
+  std::vector<uint8_t> labels(count);
+  for (int64_t i = 0; i < count; ++i) labels[i] = first + i % classes;
+  return tensor(labels);
+}
+
+Verdict holds(const datasets::Samples& samples, const Tensor& images, const Tensor& labels) {
+  if (Verdict same = identical(flatten(samples.images, 1), flatten(images, 1)); !same) return same;
+  return identical(samples.labels, cast(labels, DType::Int64));
+}
+
+Verdict says(const std::string& text, const std::string& part) {
+  return {text.find(part) == text.npos ? fmt::format("no '{}' in: {}", part, text) : ""};
+}
+
+Verdict says(const datasets::Notes& notes, const std::string& part) {
+  std::string all;
+  for (const std::string& note : notes) all += note + '\n';
+  return says(all, part);
+}
+
+}  // namespace stepgrad::testing

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "datasets/dataset.hpp"
+#include "support/checks.hpp"
+
+/// The bytes of files as other programs write them, made without the library's writers.
+namespace stepgrad::testing {
+
+/// Writes a file and the folders above it, and returns its path.
+std::filesystem::path put(const std::filesystem::path& path, const std::string& content);
+
+std::string gzipped(const std::string& content);
+/// Of uint8 values.
+std::string idx(const Tensor& values);
+/// `descr` is NumPy's, such as ">f8", and must have the size of the tensor's dtype.
+std::string npy(const Tensor& values, const std::string& descr, bool fortran_order = false);
+/// Of uint8 arrays.
+std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays);
+
+struct Png {
+  int width = 1;
+  int height = 1;
+  int colour_type = 0;  ///< 0 grey, 2 RGB, 3 palette, 4 grey and alpha, 6 RGBA.
+  int bits = 8;
+  std::string rows;         ///< As stored, without the filters' bytes.
+  std::string chunks = {};  ///< What stands between the header and the pixels.
+};
+std::string png_chunk(const std::string& type, const std::string& content);
+std::string png(const Png& picture);
+
+/// Random uint8 pixels.
+Tensor noise(const Shape& shape, uint64_t seed = 0);
+/// uint8 labels that go through `classes` numbers from `first` again and again.
+Tensor cycle(int64_t count, int classes, int first = 0);
+
+/// Whether the samples are these uint8 images, in any shape, and these indices of classes.
+Verdict holds(const datasets::Samples& samples, const Tensor& images, const Tensor& labels);
+/// Whether `text` holds `part`.
+Verdict says(const std::string& text, const std::string& part);
+Verdict says(const datasets::Notes& notes, const std::string& part);
+
+}  // namespace stepgrad::testing

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <functional>
+
+#include <stepgrad/core/version.hpp>
+
+/// Parses the flags and runs the program. Returns 0, 1 for a failure or 2 for wrong usage.
+inline int run_program(CLI::App& app, int argc, char** argv, const std::function<void()>& program) {
+  // Past a limit on file sizes, a write then fails as on a full disk, instead of ending the
+  // process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  const auto complain = [](const std::string& cause, int status) {
+    std::fprintf(stderr, "error: %s\n", cause.c_str());
+    return status;
+  };
+  try {
+    const std::string version = fmt::format("stepgrad {}", stepgrad::version());
+    app.set_version_flag("--version", version);
+    for (CLI::App* command : app.get_subcommands({}))
+      command->set_version_flag("--version", version);
+    app.parse(argc, argv);
+    program();
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return complain(fmt::format("{}\nRun with --help for the usage.", error.what()), 2);
+  } catch (const std::exception& error) {
+    if (std::ferror(stdout) == 0) return complain(error.what(), 1);
+  }
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return 0;
+  return complain(fmt::format("cannot write to standard output: {}", std::strerror(errno)), 1);
+}

@@ -1,0 +1,92 @@
+// `stepgrad run`: from .npy files and pictures to .npy files or classes.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include <stepgrad/stepgrad.hpp>
+
+#include "commands.hpp"
+#include "datasets/dataset.hpp"
+#include "datasets/text.hpp"
+#include "pictures/picture.hpp"
+
+using namespace stepgrad;
+
+namespace commands {
+namespace {
+
+Tensor load_picture(const std::string& path, const quant::ValueInfo& wanted,
+                    const RunOptions& options) {
+  Shape shape = wanted.shape;
+  const int64_t channels = shape.size() == 4 ? shape[1] : 1;
+  if (wanted.dtype != DType::Float32 || shape.size() < 3 || shape.size() > 4 ||
+      (channels != 1 && channels != 3)) {
+    throw Error(
+        fmt::format("{}: a picture needs an input of float32 [N, 1 or 3, H, W] or [N, H, W], but "
+                    "the model's is {} {}",
+                    path, to_string(wanted.dtype), to_string(shape)));
+  }
+  Tensor x = pictures::read(path, {channels, options.invert, options.transpose});
+  const Pair size(shape[shape.size() - 2], shape.back());
+  if (Pair(x.size(2), x.size(3)) != size) {
+    fmt::print(stderr, "{}: resized from {}x{} to {}x{}.\n", path, x.size(2), x.size(3), size.h,
+               size.w);
+    x = adaptive_avg_pool2d(x, size);
+  }
+  if (std::ranges::max(x.read<float>()) == 0) {
+    fmt::print(stderr, "{}: the model sees only black; try {} --invert.\n", path,
+               options.invert ? "without" : "with");
+  }
+  shape[0] = 1;
+  return reshape(x, shape);
+}
+
+Tensor load_input(const std::string& path, const quant::ValueInfo& wanted,
+                  const RunOptions& options) {
+  const std::string extension = datasets::lowered(std::filesystem::path(path).extension().string());
+  if (pictures::is_picture(path) ||
+      datasets::is_among(extension, ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic"))
+    return load_picture(path, wanted, options);
+  // Reals convert, but integers do not: they are most likely pixels that were never scaled.
+  const Tensor x = load_npy(path);
+  const bool real = x.dtype() == DType::Float64 || x.dtype() == DType::Float16;
+  return real && wanted.dtype == DType::Float32 ? cast(x, DType::Float32) : x;
+}
+
+void print_classes(const std::string& path, const Tensor& logits,
+                   const std::vector<std::string>& names) {
+  const auto classes = argmax(logits, 1).read<int64_t>();
+  const auto shares = softmax(logits, 1).read<float>();
+  for (size_t i = 0; i < classes.size(); ++i) {
+    fmt::print("{}{}: {} ({:.1f}%)\n", path, classes.size() == 1 ? "" : fmt::format("[{}]", i),
+               datasets::printable(names[classes[i]]), 100 * shares[i * names.size() + classes[i]]);
+  }
+}
+
+}  // namespace
+
+void run(const Model& model, const RunOptions& options) {
+  const std::vector<quant::ValueInfo> wanted = model.inputs();
+  std::vector<std::string> names;
+  if (options.outputs.empty()) names = datasets::class_names(model.metadata, class_count(model));
+  std::vector<Tensors> results(options.outputs.size());
+  // A model of one input takes any number of files, one after another.
+  for (size_t first = 0; first < options.inputs.size(); first += wanted.size()) {
+    Tensors given;
+    for (size_t i = 0; i < wanted.size(); ++i)
+      given.push_back(load_input(options.inputs[first + i], wanted[i], options));
+    Tensors outputs;
+    try {
+      outputs = model(given);
+    } catch (const Error& error) {
+      if (wanted.size() > 1) throw;
+      throw Error(fmt::format("{}: {}", options.inputs[first], error.what()));
+    }
+    if (results.empty()) print_classes(options.inputs[first], outputs[0], names);
+    for (size_t i = 0; i < results.size(); ++i) results[i].push_back(outputs[i]);
+  }
+  for (size_t i = 0; i < results.size(); ++i)
+    save_npy(results[i].size() == 1 ? results[i][0] : concat(results[i]), options.outputs[i]);
+}
+
+}  // namespace commands
