@@ -1,4 +1,7 @@
 stepgrad_program(same_logits same_logits.cpp)
 target_link_libraries(same_logits PRIVATE reference_models)
 
+stepgrad_program(read_dataset read_dataset.cpp)
+target_link_libraries(read_dataset PRIVATE datasets)
+
 add_subdirectory(training)
