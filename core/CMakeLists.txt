@@ -4,7 +4,7 @@ stepgrad_module(core SOURCES
   threads.cpp version.cpp
   inflated.cpp input_file.cpp json_limits.cpp stored_tensor.cpp zip.cpp
   kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
-  kernels/moments.cpp kernels/onednn.cpp kernels/pooling.cpp kernels/quantize.cpp
+  kernels/moments.cpp kernels/onednn.cpp kernels/paired_conv.cpp kernels/pooling.cpp kernels/quantize.cpp
   kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
 
 target_link_libraries(stepgrad_core

@@ -56,13 +56,12 @@ bool forward_tile(const Chain& chain, const Tile tile, void* out) {
         y = larger(larger(y, front(at + right)),
                    larger(front(at + down), front(at + down + right)));
       }
-      y = clamped(y, low, high);
       if constexpr (kQuantize) {
         nan = hn::Or(nan, hn::IsNaN(y));
-        const V code = rounder.level(rounder.scaled(y)) + rounder.zero_point;
+        const V code = rounder.level(rounder.scaled(bounded(y, low, high))) + rounder.zero_point;
         store_bytes(code, static_cast<uint8_t*>(out) + to, n);
       } else {
-        store(y, static_cast<float*>(out) + to, n);
+        store(clamped(y, low, high), static_cast<float*>(out) + to, n);
       }
     }
   });
@@ -79,7 +78,7 @@ bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_
 }
 
 // `sums` holds the step's and the outside sum, then dz's and the centered one for each channel.
-template <bool kPool, bool kQuantize>
+template <bool kPool, bool kQuantize, bool kGain>
 void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile, float* sums) {
   const Rounder rounder(chain.lattice.value_or(Lattice{}));
   const V low = splat(chain.low);
@@ -102,7 +101,7 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
     V centered_sum = zero();
     const auto deliver = [&](int64_t at, V dz) STEPGRAD_INLINE {
       const V centered = load(front.source + at, n) - mean;
-      if (pass.gain) {
+      if constexpr (kGain) {
         dz = hn::MulAdd(gain, dz, hn::MulAdd(slope, centered, bias));
       } else {
         sum = sum + dz;
@@ -129,8 +128,9 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
       }
       V dz = load(pass.grad + tile.out + pixel * right + c, n);
       if constexpr (kQuantize) {
-        const V v = rounder.scaled(clamped(y, low, high));
-        dz = steps.add(rounder, v, rounder.level(v), dz);
+        const V v = rounder.scaled(bounded(y, low, high));
+        dz = kGain ? hn::IfThenElseZero(rounder.inside(v), dz)
+                   : steps.add(rounder, v, rounder.level(v), dz);
       }
       dz = hn::IfThenZeroElse(hn::Or(y <= stop_low, y >= stop_high), dz);
       if constexpr (kPool) {
@@ -144,7 +144,7 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
         deliver(at, dz);
       }
     }
-    if (pass.mean && !pass.gain) {
+    if (pass.mean && !kGain) {
       accumulate(sum, sums + 2 + c, n);
       accumulate(centered_sum, sums + 2 + tile.channels + c, n);
     }
@@ -155,11 +155,16 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
   }
 }
 
+template <bool kPool, bool kQuantize>
+auto backward_for(const ChainBackward& pass) {
+  return pass.gain ? backward_tile<kPool, kQuantize, true> : backward_tile<kPool, kQuantize, false>;
+}
+
 void backward_tiles(const Chain& chain, const ChainBackward& pass, const Tiles& tiles,
                     int64_t begin, int64_t end, float* sums) {
   const auto kernel =
-      chain.pool ? (chain.lattice ? backward_tile<true, true> : backward_tile<true, false>)
-                 : (chain.lattice ? backward_tile<false, true> : backward_tile<false, false>);
+      chain.pool ? (chain.lattice ? backward_for<true, true> : backward_for<true, false>)(pass)
+                 : (chain.lattice ? backward_for<false, true> : backward_for<false, false>)(pass);
   for (int64_t i = begin; i < end; ++i) kernel(chain, pass, tiles[i], sums);
 }
 

@@ -1,14 +1,15 @@
 #include "core/kernels/integer_conv.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
 #include "kernels/onednn.hpp"
+#include "kernels/paired_conv.hpp"
 #include "kernels/special_conv.hpp"
 
 // oneDNN's byte convolution is exact only within limits, and this file keeps it there. Its input is
@@ -28,17 +29,28 @@ struct RowSums {
 
 template <class T>
 RowSums measure(const T* row, int64_t depth) {
-  int total = 0;
-  int magnitude = 0;
-  int largest = 0;
+  // Levels are within 255 of 0, so pieces of this length add up in 16 bits, twice as fast.
+  constexpr int64_t kPiece = 128;
+  RowSums sums;
+  for (int64_t first = 0; first < depth; first += kPiece) {
+    const int64_t end = std::min(depth, first + kPiece);
+    int16_t total = 0;
+    int16_t magnitude = 0;
+    int16_t largest = 0;
 #pragma omp simd reduction(+ : total, magnitude) reduction(max : largest)
-  for (int64_t i = 0; i < depth; ++i) {
-    const int size = row[i] < 0 ? -row[i] : row[i];
-    total += row[i];
-    magnitude += size;
-    largest = std::max(largest, size);
+    for (int64_t i = first; i < end; ++i) {
+      const auto level = static_cast<int16_t>(row[i]);
+      const auto negated = static_cast<int16_t>(-level);
+      const int16_t size = level > negated ? level : negated;
+      total = static_cast<int16_t>(total + level);
+      magnitude = static_cast<int16_t>(magnitude + size);
+      largest = largest > size ? largest : size;
+    }
+    sums.positive += (magnitude + total) / 2;
+    sums.negative += (magnitude - total) / 2;
+    sums.largest = std::max<int>(sums.largest, largest);
   }
-  return {(magnitude + total) / 2, (magnitude - total) / 2, largest};
+  return sums;
 }
 
 // Parts that add up to `levels`, with entries within `limit` and in each row at most `budget` of
@@ -74,7 +86,10 @@ struct IntegerConv::Plan {
   Pair spacing;
   uint8_t lift = 0;  // Added to a code to make it unsigned.
   uint8_t zero = 0;  // The lifted code of a real 0.
-  Tensor taps;       // Defined if the channelwise kernel runs it instead of oneDNN.
+
+  // The weights, for whichever runs them: the channelwise kernel, the paired one, or oneDNN.
+  Tensor taps;
+  std::optional<PairedConv> paired;
   Tensors parts;
   std::vector<int32_t> corrections;  // Cancel what `zero` adds to each channel's sum.
 
@@ -107,32 +122,46 @@ struct IntegerConv::Plan {
     return packings.emplace_back(layout, std::move(buffers)).second;
   }
 
-  Buffer stage(const uint8_t* codes, int64_t images) const {
+  // The lifted codes as T, with their border and spacing written out.
+  template <class T>
+  Buffer stage(const std::byte* codes, int64_t images) const {
     const ConvGeometry& g = geometry;
     const Pair given = {(g.input.h - 1) / spacing.h + 1, (g.input.w - 1) / spacing.w + 1};
     const int64_t row = g.padded().w * g.in_channels;
     const int64_t image = g.padded().h * row;
     const int64_t pieces = spacing.w == 1 ? 1 : given.w;
     const int64_t piece = given.w * g.in_channels / pieces;
-    Buffer buffer = allocate(images * image);
+    Buffer buffer = allocate(images * image * sizeof(T) + PairedConv::kOverread);
     parallel_for(images, image / 4, [&](int64_t begin, int64_t end) {
       for (int64_t n = begin; n < end; ++n) {
-        auto* out = reinterpret_cast<uint8_t*>(buffer.get()) + n * image;
-        std::memset(out, zero, image);
-        const uint8_t* from = codes + n * given.h * pieces * piece;
+        T* out = reinterpret_cast<T*>(buffer.get()) + n * image;
+        const T blank = zero;
+        const int64_t blanks = given == g.padded() ? 0 : image;
+#pragma omp simd
+        for (int64_t i = 0; i < blanks; ++i) out[i] = blank;
+        const auto* from = reinterpret_cast<const uint8_t*>(codes) + n * given.h * pieces * piece;
         for (int64_t h = 0; h < given.h; ++h) {
           for (int64_t w = 0; w < pieces; ++w, from += piece) {
-            uint8_t* to = out + (g.pad_begin.h + h * spacing.h) * row +
+            T* to = out + (g.pad_begin.h + h * spacing.h) * row +
                           (g.pad_begin.w + w * spacing.w) * g.in_channels;
             const int64_t count = piece;
             const uint8_t by = lift;
 #pragma omp simd
-            for (int64_t i = 0; i < count; ++i) to[i] = from[i] + by;
+            for (int64_t i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(from[i] + by);
           }
         }
       }
     });
     return buffer;
+  }
+
+  void run_paired(const std::byte* codes, int64_t images, float* sums) const {
+    const bool as_given = lift == 0 && spacing == Pair(1) && geometry.padded() == geometry.input &&
+                          geometry.in_channels % 4 == 0;
+    const Buffer copy = paired->takes_words() ? stage<int16_t>(codes, images)
+                        : as_given            ? nullptr
+                                              : stage<uint8_t>(codes, images);
+    paired->run(copy ? copy.get() : codes, images, corrections.data(), sums);
   }
 };
 
@@ -152,12 +181,14 @@ IntegerConv::IntegerConv(const ConvGeometry& geometry, const Tensor& levels, For
   const int limit = onednn::has_wide_byte_products() || top < 128 ? 128 : 64;
   const int budget = kExactInFloat / top;
 
-  const Tensor rows = to_row_major(levels);
+  const bool paired = PairedConv::suits(geometry);
+  const Tensor rows = paired ? to_channels_last(levels) : to_row_major(levels);
   const int64_t depth = rows.numel() / geometry.out_channels;
   const bool narrow = rows.dtype() == DType::Int8;
   bool fits = narrow;
+  int largest = 0;
   plan.corrections.resize(geometry.out_channels);
-  if (!narrow || plan.zero != 0 || limit < 128 || depth * 128 > budget) {
+  if (paired || !narrow || plan.zero != 0 || limit < 128 || depth * 128 > budget) {
     std::vector<RowSums> sums(geometry.out_channels);
     const std::byte* weights = bytes(rows);
     parallel_for(geometry.out_channels, depth, [&](int64_t begin, int64_t end) {
@@ -168,11 +199,16 @@ IntegerConv::IntegerConv(const ConvGeometry& geometry, const Tensor& levels, For
     });
     for (int64_t c = 0; c < geometry.out_channels; ++c) {
       const RowSums& row = sums[c];
+      largest = std::max(largest, row.largest);
       fits = fits && row.largest <= limit && std::max(row.positive, row.negative) <= budget;
       plan.corrections[c] = plan.zero * (row.negative - row.positive);
     }
   }
-  plan.parts = fits ? Tensors{snapshot(rows)} : split(rows, limit, budget);
+  if (paired) {
+    plan.paired.emplace(geometry, rows, largest, top);
+  } else {
+    plan.parts = fits ? Tensors{snapshot(rows)} : split(rows, limit, budget);
+  }
 }
 
 IntegerConv::~IntegerConv() = default;
@@ -184,8 +220,8 @@ void IntegerConv::run(const std::byte* codes, int64_t images, float* sums) const
     return channelwise::forward(plan.geometry, images, codes, plan.lift != 0, plan.zero - plan.lift,
                                 data(plan.taps), sums);
   }
-  const Buffer staged =
-      plan.staged() ? plan.stage(reinterpret_cast<const uint8_t*>(codes), images) : nullptr;
+  if (plan.paired) return plan.run_paired(codes, images, sums);
+  const Buffer staged = plan.staged() ? plan.stage<uint8_t>(codes, images) : nullptr;
   const auto [geometry, batch] = plan.executed(images);
   const auto& conv = onednn::convolution(onednn::Pass::Integer, geometry, batch);
   const std::vector<Buffer>& weights = plan.packed(conv.weights);

@@ -27,8 +27,10 @@ struct Rounder {
   /// to nearest and ties to even; a `spacing` other than 1 moves that point.
   HWY_INLINE V level(V v, V spacing = splat(1)) const {
     const V shifter = splat(0x1.8p23F) * spacing;
-    return (clamped(v, lowest, highest) + shifter) - shifter;
+    return (bounded(v, lowest, highest) + shifter) - shifter;
   }
+
+  HWY_INLINE M inside(V v) const { return bounded(v, lowest, highest) == v; }
 
   /// The level of an 8-bit float, whose spacing is a share of the power of two below v.
   HWY_INLINE V float_level(V v, Encoding encoding) const {
@@ -53,7 +55,7 @@ struct StepSums {
 
   /// Takes in dy for the values at v, and returns dx.
   HWY_INLINE V add(const Rounder& rounder, V v, V level, V dy) {
-    const M inside = hn::And(v >= rounder.lowest, v <= rounder.highest);
+    const M inside = rounder.inside(v);
     step = hn::MulAdd(dy, level - hn::IfThenElseZero(inside, v), step);
     outside = outside + hn::IfThenZeroElse(inside, dy);
     return hn::IfThenElseZero(inside, dy);

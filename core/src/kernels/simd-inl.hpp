@@ -69,10 +69,10 @@ HWY_INLINE V load_bytes(const uint8_t* from, int64_t n, int sign_bit = 0) {
   return hn::ConvertTo(Floats(), hn::Xor(wide, sign) - sign);
 }
 
-/// Whole numbers from -128 to 255 as one byte each.
+/// Whole numbers from -128 to 255 as one byte each. The sum has them in its lowest bits.
 HWY_INLINE void store_bytes(V whole, uint8_t* to, int64_t n) {
-  const auto low = hn::And(hn::NearestInt(whole), hn::Set(Ints(), 0xFF));
-  store_lanes(Bytes(), hn::DemoteTo(Bytes(), low), to, n);
+  const auto bits = hn::BitCast(hn::RebindToUnsigned<Floats>(), whole + splat(0x1.8p23F));
+  store_lanes(Bytes(), hn::TruncateTo(Bytes(), bits), to, n);
 }
 
 /// Calls body(i, n) over [0, count): whole vectors, then the rest. One body serves both, so the
@@ -90,9 +90,19 @@ HWY_INLINE M beats(V challenger, V best) {
 }
 HWY_INLINE V larger(V a, V b) { return hn::IfThenElse(beats(b, a), b, a); }
 HWY_INLINE V smaller(V a, V b) { return hn::IfThenElse(hn::Or(b < a, hn::IsNaN(b)), b, a); }
+// x86's own minimum and maximum give their second operand unless the first one wins.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+HWY_INLINE V at_most(V v, V high) { return hn::Min(high, v); }
+HWY_INLINE V at_least(V v, V low) { return hn::Max(low, v); }
+#else
+HWY_INLINE V at_most(V v, V high) { return hn::IfThenElse(high < v, high, v); }
+HWY_INLINE V at_least(V v, V low) { return hn::IfThenElse(low > v, low, v); }
+#endif
+/// A clamp for where the sign of a zero does not matter.
+HWY_INLINE V bounded(V v, V low, V high) { return at_least(at_most(v, high), low); }
 /// A `low` of 0 also replaces -0, so that a ReLU gives the same bits before or behind a maximum.
 HWY_INLINE V clamped(V v, V low, V high) {
-  return hn::IfThenElse(v <= low, low, hn::IfThenElse(v > high, high, v));
+  return hn::IfThenElse(v <= low, low, at_most(v, high));
 }
 
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
