@@ -25,8 +25,11 @@ struct Front {
         n(lanes) {}
 
   HWY_INLINE V operator()(int64_t at) const {
+    fetch_ahead(source + at);
     const V y = load(source + at, n) * scale + shift;
-    return residual ? y + load(residual + at, n) : y;
+    if (!residual) return y;
+    fetch_ahead(residual + at);
+    return y + load(residual + at, n);
   }
 
   V scale;
@@ -61,6 +64,7 @@ bool forward_tile(const Chain& chain, const Tile tile, void* out) {
         const V code = rounder.level(rounder.scaled(bounded(y, low, high))) + rounder.zero_point;
         store_bytes(code, static_cast<uint8_t*>(out) + to, n);
       } else {
+        fetch_ahead(static_cast<float*>(out) + to);
         store(clamped(y, low, high), static_cast<float*>(out) + to, n);
       }
     }
@@ -107,7 +111,9 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
         sum = sum + dz;
         centered_sum = hn::MulAdd(dz, centered, centered_sum);
       }
-      if (pass.out) store(dz, pass.out + at, n);
+      if (!kGain && !pass.out) return;
+      fetch_ahead(pass.out + at);
+      store(dz, pass.out + at, n);
     };
     for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
       const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
@@ -126,7 +132,9 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
         lower = beats(bottom, top);
         y = hn::IfThenElse(lower, bottom, top);
       }
-      V dz = load(pass.grad + tile.out + pixel * right + c, n);
+      const float* grad = pass.grad + tile.out + pixel * right + c;
+      fetch_ahead(grad);
+      V dz = load(grad, n);
       if constexpr (kQuantize) {
         const V v = rounder.scaled(bounded(y, low, high));
         dz = kGain ? hn::IfThenElseZero(rounder.inside(v), dz)

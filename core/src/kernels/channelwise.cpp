@@ -20,42 +20,50 @@ namespace {
 
 constexpr int kTaps = 9;
 
-// Calls visit(pixel in the output, offsets of its nine taps in a padded image of `depth` channels).
-template <class F>
-HWY_INLINE void for_windows(const ConvGeometry& g, int64_t depth, const F& visit) {
-  const Pair output = g.output();
-  const int64_t row = g.padded().w * depth;
-  const int64_t across = g.stride.w * depth;
-  for (int64_t h = 0; h < output.h; ++h) {
-    int64_t corner = h * g.stride.h * row;
-    for (int64_t w = 0; w < output.w; ++w, corner += across) {
-      visit(h * output.w + w,
-            [=](int tap) STEPGRAD_INLINE { return corner + tap / 3 * row + tap % 3 * depth; });
-    }
+// The windows of one row of the output, for n channels from c. Kernels go row by row, so that what
+// they read several times is in the first-level cache.
+template <bool kGrey>
+struct Windows {
+  HWY_INLINE Windows(const ConvGeometry& g, const float* padded, int64_t h, int64_t c,
+                     int64_t lanes)
+      : pixel(kGrey ? 1 : g.in_channels),
+        row(g.padded().w * pixel),
+        across(g.stride.w * pixel),
+        corner(padded + h * g.stride.h * row + (kGrey ? 0 : c)),
+        n(lanes) {}
+
+  HWY_INLINE V operator[](int tap) const {
+    const float* from = corner + tap / 3 * row + tap % 3 * pixel;
+    return kGrey ? splat(*from) : load(from, n);
   }
-}
+  HWY_INLINE void next() { corner += across; }
+
+  int64_t pixel;
+  int64_t row;
+  int64_t across;
+  const float* corner;
+  int64_t n;
+};
 
 template <bool kGrey>
-HWY_INLINE V input_at(const float* image, int64_t at, int64_t n) {
-  return kGrey ? splat(image[at]) : load(image + at, n);
-}
-
-template <bool kGrey>
-void forward_as(const ConvGeometry& g, const float* padded, const float* taps, float* y) {
+void forward_as(const ConvGeometry g, const float* padded, const float* taps, float* y) {
   const int64_t channels = g.out_channels;
-  for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-    V weights[kTaps];
-    HWY_UNROLL(9)
-    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = load(taps + tap * channels + c, n);
-    const float* image = kGrey ? padded : padded + c;
-    for_windows(g, kGrey ? 1 : channels, [&](int64_t pixel, const auto& offset) STEPGRAD_INLINE {
-      V sum = zero();
+  const Pair output = g.output();
+  for (int64_t h = 0; h < output.h; ++h, y += output.w * channels) {
+    for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+      V weights[kTaps];
       HWY_UNROLL(9)
-      for (int tap = 0; tap < kTaps; ++tap)
-        sum = hn::MulAdd(input_at<kGrey>(image, offset(tap), n), weights[tap], sum);
-      store(sum, y + pixel * channels + c, n);
+      for (int tap = 0; tap < kTaps; ++tap) weights[tap] = load(taps + tap * channels + c, n);
+      Windows<kGrey> window(g, padded, h, c, n);
+      for (int64_t at = c; at < output.w * channels; at += channels, window.next()) {
+        V sum = zero();
+        HWY_UNROLL(9)
+        for (int tap = 0; tap < kTaps; ++tap) sum = hn::MulAdd(window[tap], weights[tap], sum);
+        fetch_ahead(y + at);
+        store(sum, y + at, n);
+      }
     });
-  });
+  }
 }
 
 void forward_image(const ConvGeometry& g, const float* padded, const float* taps, float* y) {
@@ -63,22 +71,25 @@ void forward_image(const ConvGeometry& g, const float* padded, const float* taps
 }
 
 template <bool kGrey>
-void weight_gradient_as(const ConvGeometry& g, const float* padded, const float* dy, float* taps) {
+void weight_gradient_as(const ConvGeometry g, const float* padded, const float* dy, float* taps) {
   const int64_t channels = g.out_channels;
-  for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-    V sums[kTaps];
-    HWY_UNROLL(9)
-    for (V& sum : sums) sum = zero();
-    const float* image = kGrey ? padded : padded + c;
-    for_windows(g, kGrey ? 1 : channels, [&](int64_t pixel, const auto& offset) STEPGRAD_INLINE {
-      const V grad = load(dy + pixel * channels + c, n);
+  const Pair output = g.output();
+  for (int64_t h = 0; h < output.h; ++h, dy += output.w * channels) {
+    for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+      V sums[kTaps];
       HWY_UNROLL(9)
-      for (int tap = 0; tap < kTaps; ++tap)
-        sums[tap] = hn::MulAdd(input_at<kGrey>(image, offset(tap), n), grad, sums[tap]);
+      for (V& sum : sums) sum = zero();
+      Windows<kGrey> window(g, padded, h, c, n);
+      for (int64_t at = c; at < output.w * channels; at += channels, window.next()) {
+        fetch_ahead(dy + at);
+        const V grad = load(dy + at, n);
+        HWY_UNROLL(9)
+        for (int tap = 0; tap < kTaps; ++tap) sums[tap] = hn::MulAdd(window[tap], grad, sums[tap]);
+      }
+      HWY_UNROLL(9)
+      for (int tap = 0; tap < kTaps; ++tap) accumulate(sums[tap], taps + tap * channels + c, n);
     });
-    HWY_UNROLL(9)
-    for (int tap = 0; tap < kTaps; ++tap) accumulate(sums[tap], taps + tap * channels + c, n);
-  });
+  }
 }
 
 void weight_gradient_image(const ConvGeometry& g, const float* padded, const float* dy,
@@ -86,31 +97,30 @@ void weight_gradient_image(const ConvGeometry& g, const float* padded, const flo
   (g.in_channels == 1 ? weight_gradient_as<true> : weight_gradient_as<false>)(g, padded, dy, taps);
 }
 
-// Spreads each gradient over its window. For a grey image, the scratch holds a vector per pixel,
-// whose lanes are added up only at the end.
-void input_gradient_image(const ConvGeometry& g, const float* dy, const float* taps, float* padded,
-                          float* dx) {
+void add_channels(const float* from, int64_t pixels, int64_t channels, float* sums) {
+  for (int64_t pixel = 0; pixel < pixels; ++pixel, from += channels) {
+    V sum = zero();
+    for_vectors(channels,
+                [&](int64_t c, int64_t n) STEPGRAD_INLINE { sum = sum + load(from + c, n); });
+    sums[pixel] = sum_of(sum);
+  }
+}
+
+// Puts the pixels of one image of dy `stride` apart, the first at 2 - padding, if they fall inside.
+void spread_image(const ConvGeometry g, const float* dy, float* spread) {
   const int64_t channels = g.out_channels;
-  const bool grey = g.in_channels == 1;
-  const int64_t depth = grey ? kLanes : channels;
-  std::fill_n(padded, g.padded().h * g.padded().w * depth, 0.0F);
-  for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-    V weights[kTaps];
-    HWY_UNROLL(9)
-    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = load(taps + tap * channels + c, n);
-    float* image = grey ? padded : padded + c;
-    for_windows(g, depth, [&](int64_t pixel, const auto& offset) STEPGRAD_INLINE {
-      const V grad = load(dy + pixel * channels + c, n);
-      HWY_UNROLL(9)
-      for (int tap = 0; tap < kTaps; ++tap) {
-        store(hn::MulAdd(grad, weights[tap], load(image + offset(tap), n)), image + offset(tap), n);
-      }
-    });
-  });
-  for (int64_t h = 0; h < g.input.h; ++h, dx += g.input.w * g.in_channels) {
-    const float* row = padded + ((h + g.pad_begin.h) * g.padded().w + g.pad_begin.w) * depth;
-    if (!grey) std::copy_n(row, g.input.w * channels, dx);
-    for (int64_t w = 0; grey && w < g.input.w; ++w) dx[w] = sum_of(load(row + w * kLanes, kLanes));
+  const Pair output = g.output();
+  for (int64_t h = 0; h < output.h; ++h) {
+    const int64_t down = h * g.stride.h + 2 - g.pad_begin.h;
+    for (int64_t w = 0; w < output.w; ++w, dy += channels) {
+      const int64_t across = w * g.stride.w + 2 - g.pad_begin.w;
+      if (down < 0 || down >= g.input.h + 2 || across < 0 || across >= g.input.w + 2) continue;
+      float* to = spread + (down * (g.input.w + 2) + across) * channels;
+      for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+        fetch_ahead(dy + c);
+        store(load(dy + c, n), to + c, n);
+      });
+    }
   }
 }
 
@@ -130,7 +140,8 @@ namespace stepgrad::detail::kernels {
 
 HWY_EXPORT(forward_image);
 HWY_EXPORT(weight_gradient_image);
-HWY_EXPORT(input_gradient_image);
+HWY_EXPORT(add_channels);
+HWY_EXPORT(spread_image);
 HWY_EXPORT(levels_of_row);
 
 namespace channelwise {
@@ -150,12 +161,15 @@ void for_padded(const ConvGeometry& g, int64_t begin, int64_t end, const Read& r
   const int64_t size = g.padded().h * g.padded().w * g.in_channels;
   const Buffer scratch = allocate(size * sizeof(float));
   auto* padded = reinterpret_cast<float*>(scratch.get());
-  std::fill_n(padded, size, 0.0F);
+  const auto start_of = [&](int64_t h) {
+    return padded + ((h + g.pad_begin.h) * g.padded().w + g.pad_begin.w) * g.in_channels;
+  };
+  for (int64_t h = 0; h <= g.input.h; ++h) {
+    std::fill(h == 0 ? padded : start_of(h - 1) + row, h == g.input.h ? padded + size : start_of(h),
+              0.0F);
+  }
   for (int64_t image = begin; image < end; ++image) {
-    for (int64_t h = 0; h < g.input.h; ++h) {
-      read((image * g.input.h + h) * row, row,
-           padded + ((h + g.pad_begin.h) * g.padded().w + g.pad_begin.w) * g.in_channels);
-    }
+    for (int64_t h = 0; h < g.input.h; ++h) read((image * g.input.h + h) * row, row, start_of(h));
     use(image, padded);
   }
 }
@@ -204,15 +218,28 @@ void forward(const ConvGeometry& geometry, int64_t images, const std::byte* code
   forward_from(geometry, images, read, taps, y);
 }
 
+// The depthwise convolution of dy, spread out by the stride, with the taps in reverse. The channels
+// of a grey image's gradient are then added up.
 void input_gradient(const ConvGeometry& g, int64_t images, const float* dy, const float* taps,
                     float* dx) {
-  const int64_t size = g.padded().h * g.padded().w * std::max<int64_t>(g.in_channels, kMostLanes);
-  parallel_for(images, output_size(g), [&](int64_t begin, int64_t end) {
-    const Buffer scratch = allocate(size * sizeof(float));
+  const int64_t channels = g.out_channels;
+  const int64_t pixels = g.input.h * g.input.w;
+  const bool grey = g.in_channels == 1;
+  const ConvGeometry plain{channels, channels, channels, {g.input.h + 2, g.input.w + 2}, 3};
+  std::vector<float> reversed(9 * channels);
+  for (int tap = 0; tap < 9; ++tap) {
+    std::copy_n(taps + tap * channels, channels, &reversed[(8 - tap) * channels]);
+  }
+  parallel_for(images, pixels * channels, [&](int64_t begin, int64_t end) {
+    const Tensor scratch = empty({input_size(plain) + (grey ? output_size(plain) : 0)});
+    float* spread = mutable_data(scratch);
+    float* apart = spread + input_size(plain);
+    std::fill(spread, apart, 0.0F);
     for (int64_t image = begin; image < end; ++image) {
-      HWY_DYNAMIC_DISPATCH(input_gradient_image)
-      (g, dy + image * output_size(g), taps, reinterpret_cast<float*>(scratch.get()),
-       dx + image * input_size(g));
+      float* out = dx + image * input_size(g);
+      HWY_DYNAMIC_DISPATCH(spread_image)(g, dy + image * output_size(g), spread);
+      HWY_DYNAMIC_DISPATCH(forward_image)(plain, spread, reversed.data(), grey ? apart : out);
+      if (grey) HWY_DYNAMIC_DISPATCH(add_channels)(apart, pixels, channels, out);
     }
   });
 }

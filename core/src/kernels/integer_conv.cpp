@@ -143,7 +143,7 @@ struct IntegerConv::Plan {
         for (int64_t h = 0; h < given.h; ++h) {
           for (int64_t w = 0; w < pieces; ++w, from += piece) {
             T* to = out + (g.pad_begin.h + h * spacing.h) * row +
-                          (g.pad_begin.w + w * spacing.w) * g.in_channels;
+                    (g.pad_begin.w + w * spacing.w) * g.in_channels;
             const int64_t count = piece;
             const uint8_t by = lift;
 #pragma omp simd
@@ -173,7 +173,8 @@ IntegerConv::IntegerConv(const ConvGeometry& geometry, const Tensor& levels, For
   plan.spacing = spacing;
   plan.lift = static_cast<uint8_t>(-input.lowest());
   plan.zero = static_cast<uint8_t>(zero_point + plan.lift);
-  if (geometry.in_channels == 1 && spacing == Pair(1) && channelwise::suits(geometry)) {
+  if ((geometry.in_channels == 1 || !onednn::has_wide_byte_products()) && spacing == Pair(1) &&
+      channelwise::suits(geometry)) {
     plan.taps = channelwise::taps_of(levels);
     return;
   }

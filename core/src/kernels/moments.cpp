@@ -22,7 +22,9 @@ void moment_tiles(const float* source, const Tiles& tiles, int64_t begin, int64_
       V sum = zero();
       V square = zero();
       for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
-        const V x = load(source + tile.in + pixel * tile.channels + c, n) - pivot;
+        const float* from = source + tile.in + pixel * tile.channels + c;
+        fetch_ahead(from);
+        const V x = load(from, n) - pivot;
         sum = sum + x;
         square = hn::MulAdd(x, x, square);
       }

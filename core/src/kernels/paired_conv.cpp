@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "core/parallel.hpp"
 #include "kernels/onednn.hpp"
@@ -32,28 +33,33 @@ struct Panel {
   const std::byte* weights;
   alignas(32) std::array<int32_t, kBlock> corrections;
   float* sums;
-  int64_t channels;  // In this block.
-  int64_t row;       // Floats from one pixel's sums to the next.
+  int64_t row;  // Floats from one pixel's sums to the next.
 };
 
 #ifdef __x86_64__
 // NOLINTBEGIN(portability-simd-intrinsics)
 bool cpu_can() { return __builtin_cpu_supports("avx2"); }
 
+// Sums of these types stay in their registers; GCC copies an __m256i about.
+using Sums16 [[gnu::vector_size(32)]] = int16_t;
+using Sums32 [[gnu::vector_size(32)]] = int32_t;
+
 template <int kRows, bool kWords>
 [[gnu::target("avx2"), gnu::always_inline]] inline void sum_rows(const Panel& panel,
                                                                  int64_t first) {
+  using Sums = std::conditional_t<kWords, Sums32, Sums16>;
   const auto* weights = reinterpret_cast<const __m256i*>(panel.weights);
-  const auto* corrections = reinterpret_cast<const __m256i*>(panel.corrections.data());
-  __m256i totals[2 * kRows];
+  const auto* corrections = reinterpret_cast<const Sums32*>(panel.corrections.data());
+  Sums32 totals[2 * kRows];
 #pragma GCC unroll 8
   for (int i = 0; i < 2 * kRows; ++i) totals[i] = corrections[i % 2];
 
-  for (int64_t lane = 0; lane < panel.lanes;) {
+  int64_t lane = 0;
+  do {
     const int64_t end = kWords ? panel.lanes : std::min(panel.lanes, lane + panel.lanes_in_16_bits);
-    __m256i sums[2 * kRows];
+    Sums sums[2 * kRows];
 #pragma GCC unroll 8
-    for (__m256i& sum : sums) sum = _mm256_setzero_si256();
+    for (Sums& sum : sums) sum = Sums{};
     do {
       const int64_t offset = panel.offsets[lane];
 #pragma GCC unroll 8
@@ -62,25 +68,25 @@ template <int kRows, bool kWords>
         std::memcpy(&inputs, panel.corners[first + i / 2] + offset, kLane);
         const __m256i x = _mm256_set1_epi32(inputs);
         const __m256i w = weights[2 * lane + i % 2];
-        sums[i] = kWords ? _mm256_add_epi32(sums[i], _mm256_madd_epi16(x, w))
-                         : _mm256_add_epi16(sums[i], _mm256_maddubs_epi16(x, w));
+        sums[i] +=
+            reinterpret_cast<Sums>(kWords ? _mm256_madd_epi16(x, w) : _mm256_maddubs_epi16(x, w));
       }
     } while (++lane < end);
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * kRows; ++i) {
-      totals[i] = _mm256_add_epi32(
-          totals[i], kWords ? sums[i] : _mm256_madd_epi16(sums[i], _mm256_set1_epi16(1)));
+      const auto sum = reinterpret_cast<__m256i>(sums[i]);
+      totals[i] +=
+          reinterpret_cast<Sums32>(kWords ? sum : _mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
     }
-  }
+  } while (lane < panel.lanes);
 
-#pragma GCC unroll 4
-  for (int row = 0; row < kRows; ++row) {
-    float* out = panel.sums + (first + row) * panel.row;
-    std::array<float, kBlock> ragged;
-    float* to = panel.channels == kBlock ? out : ragged.data();
-    _mm256_storeu_ps(to, _mm256_cvtepi32_ps(totals[2 * row]));
-    _mm256_storeu_ps(to + 8, _mm256_cvtepi32_ps(totals[2 * row + 1]));
-    if (to != out) std::copy_n(to, panel.channels, out);
+  const int64_t row = panel.row;
+  float* out = panel.sums + first * row;
+#pragma GCC unroll 8
+  for (int i = 0; i < 2 * kRows; ++i) {
+    float* to = out + i / 2 * row + i % 2 * 8;
+    if (i % 2 == 0) __builtin_prefetch(to + kPixels * row);
+    _mm256_storeu_ps(to, _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(totals[i])));
   }
 }
 
@@ -193,16 +199,22 @@ void PairedConv::run(const std::byte* input, int64_t images, const int32_t* corr
   };
   const int64_t cost = std::min(kPixels, pixels) * (lanes + kBlock);
   parallel_for(ceil_div(pixels, kPixels) * blocks, cost, [&](int64_t begin, int64_t end) {
-    Panel panel{{}, 0, offsets_.data(), lanes, lanes_in_16_bits_, {}, {}, {}, 0, g.out_channels};
+    Panel panel{{}, 0, offsets_.data(), lanes, lanes_in_16_bits_, {}, {}, {}, 0};
+    std::array<float, kPixels * kBlock> ragged;  // Takes a last block that is not whole.
     for (int64_t item = begin; item < end; ++item) {
       const int64_t first = item / blocks * kPixels;
       const int64_t c = item % blocks * kBlock;
+      const int64_t channels = std::min(kBlock, g.out_channels - c);
+      float* out = sums + first * g.out_channels + c;
       if (item == begin || c == 0) find_corners(panel, first);
       panel.weights = weights_.get() + c * lanes * kLane;
-      panel.channels = std::min(kBlock, g.out_channels - c);
-      std::copy_n(corrections + c, panel.channels, panel.corrections.begin());
-      panel.sums = sums + first * g.out_channels + c;
+      std::copy_n(corrections + c, channels, panel.corrections.begin());
+      panel.sums = channels == kBlock ? out : ragged.data();
+      panel.row = channels == kBlock ? g.out_channels : kBlock;
       takes_words() ? sum_panel<true>(panel) : sum_panel<false>(panel);
+      for (int64_t i = 0; channels < kBlock && i < panel.pixels; ++i) {
+        std::copy_n(&ragged[i * kBlock], channels, out + i * g.out_channels);
+      }
     }
   });
 }

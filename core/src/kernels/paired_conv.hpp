@@ -9,7 +9,8 @@ namespace stepgrad::detail::kernels {
 /// Exact integer convolution for x86 CPUs without VNNI, on AVX2's products of neighbouring pairs.
 class PairedConv {
  public:
-  /// The bytes that `run` may read, and ignore, behind an input whose channels are no multiple of 4.
+  /// The bytes that `run` may read, and ignore, behind an input whose channels are no multiple
+  /// of 4.
   static constexpr int64_t kOverread = 3;
 
   static bool suits(const ConvGeometry& geometry);

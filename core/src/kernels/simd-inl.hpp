@@ -62,6 +62,9 @@ HWY_INLINE V load(const float* from, int64_t n) { return load_lanes(Floats(), fr
 HWY_INLINE void store(V v, float* to, int64_t n) { store_lanes(Floats(), v, to, n); }
 HWY_INLINE void accumulate(V v, float* to, int64_t n) { store(load(to, n) + v, to, n); }
 
+/// Fetches what lies 8 KB on. The hardware does not foresee a walk down a tile's columns.
+HWY_INLINE void fetch_ahead(const float* at) { __builtin_prefetch(at + 2048, 0, 2); }
+
 /// Bytes as floats: uint8 with a `sign_bit` of 0, int8 with 128.
 HWY_INLINE V load_bytes(const uint8_t* from, int64_t n, int sign_bit = 0) {
   const auto sign = hn::Set(Ints(), sign_bit);
@@ -101,9 +104,7 @@ HWY_INLINE V at_least(V v, V low) { return hn::IfThenElse(low > v, low, v); }
 /// A clamp for where the sign of a zero does not matter.
 HWY_INLINE V bounded(V v, V low, V high) { return at_least(at_most(v, high), low); }
 /// A `low` of 0 also replaces -0, so that a ReLU gives the same bits before or behind a maximum.
-HWY_INLINE V clamped(V v, V low, V high) {
-  return hn::IfThenElse(v <= low, low, at_most(v, high));
-}
+HWY_INLINE V clamped(V v, V low, V high) { return hn::IfThenElse(v <= low, low, at_most(v, high)); }
 
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
