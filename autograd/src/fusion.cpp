@@ -92,13 +92,14 @@ Tensor Fused::codes(DType dtype) const {
 Tensor Fused::compute() const { return codes(DType::Float32); }
 
 // Behind a BatchNorm, dx = gain * (dz - mean(dz) - xhat * mean(dz * xhat)), so it takes one pass
-// for the sums and another for dx. The second recomputes dz unless the residual has needed it.
+// for the sums and another for dx. The second reads the first one's dz, and overwrites it unless
+// the residual needs it; behind a pool, where dz is mostly zeros, it recomputes it instead.
 Tensors Fused::backward(const Context& context, const Tensor& grad,
                         kernels::ChainSums& sums) const {
   const auto like_source = [&] { return empty(source.shape(), DType::Float32, order); };
   const Tensor upstream = kernels::to_order(grad, order);
-  const bool wants_dz =
-      (!norm && context.needs(0)) || (residual.defined() && context.needs(norm ? 5 : 1));
+  const bool for_residual = residual.defined() && context.needs(norm ? 5 : 1);
+  const bool wants_dz = for_residual || (context.needs(0) && !(norm && stages.pool));
   const Tensor dz = wants_dz ? like_source() : Tensor();
   kernels::Chain run = chain();
   kernels::ChainBackward pass{data(upstream), norm ? norm->mean.data() : nullptr, mutable_data(dz)};
@@ -124,7 +125,8 @@ Tensors Fused::backward(const Context& context, const Tensor& grad,
       slope[c] = static_cast<float>(share * totals[channels + c] * inverse_std * inverse_std);
       bias[c] = static_cast<float>(share * totals[c]);
     }
-    grads = {context.needs(0) ? like_source() : Tensor(),
+    const bool in_place = wants_dz && !for_residual;
+    grads = {context.needs(0) && !in_place ? like_source() : dz,
              tensor(weight_grad),
              tensor(bias_grad),
              {},

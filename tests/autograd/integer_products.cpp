@@ -64,7 +64,7 @@ const std::vector<std::array<Coding, 2>> kCodings = {
     {{{"uint8"}, {"int8"}}},           {{{"uint8", 131}, {"int8"}}}, {{{"int8"}, {"narrow8"}}},
     {{{"int8", -128}, {"int8", 127}}}, {{{"uint7"}, {"int8"}}},      {{{"uint8", 255}, {"int7"}}},
     {{{"narrow8", 5}, {"uint8"}}},     {{{"uint4", 3}, {"int4"}}},   {{{"int2"}, {"uint2", 1}}},
-    {{{"uint8", 7}, {"uint8", 255}}},
+    {{{"uint8", 7}, {"uint8", 255}}},  {{{"uint6"}, {"int6"}}},      {{{"uint5"}, {"int8"}}},
 };
 
 void for_each_coding(const std::function<void(const Coding&, const Coding&)>& body) {
@@ -159,6 +159,19 @@ TEST_CASE("sums far beyond 2^24 are rounded only once") {
     check_conv(g, {bright, {"uint8", 250}}, {near(g.weight_shape(), -128), {"int8"}});
     check_conv(g, {bright, {"uint8", 1}}, {near(g.weight_shape(), 240), {"uint8"}});
     check_conv(g, {255 - bright, {"uint8", 255}}, {near(g.weight_shape(), 0), {"uint8", 255}});
+  }
+}
+
+TEST_CASE("long sums of few bits do not overflow 16 bits") {
+  for (const int bits : {2, 4, 5, 6, 7}) {
+    CAPTURE(bits);
+    const float top = static_cast<float>((1 << bits) - 1);
+    const float lowest = -static_cast<float>(1 << (bits - 1));
+    const Codes x(full({5, 12000}, top), {"uint" + std::to_string(bits)});
+    for (const float level : {lowest, -lowest - 1}) {
+      const Codes w(full({3, 12000}, level), {"int" + std::to_string(bits)});
+      CHECK(identical(linear(x.values, w.values), full({5, 3}, 12000 * top * level)));
+    }
   }
 }
 

@@ -76,6 +76,25 @@ TEST_CASE("the kernels for one input per output match plain loops") {
   }
 }
 
+TEST_CASE("a weight's gradient comes from codes as from their values") {
+  const Grid grid{parse_format("int5"), {}, full({}, 0.5F), full({}, -3.0F)};
+  for (const ConvGeometry& g :
+       {ConvGeometry{19, 19, 19, {6, 5}, 3, 2, 1, 1, 1}, ConvGeometry{1, 9, 1, 7, 3, 1, 1, 1, 1},
+        ConvGeometry{3, 4, 1, 5, 3}}) {
+    Generator random(g.in_channels);
+    const Tensor codes = kernels::cast(random.uniform(g.input_shape(3), -16, 15), DType::Int8);
+    const Tensor dy = random.normal(g.output_shape(3));
+    std::vector<double> dw(numel(g.weight_shape()));
+    for_each_product(g, 3, [&, xs = data<int8_t>(codes), dys = data(dy)](auto i, auto k, auto o) {
+      dw[k] += dys[o] * (xs[i] + 3) * 0.5;
+    });
+    on_each_path([&] {
+      CHECK(
+          close(kernels::conv_weight_gradient(g, codes, grid, dy), rounded(dw, g.weight_shape())));
+    });
+  }
+}
+
 TEST_CASE("Winograd's gradients match plain loops as closely as direct ones must") {
   for (const auto& [g, images] : std::vector<std::pair<ConvGeometry, int64_t>>{
            {{16, 16, 1, 8, 3, 1, 1, 1, 1}, 33},

@@ -4,6 +4,7 @@
 
 #include <stepgrad/autograd/math.hpp>
 
+#include "autograd/coded.hpp"
 #include "autograd/op_table.hpp"
 #include "autograd/product_op.hpp"
 #include "core/parallel.hpp"
@@ -77,7 +78,9 @@ struct Conv2d final : ProductOp {
     return kernels::conv_input_gradient(sizes.geometry, grad, weight);
   }
   Tensor weight_gradient(const Sizes& sizes, const Tensor& x, const Tensor& grad) const override {
-    return kernels::conv_weight_gradient(sizes.geometry, x, grad);
+    const auto coded = Coded::of(x);
+    return coded ? kernels::conv_weight_gradient(sizes.geometry, coded->codes, coded->grid, grad)
+                 : kernels::conv_weight_gradient(sizes.geometry, x, grad);
   }
 
   Conv2dOptions options;

@@ -46,7 +46,8 @@ void compare_row(Comparison relation, const float* a, int64_t a_step, const floa
     if (relation == Comparison::LessEqual) holds = x <= y;
     if (relation == Comparison::Greater) holds = x > y;
     if (relation == Comparison::GreaterEqual) holds = x >= y;
-    store_bytes(hn::IfThenElseZero(holds, splat(1)), out + i, n);
+    store_low_bytes(hn::IfThenElseZero(holds, hn::BitCast(Floats(), hn::Set(Ints(), 1))), out + i,
+                    n);
   });
 }
 

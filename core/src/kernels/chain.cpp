@@ -43,9 +43,10 @@ struct Front {
 // for a quarter of the work. Returns false if it met a NaN that no code can hold.
 template <bool kPool, bool kQuantize>
 bool forward_tile(const Chain& chain, const Tile tile, void* out) {
-  const Rounder rounder(chain.lattice.value_or(Lattice{}));
+  Rounder rounder(chain.lattice.value_or(Lattice{}));
   const V low = splat(chain.low);
   const V high = splat(chain.high);
+  if constexpr (kQuantize) rounder.narrow(low, high);
   const int64_t right = tile.channels;
   const int64_t down = chain.width * tile.channels;
   M nan = first_lanes(0);
@@ -61,8 +62,7 @@ bool forward_tile(const Chain& chain, const Tile tile, void* out) {
       }
       if constexpr (kQuantize) {
         nan = hn::Or(nan, hn::IsNaN(y));
-        const V code = rounder.level(rounder.scaled(bounded(y, low, high))) + rounder.zero_point;
-        store_bytes(code, static_cast<uint8_t*>(out) + to, n);
+        rounder.store_code(rounder.scaled(y), static_cast<uint8_t*>(out) + to, n);
       } else {
         fetch_ahead(static_cast<float*>(out) + to);
         store(clamped(y, low, high), static_cast<float*>(out) + to, n);

@@ -2,6 +2,7 @@
 // They copy one image at a time into a padded scratch image, which spares all border cases, and
 // keep the nine taps of a vector of channels in registers.
 #include <algorithm>
+#include <cstring>
 
 #include "core/kernels/layout.hpp"
 #include "core/kernels/reduce.hpp"
@@ -124,13 +125,6 @@ void spread_image(const ConvGeometry g, const float* dy, float* spread) {
   }
 }
 
-void levels_of_row(const uint8_t* codes, int sign_bit, float zero_point, int64_t count,
-                   float* out) {
-  for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
-    store(load_bytes(codes + i, n, sign_bit) - splat(zero_point), out + i, n);
-  });
-}
-
 }  // namespace
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -142,7 +136,6 @@ HWY_EXPORT(forward_image);
 HWY_EXPORT(weight_gradient_image);
 HWY_EXPORT(add_channels);
 HWY_EXPORT(spread_image);
-HWY_EXPORT(levels_of_row);
 
 namespace channelwise {
 namespace {
@@ -152,11 +145,9 @@ constexpr int64_t kMostLanes = 16;
 int64_t input_size(const ConvGeometry& g) { return g.input.h * g.input.w * g.in_channels; }
 int64_t output_size(const ConvGeometry& g) { return g.output().h * g.output().w * g.out_channels; }
 
-// Calls use(index, padded image) for images [begin, end); read(first element, count, to) fills a
-// row.
-template <class Read, class Use>
-void for_padded(const ConvGeometry& g, int64_t begin, int64_t end, const Read& read,
-                const Use& use) {
+// Calls use(index, padded image) for images [begin, end).
+template <class Use>
+void for_padded(const ConvGeometry& g, const Input& x, int64_t begin, int64_t end, const Use& use) {
   const int64_t row = g.input.w * g.in_channels;
   const int64_t size = g.padded().h * g.padded().w * g.in_channels;
   const Buffer scratch = allocate(size * sizeof(float));
@@ -169,23 +160,16 @@ void for_padded(const ConvGeometry& g, int64_t begin, int64_t end, const Read& r
               0.0F);
   }
   for (int64_t image = begin; image < end; ++image) {
-    for (int64_t h = 0; h < g.input.h; ++h) read((image * g.input.h + h) * row, row, start_of(h));
+    for (int64_t h = 0; h < g.input.h; ++h) {
+      const int64_t first = (image * g.input.h + h) * row;
+      if (x.lattice) {
+        dequantize(*x.lattice, x.elements + first, row, start_of(h));
+      } else {
+        std::memcpy(start_of(h), x.elements + first * sizeof(float), row * sizeof(float));
+      }
+    }
     use(image, padded);
   }
-}
-
-auto copying(const float* x) {
-  return [x](int64_t first, int64_t count, float* to) { std::copy_n(x + first, count, to); };
-}
-
-template <class Read>
-void forward_from(const ConvGeometry& g, int64_t images, const Read& read, const float* taps,
-                  float* y) {
-  parallel_for(images, output_size(g), [&](int64_t begin, int64_t end) {
-    for_padded(g, begin, end, read, [&](int64_t image, const float* padded) {
-      HWY_DYNAMIC_DISPATCH(forward_image)(g, padded, taps, y + image * output_size(g));
-    });
-  });
 }
 
 }  // namespace
@@ -203,19 +187,12 @@ Tensor taps_of(const Tensor& weight) {
   return snapshot(to_order(cast(weight, DType::Float32), innermost(0, 4)));
 }
 
-void forward(const ConvGeometry& geometry, int64_t images, const float* x, const float* taps,
-             float* y) {
-  forward_from(geometry, images, copying(x), taps, y);
-}
-
-void forward(const ConvGeometry& geometry, int64_t images, const std::byte* codes, bool is_signed,
-             int zero_point, const float* taps, float* y) {
-  const auto read = [&](int64_t first, int64_t count, float* to) {
-    HWY_DYNAMIC_DISPATCH(levels_of_row)
-    (reinterpret_cast<const uint8_t*>(codes) + first, is_signed ? 128 : 0,
-     static_cast<float>(zero_point), count, to);
-  };
-  forward_from(geometry, images, read, taps, y);
+void forward(const ConvGeometry& g, int64_t images, const Input& x, const float* taps, float* y) {
+  parallel_for(images, output_size(g), [&](int64_t begin, int64_t end) {
+    for_padded(g, x, begin, end, [&](int64_t image, const float* padded) {
+      HWY_DYNAMIC_DISPATCH(forward_image)(g, padded, taps, y + image * output_size(g));
+    });
+  });
 }
 
 // The depthwise convolution of dy, spread out by the stride, with the taps in reverse. The channels
@@ -244,16 +221,15 @@ void input_gradient(const ConvGeometry& g, int64_t images, const float* dy, cons
   });
 }
 
-Tensor weight_gradient(const ConvGeometry& g, int64_t images, const float* x, const float* dy) {
+Tensor weight_gradient(const ConvGeometry& g, int64_t images, const Input& x, const float* dy) {
   const Partition partition(ceil_div(images, 8), 8 * output_size(g));
   const Tensor partial = zeros({partition.parts, 1, 3, 3, g.out_channels});
   float* sums = mutable_data(partial);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    for_padded(g, 8 * begin, std::min(8 * end, images), copying(x),
-               [&](int64_t image, const float* padded) {
-                 HWY_DYNAMIC_DISPATCH(weight_gradient_image)
-                 (g, padded, dy + image * output_size(g), sums + part * 9 * g.out_channels);
-               });
+    for_padded(g, x, 8 * begin, std::min(8 * end, images), [&](int64_t image, const float* padded) {
+      HWY_DYNAMIC_DISPATCH(weight_gradient_image)
+      (g, padded, dy + image * output_size(g), sums + part * 9 * g.out_channels);
+    });
   });
   return permute(sum_to(partial, {1, 3, 3, g.out_channels}), {3, 0, 1, 2});
 }

@@ -52,7 +52,7 @@ Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor&
   if (images == 0) return y;
   const Tensor input = to_channels_last(x);
   if (channelwise::suits(geometry)) {
-    channelwise::forward(geometry, images, data(input), data(channelwise::taps_of(weight)),
+    channelwise::forward(geometry, images, {bytes(input)}, data(channelwise::taps_of(weight)),
                          mutable_data(y));
     return y;
   }
@@ -99,7 +99,7 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
   const Tensor input = to_channels_last(x);
   const Tensor dy = to_channels_last(grad);
   if (channelwise::suits(geometry))
-    return channelwise::weight_gradient(geometry, images, data(input), data(dy));
+    return channelwise::weight_gradient(geometry, images, {bytes(input)}, data(dy));
   if (winograd::suits(geometry, images))
     return winograd::weight_gradient(geometry, images, data(input), data(dy));
   const auto& conv = onednn::convolution(Pass::WeightGradient, geometry, images);
@@ -111,6 +111,16 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
   onednn::reorder(conv.weights, blocked.get(), onednn::weights_desc(geometry, dw),
                   mutable_bytes(dw));
   return dw;
+}
+
+Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& codes, const Grid& grid,
+                            const Tensor& grad) {
+  const bool simple = grid.format.is_integer() && grid.granularity == per_tensor();
+  if (!simple || !channelwise::suits(geometry) || codes.size(0) == 0)
+    return conv_weight_gradient(geometry, dequantize(codes, grid), grad);
+  return channelwise::weight_gradient(geometry, codes.size(0),
+                                      {bytes(to_channels_last(codes)), Lattices(grid)[0]},
+                                      data(to_channels_last(grad)));
 }
 
 namespace {

@@ -218,8 +218,9 @@ void IntegerConv::run(const std::byte* codes, int64_t images, float* sums) const
   if (images == 0) return;
   Plan& plan = *plan_;
   if (plan.taps.defined()) {
-    return channelwise::forward(plan.geometry, images, codes, plan.lift != 0, plan.zero - plan.lift,
-                                data(plan.taps), sums);
+    const Lattice levels{.zero_point = static_cast<float>(plan.zero - plan.lift),
+                         .encoding = plan.lift != 0 ? Encoding::Signed : Encoding::Unsigned};
+    return channelwise::forward(plan.geometry, images, {codes, levels}, data(plan.taps), sums);
   }
   if (plan.paired) return plan.run_paired(codes, images, sums);
   const Buffer staged = plan.staged() ? plan.stage<uint8_t>(codes, images) : nullptr;

@@ -31,7 +31,7 @@ bool quantize_run(const Lattice& lattice, const float* in, void* out, int64_t fi
       store(rounder.float_level(v, lattice.encoding), static_cast<float*>(out) + first + i, n);
     } else {
       nan = hn::Or(nan, hn::IsNaN(v));
-      store_bytes(rounder.level(v) + rounder.zero_point, static_cast<uint8_t*>(out) + first + i, n);
+      rounder.store_code(v, static_cast<uint8_t*>(out) + first + i, n);
     }
   });
   return hn::AllFalse(Floats(), nan);

@@ -13,6 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 
 struct Rounder {
+  static constexpr float kShifter = 0x1.8p23F;
+
   HWY_INLINE explicit Rounder(const Lattice& lattice)
       : step(splat(lattice.step)),
         offset(splat(lattice.offset)),
@@ -23,11 +25,24 @@ struct Rounder {
   /// v, by a true division: multiplying by 1 / step would move values across ties.
   HWY_INLINE V scaled(V x) const { return (x - offset) / step; }
 
-  /// clamp(round(v)). Adding 1.5 * 2^23 leaves no bits for a fraction, so the sum itself rounds,
+  /// clamp(round(v)) + kShifter. That sum has no bits left for a fraction, so it rounds by itself,
   /// to nearest and ties to even; a `spacing` other than 1 moves that point.
+  HWY_INLINE V shifted_level(V v, V spacing = splat(1)) const {
+    return bounded(v, lowest, highest) + splat(kShifter) * spacing;
+  }
   HWY_INLINE V level(V v, V spacing = splat(1)) const {
-    const V shifter = splat(0x1.8p23F) * spacing;
-    return (bounded(v, lowest, highest) + shifter) - shifter;
+    return shifted_level(v, spacing) - splat(kShifter) * spacing;
+  }
+  /// Writes level + zero point, which is the lowest byte of the shifted sum.
+  HWY_INLINE void store_code(V v, uint8_t* to, int64_t n) const {
+    store_low_bytes(shifted_level(v) + zero_point, to, n);
+  }
+
+  /// Makes levels come out as if x had first been clamped: rounding never reorders values.
+  HWY_INLINE void narrow(V low, V high) {
+    const V least = level(scaled(low));
+    highest = level(scaled(high));
+    lowest = least;
   }
 
   HWY_INLINE M inside(V v) const { return bounded(v, lowest, highest) == v; }

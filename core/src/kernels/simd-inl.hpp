@@ -72,9 +72,9 @@ HWY_INLINE V load_bytes(const uint8_t* from, int64_t n, int sign_bit = 0) {
   return hn::ConvertTo(Floats(), hn::Xor(wide, sign) - sign);
 }
 
-/// Whole numbers from -128 to 255 as one byte each. The sum has them in its lowest bits.
-HWY_INLINE void store_bytes(V whole, uint8_t* to, int64_t n) {
-  const auto bits = hn::BitCast(hn::RebindToUnsigned<Floats>(), whole + splat(0x1.8p23F));
+/// The lowest 8 bits of each lane.
+HWY_INLINE void store_low_bytes(V v, uint8_t* to, int64_t n) {
+  const auto bits = hn::BitCast(hn::RebindToUnsigned<Floats>(), v);
   store_lanes(Bytes(), hn::TruncateTo(Bytes(), bits), to, n);
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "core/kernels/conv.hpp"
+#include "core/kernels/quantize.hpp"
 
 // Our own 3x3 convolutions, for the shapes at which they beat oneDNN's. Images are channels-last.
 namespace stepgrad::detail::kernels {
@@ -12,14 +15,18 @@ bool suits(const ConvGeometry& geometry);
 /// A weight as the float32 [tap, channel] that the kernels read.
 Tensor taps_of(const Tensor& weight);
 
-void forward(const ConvGeometry& geometry, int64_t images, const float* x, const float* taps,
+/// Images as floats, or as the codes of a lattice.
+struct Input {
+  const std::byte* elements;
+  std::optional<Lattice> lattice = std::nullopt;
+};
+
+/// With a step of 1 this is an integer convolution: nine products of bytes sum exactly in float32.
+void forward(const ConvGeometry& geometry, int64_t images, const Input& x, const float* taps,
              float* y);
-/// The same on codes less their zero point. Nine products of bytes sum exactly in float32.
-void forward(const ConvGeometry& geometry, int64_t images, const std::byte* codes, bool is_signed,
-             int zero_point, const float* taps, float* y);
 void input_gradient(const ConvGeometry& geometry, int64_t images, const float* dy,
                     const float* taps, float* dx);
-Tensor weight_gradient(const ConvGeometry& geometry, int64_t images, const float* x,
+Tensor weight_gradient(const ConvGeometry& geometry, int64_t images, const Input& x,
                        const float* dy);
 
 }  // namespace channelwise

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stepgrad/core/grid.hpp>
 #include <stepgrad/core/pair.hpp>
 
 #include "core/tensor_impl.hpp"
@@ -38,6 +39,9 @@ struct ConvGeometry {
 Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight);
 Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, const Tensor& weight);
 Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const Tensor& grad);
+/// The same for an input that is held as its codes on a settled grid.
+Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& codes, const Grid& grid,
+                            const Tensor& grad);
 
 /// [..., M, K] times [..., K, N] at equal rank; leading sizes of 1 broadcast.
 Tensor matmul(const Tensor& a, const Tensor& b);
