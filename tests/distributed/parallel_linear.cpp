@@ -188,8 +188,8 @@ TEST_CASE("a divided model converts, saves and freezes as one ordinary model") {
     const Tensor shipped = alone([&] { return Model::load(scratch / "model")(x); });
     CHECK(identical(shipped, alone([&] { return freeze(single, x)(x); })));
     // Groups run in float, where the engine's slices of the batch may round differently.
-    CHECK(weights.sharing == Sharing::Group ? matches(shipped, expected)
-                                            : identical(shipped, expected));
+    CHECK(matches(shipped, expected));
+    if (weights.sharing != Sharing::Group) CHECK(identical(shipped, expected));
     CHECK(identical(run.net(x), before));
   }
 }
