@@ -9,6 +9,7 @@
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
 #include "core/shards.hpp"
+#include "environment.hpp"
 #include "transport.hpp"
 
 namespace stepgrad::distributed {
@@ -26,11 +27,10 @@ thread_local int alone_scopes = 0;
 // The processes that a launcher started, or 0 if there was none.
 int launched() {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (const char* count = std::getenv(name)) return std::atoi(count);
+    if (const auto count = count_in_environment(name)) return *count;
   }
   if (std::getenv("PMIX_RANK") == nullptr) return 0;
-  const char* tasks = std::getenv("SLURM_NTASKS");
-  return tasks != nullptr ? std::atoi(tasks) : 1;
+  return count_in_environment("SLURM_NTASKS").value_or(1);
 }
 
 // Ranks that make different calls would wait for each other forever, or mix up their data. So

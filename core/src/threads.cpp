@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <exception>
 #include <fstream>
 #include <thread>
@@ -12,6 +11,7 @@
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "environment.hpp"
 
 namespace stepgrad {
 namespace {
@@ -36,12 +36,9 @@ int64_t cpu_quota() {
 }
 
 int default_threads() {
-  static const int asked = [] {
-    const char* wanted = std::getenv("OMP_NUM_THREADS");
-    return wanted != nullptr ? std::atoi(wanted) : 0;
-  }();
+  static const int asked = detail::count_in_environment("OMP_NUM_THREADS").value_or(0);
   static const int cpus = static_cast<int>(std::min<int64_t>(omp_get_num_procs(), cpu_quota()));
-  return asked > 0 ? asked : std::min<int>(cpus, cpu_share);
+  return asked > 0 ? std::min(asked, kMostThreads) : std::min<int>(cpus, cpu_share);
 }
 
 using Clock = std::chrono::steady_clock;

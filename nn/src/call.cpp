@@ -69,9 +69,9 @@ LayerPath path_of(const Frame& frame) {
 
 // Works on a copy of the list, since a hook may add or remove hooks.
 template <class Hooks, class... Arguments>
-void run_hooks(Frame& frame, Hooks hooks, Arguments&... arguments) {
+void run_hooks(Frame& frame, const Hooks& hooks, Arguments&... arguments) {
   frame.in_hook = true;
-  for (const auto& [active, hook] : hooks) {
+  for (const auto& [active, hook] : Hooks(hooks)) {
     if (*active) hook(arguments...);
   }
   frame.in_hook = false;

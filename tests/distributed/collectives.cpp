@@ -8,7 +8,7 @@ using namespace stepgrad::distributed;
 
 TEST_CASE("the job has the ranks that were launched, and Alone hides them") {
   const char* launched = std::getenv("STEPGRAD_TEST_RANKS");
-  CHECK(size() == (launched != nullptr ? std::atoi(launched) : 1));
+  CHECK(size() == (launched != nullptr ? std::stoi(launched) : 1));
   CHECK(identical(all_gather(full({1}, rank())), arange(size())));
   CHECK(alone(size) == 1);
   CHECK(alone(rank) == 0);

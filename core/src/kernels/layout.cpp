@@ -80,14 +80,14 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   Shape strides(shape.size(), 1);
   int from = x.rank();
   bool same_axes = true;
-  for (int to = static_cast<int>(shape.size()); same_axes && to-- > 0;) {
+  for (int to = static_cast<int>(shape.size()) - 1; same_axes && to >= 0; --to) {
     if (shape[to] == 1) {
       if (to + 1 < std::ssize(shape)) strides[to] = strides[to + 1] * shape[to + 1];
       continue;
     }
     while (from > 0 && x.size(from - 1) == 1) --from;
-    same_axes = from > 0 && x.size(--from) == shape[to];
-    if (same_axes) strides[to] = impl(x).strides[from];
+    same_axes = from > 0 && x.size(from - 1) == shape[to];
+    if (same_axes) strides[to] = impl(x).strides[--from];
   }
   if (same_axes && x.numel() > 0) return view(x, shape, strides);
   return view(to_row_major(x), shape,

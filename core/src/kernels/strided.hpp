@@ -51,7 +51,8 @@ class Strided {
       while (true) {
         const int64_t length = std::min(end - begin, axes_[0].size - index[0]);
         row(at, length);
-        if ((begin += length) == end) return;
+        begin += length;
+        if (begin == end) return;
         size_t axis = 0;
         do {
           move(axis, -index[axis]);
