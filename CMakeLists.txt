@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
-project(stepgrad VERSION 0.1.0 LANGUAGES CXX)
+project(stepgrad VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "C++20 training framework for CPUs with quantization built in")
 
 option(STEPGRAD_BUILD_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
 option(STEPGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(STEPGRAD_INSTALL "Install the library, and the stepgrad command if it is built"
+  ${PROJECT_IS_TOP_LEVEL})
 option(STEPGRAD_MPI "Train across processes with MPI, if it is installed" ON)
 option(STEPGRAD_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -16,17 +19,23 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
-list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+# First, so that the finders of an enclosing project do not stand in for ours.
+list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(StepgradTargets)
 
-find_package(fmt REQUIRED)
+# An enclosing project may build these two itself.
+foreach(package fmt nlohmann_json)
+  if(NOT TARGET ${package}::${package})
+    find_package(${package} REQUIRED)
+  endif()
+endforeach()
 find_package(hwy REQUIRED)
-find_package(nlohmann_json REQUIRED)
 find_package(OneDNN REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(ZLIB REQUIRED)
 
-foreach(module core autograd nn optim quant)
+set(STEPGRAD_MODULES core autograd nn optim quant)
+foreach(module IN LISTS STEPGRAD_MODULES)
   add_subdirectory(${module})
 endforeach()
 
@@ -43,4 +52,10 @@ endif()
 if(STEPGRAD_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(STEPGRAD_INSTALL)
+  include(StepgradInstall)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(StepgradPackages)
+  endif()
 endif()

@@ -1,6 +1,13 @@
-# The flags of every target built here. None of them reaches users' own targets.
+# The flags of every target built here. Only the need for C++20 reaches users' own targets.
 function(stepgrad_flags target)
   target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  # An enclosing project's fast math would reorder the arithmetic and drop the tests for NaN.
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+  get_directory_property(inherited COMPILE_OPTIONS)
+  if("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${type}} ${inherited}" MATCHES "-Ofast|-f[a-z-]+-math")
+    target_compile_options(${target} PRIVATE -fno-fast-math)
+  endif()
   # Bit-identical results on every path need each multiply and add rounded on its own.
   target_compile_options(${target} PRIVATE -ffp-contract=off
     -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
@@ -20,6 +27,13 @@ function(stepgrad_module name)
   add_library(${target} ${ARG_SOURCES})
   add_library(stepgrad::${name} ALIAS ${target})
   stepgrad_flags(${target})
+  # Until 1.0, each minor version has a binary interface of its own.
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(BUILD_SHARED_LIBS OR CMAKE_POSITION_INDEPENDENT_CODE)
+    # Otherwise GCC inlines no function that the library exports.
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  endif()
   # A project that sets no build type would otherwise get unoptimized kernels.
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     target_compile_options(${target} PRIVATE -O2)

@@ -7,9 +7,8 @@ stepgrad_module(core SOURCES
   kernels/moments.cpp kernels/onednn.cpp kernels/paired_conv.cpp kernels/pooling.cpp kernels/quantize.cpp
   kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
 
-target_link_libraries(stepgrad_core
-  PUBLIC fmt::fmt
-  PRIVATE hwy::hwy nlohmann_json::nlohmann_json OneDNN::OneDNN OpenMP::OpenMP_CXX ZLIB::ZLIB)
+target_link_libraries(stepgrad_core PRIVATE hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+  OneDNN::OneDNN OpenMP::OpenMP_CXX ZLIB::ZLIB)
 
 # Kernels are built for AVX-512, AVX2, NEON and plain scalar code, and chosen when they run. Vectors
 # of unknown length (SVE, RVV) cannot be members of the kernels' structs.
@@ -20,7 +19,8 @@ set_source_files_properties(src/version.cpp PROPERTIES
   COMPILE_DEFINITIONS STEPGRAD_VERSION="${PROJECT_VERSION}")
 
 if(STEPGRAD_MPI)
-  set(MPI_CXX_SKIP_MPICXX ON)
+  # FindMPI caches this choice, and an enclosing project may want MPI's C++ bindings.
+  set(MPI_CXX_SKIP_MPICXX ${PROJECT_IS_TOP_LEVEL})
   find_package(MPI QUIET COMPONENTS CXX)
 endif()
 if(STEPGRAD_MPI AND MPI_CXX_FOUND)
@@ -32,7 +32,8 @@ if(STEPGRAD_MPI AND MPI_CXX_FOUND)
     COMPILE_OPTIONS "${mpi_includes};${MPI_CXX_COMPILE_OPTIONS}"
     COMPILE_DEFINITIONS "${MPI_CXX_COMPILE_DEFINITIONS}")
   set(STEPGRAD_HAS_MPI ON CACHE INTERNAL "")
-  target_link_libraries(stepgrad_core PRIVATE ${MPI_CXX_LIBRARIES})
+  target_link_libraries(stepgrad_core PRIVATE
+    "$<BUILD_INTERFACE:${MPI_CXX_LIBRARIES}>" $<INSTALL_INTERFACE:MPI::MPI_CXX>)
 else()
   message(STATUS "stepgrad: without MPI, so programs run as one rank")
   target_sources(stepgrad_core PRIVATE src/transport_none.cpp)

@@ -3,4 +3,4 @@ target_link_libraries(step_worker PRIVATE reference_models)
 
 add_executable(onednn_floor onednn_floor.cpp)
 stepgrad_flags(onednn_floor)
-target_link_libraries(onednn_floor PRIVATE fmt::fmt OneDNN::OneDNN)
+target_link_libraries(onednn_floor PRIVATE OneDNN::OneDNN)

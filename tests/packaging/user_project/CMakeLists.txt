@@ -1,0 +1,53 @@
+# A project outside stepgrad that builds the README's program; ../check.sh drives it.
+cmake_minimum_required(VERSION 3.22)
+project(user_project LANGUAGES CXX)
+enable_testing()
+
+set(our_settings CMAKE_BUILD_TYPE CMAKE_CXX_FLAGS CMAKE_MODULE_PATH CMAKE_RUNTIME_OUTPUT_DIRECTORY
+  CPACK_GENERATOR)
+foreach(setting IN LISTS our_settings)
+  set(${setting}_before "${${setting}}")
+endforeach()
+
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(stepgrad GIT_REPOSITORY "${GIT_URL}" GIT_TAG "${GIT_TAG}")
+  FetchContent_MakeAvailable(stepgrad)
+else()
+  find_package(stepgrad 99 QUIET)
+  if(stepgrad_FOUND)
+    message(FATAL_ERROR "stepgrad ${stepgrad_VERSION} passes for version 99")
+  endif()
+  find_package(stepgrad 0.1 REQUIRED)
+endif()
+
+add_executable(quickstart "${PROGRAM}")
+target_link_libraries(quickstart PRIVATE stepgrad::stepgrad)
+
+function(expect_only_prefixed_targets directory)
+  get_directory_property(targets DIRECTORY "${directory}" BUILDSYSTEM_TARGETS)
+  get_directory_property(tests DIRECTORY "${directory}" TESTS)
+  list(FILTER targets EXCLUDE REGEX "^stepgrad")
+  if(targets OR tests)
+    message(FATAL_ERROR "stepgrad adds these to our project: ${targets} ${tests}")
+  endif()
+  get_directory_property(children DIRECTORY "${directory}" SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    expect_only_prefixed_targets("${child}")
+  endforeach()
+endfunction()
+
+if(GIT_URL)
+  expect_only_prefixed_targets("${stepgrad_SOURCE_DIR}")
+endif()
+foreach(setting IN LISTS our_settings)
+  if(NOT "${${setting}}" STREQUAL "${${setting}_before}")
+    message(FATAL_ERROR "stepgrad sets our ${setting} to ${${setting}}")
+  endif()
+endforeach()
+if(MPI_CXX_SKIP_MPICXX)
+  message(FATAL_ERROR "stepgrad takes MPI's C++ bindings from us")
+endif()
+
+file(GENERATE OUTPUT inherited_flags.txt CONTENT
+  "$<TARGET_PROPERTY:quickstart,COMPILE_OPTIONS>$<TARGET_PROPERTY:quickstart,COMPILE_DEFINITIONS>")
