@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launch import cpu_name
@@ -59,15 +60,27 @@ def medians(pairs: list[tuple[float, float]]) -> tuple[float, str]:
 
 
 def two_threads(model: str, args: argparse.Namespace) -> Target:
-    with warm_worker(model) as one, warm_worker(model) as two:
+    """Also times two one-thread processes at once, for the most that the two CPUs can give."""
+    pairs, sharing = [], []
+
+    def on_one_thread(worker: Worker) -> float:
+        return worker.step_ms(args.seconds, threads=1)
+
+    with (
+        warm_worker(model) as one,
+        warm_worker(model) as other,
+        warm_worker(model) as two,
+        ThreadPoolExecutor(2) as pool,
+    ):
         one.burst(threads=1)
+        other.burst(threads=1)
         two.burst()
-        ratio, detail = medians(
-            [
-                (one.step_ms(args.seconds, threads=1), two.step_ms(args.seconds))
-                for _ in range(args.rounds)
-            ]
-        )
+        for _ in range(args.rounds):
+            alone = on_one_thread(one)
+            pairs.append((alone, two.step_ms(args.seconds)))
+            sharing.append((alone, statistics.mean(pool.map(on_one_thread, (one, other)))))
+    ratio, detail = medians(pairs)
+    detail += f"; two separate processes: {2 * medians(sharing)[0]:.2f}"
     return Target(f"{model}: time on one thread against two", ratio, "at least", 1.7, detail)
 
 

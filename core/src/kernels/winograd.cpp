@@ -136,11 +136,11 @@ HWY_INLINE void transform(const Read& read, const Write& write) {
   }
 }
 
-// A square of kSize pixels at a tile, as offsets of its rows and columns. Those outside the image
-// point at its edge and are marked, so that reading needs no branches.
+// A square of kSize pixels at a tile, as its rows and the offsets of its columns. So that reading
+// needs no branches, a row outside the image is `blank`, and a column outside is masked.
 template <int kSize>
 struct Square {
-  HWY_INLINE Square(const Images& images, int64_t tile) {
+  HWY_INLINE Square(const Images& images, int64_t tile, float* blank) {
     const int64_t across = tile % images.tiles.w;
     const int64_t down = tile / images.tiles.w % images.tiles.h;
     const int64_t image = tile / images.tiles.w / images.tiles.h;
@@ -148,35 +148,32 @@ struct Square {
     for (int i = 0; i < kSize; ++i) {
       const int64_t h = down * 4 - images.margin.h + i;
       const int64_t w = across * 4 - images.margin.w + i;
-      const int64_t near_h = std::clamp<int64_t>(h, 0, images.size.h - 1);
-      const int64_t near_w = std::clamp<int64_t>(w, 0, images.size.w - 1);
-      rows[i] = images.pixels + (image * images.size.h + near_h) * images.size.w * images.channels;
-      columns[i] = near_w * images.channels;
-      row_inside[i] = -int32_t{h == near_h};
-      column_inside[i] = -int32_t{w == near_w};
+      const int64_t row = (image * images.size.h + h) * images.size.w * images.channels;
+      const bool inside = w >= 0 && w < images.size.w;
+      rows[i] = h >= 0 && h < images.size.h ? images.pixels + row : blank;
+      columns[i] = inside ? w * images.channels : 0;
+      column_inside[i] = -int32_t{inside};
     }
   }
 
   HWY_INLINE V read(int row, int column, int64_t c) const {
-    const auto inside =
-        hn::And(hn::Set(Ints(), row_inside[row]), hn::Set(Ints(), column_inside[column]));
-    return hn::And(load(rows[row] + columns[column] + c, kLanes), hn::BitCast(Floats(), inside));
+    const V inside = hn::BitCast(Floats(), hn::Set(Ints(), column_inside[column]));
+    return hn::And(load(rows[row] + columns[column] + c, kLanes), inside);
   }
 
   float* rows[kSize];
   int64_t columns[kSize];
-  int32_t row_inside[kSize];  // All bits set, or none.
-  int32_t column_inside[kSize];
+  int32_t column_inside[kSize];  // All bits set, or none.
 };
 
 // Tiles [first, first + count) of the images to [point, tile, channel].
 template <int kSize, Line<6> (*kRule)(const Line<kSize>&)>
-void gather(const Images& images, int64_t first, int64_t count, float* points) {
+void gather(const Images& images, int64_t first, int64_t count, float* zeros, float* points) {
   const int64_t channels = images.channels;
   const int64_t stride = plane(channels);
   const int64_t next_tiles = 4 * images.size.w * channels;
   for (int64_t tile = 0; tile < count; ++tile) {
-    const Square<kSize> square(images, first + tile);
+    const Square<kSize> square(images, first + tile, zeros);
     for (int64_t c = 0; c < channels; c += kLanes) {
       float* out = points + tile * channels + c;
       const auto read = [&](int row, int column) STEPGRAD_INLINE {
@@ -248,25 +245,31 @@ void points_to_kernels(const float* points, int64_t count, float* taps) {
   }
 }
 
-// One thread's blocks of points, for images of two channel counts.
+// One thread's blocks of points for two kinds of images, and a row of zeros that fits either.
 struct Scratch {
-  Scratch(int64_t a, int64_t b)
-      : memory(allocate(kPoints * (plane(a) + plane(b)) * sizeof(float))),
+  Scratch(const Images& a, const Images& b)
+      : row(std::max(a.size.w * a.channels, b.size.w * b.channels)),
+        memory(allocate((kPoints * (plane(a.channels) + plane(b.channels)) + row) * sizeof(float))),
         first(reinterpret_cast<float*>(memory.get())),
-        second(first + kPoints * plane(a)) {}
+        second(first + kPoints * plane(a.channels)),
+        zeros(second + kPoints * plane(b.channels)) {
+    std::fill_n(zeros, row, 0.0F);
+  }
+  int64_t row;
   Buffer memory;
   float* first;
   float* second;
+  float* zeros;
 };
 
 void convolve_tiles(const Images& in, const float* kernels, const Images& out, int64_t begin,
                     int64_t end) {
-  const Scratch scratch(in.channels, out.channels);
+  const Scratch scratch(in, out);
   const auto multiply = multiply_for<false>(out.channels);
   for (int64_t first = begin; first < end; first += kBlock) {
     const int64_t count = std::min(kBlock, end - first);
     const int64_t rows = ceil_div(count, 8) * 8;
-    gather<6, patch_rule>(in, first, count, scratch.first);
+    gather<6, patch_rule>(in, first, count, scratch.zeros, scratch.first);
     for (int point = 0; point < kPoints; ++point) {
       float* patches = scratch.first + point * plane(in.channels);
       std::fill(patches + count * in.channels, patches + rows * in.channels, 0.0F);
@@ -275,14 +278,14 @@ void convolve_tiles(const Images& in, const float* kernels, const Images& out, i
     }
     const int64_t stride = plane(out.channels);
     for (int64_t tile = 0; tile < count; ++tile) {
-      const Square<4> square(out, first + tile);
+      const Square<4> square(out, first + tile, nullptr);
       for (int64_t c = 0; c < out.channels; c += kLanes) {
         const float* products = scratch.second + tile * out.channels + c;
         transform<6, 4, result_rule>(
             [&](int row, int column)
                 STEPGRAD_INLINE { return load(products + (row * 6 + column) * stride, kLanes); },
             [&](int row, int column, V v) STEPGRAD_INLINE {
-              if (square.row_inside[row] & square.column_inside[column]) {
+              if (square.rows[row] != nullptr && square.column_inside[column] != 0) {
                 store(v, square.rows[row] + square.columns[column] + c, kLanes);
               }
             });
@@ -293,12 +296,12 @@ void convolve_tiles(const Images& in, const float* kernels, const Images& out, i
 
 // Adds to sums [point, dy's channel, x's channel].
 void correlate_tiles(const Images& x, const Images& dy, float* sums, int64_t begin, int64_t end) {
-  const Scratch scratch(x.channels, dy.channels);
+  const Scratch scratch(x, dy);
   const auto multiply = multiply_for<true>(x.channels);
   for (int64_t first = begin; first < end; first += kBlock) {
     const int64_t count = std::min(kBlock, end - first);
-    gather<6, patch_rule>(x, first, count, scratch.first);
-    gather<4, tile_rule>(dy, first, count, scratch.second);
+    gather<6, patch_rule>(x, first, count, scratch.zeros, scratch.first);
+    gather<4, tile_rule>(dy, first, count, scratch.zeros, scratch.second);
     for (int point = 0; point < kPoints; ++point) {
       multiply(scratch.second + point * plane(dy.channels), 1, dy.channels,
                scratch.first + point * plane(x.channels),
