@@ -1,9 +1,12 @@
 """The manual against the code. tests/docs/ compiles and runs its C++ blocks."""
 
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCS = ROOT / "docs"
@@ -54,3 +57,30 @@ def test_the_architecture_names_files_that_exist():
     sources = [str(path) for path in ROOT.glob("*/[is]*/**/*.?pp")]
     assert named
     assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
+
+
+def test_the_tutorial_works_as_it_is_written(tmp_path):
+    """Writes the page's files and runs its commands, in its order, in a new home folder."""
+    script = ["set -e"]
+    for kind, code in BLOCK.findall((DOCS / "tutorial.md").read_text()):
+        if kind == "sh":
+            # The build is done, and no test may install packages.
+            script.append(code.replace("./run build\n", ""))
+        else:
+            name = re.match(r"(?:#|//) ([\w.]+)", code)[1]
+            script.append(f"cat >>{name} <<'END_OF_FILE'\n{code}END_OF_FILE")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    result = subprocess.run(
+        ["bash", "-c", "\n".join(script)],
+        cwd=ROOT,
+        env={**os.environ, "HOME": str(tmp_path), "PATH": path},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    trained = re.search(r"4 bits: ([\d.]+)%", result.stdout)[1]
+    evaluated = re.search(r"accuracy ([\d.]+)% on 2000 images", result.stdout)[1]
+    assert float(evaluated) == pytest.approx(float(trained))
+    assert int(re.search(r"(\d+) of 2000 answers", result.stdout)[1]) >= 1990
+    assert "model_conv1" in (tmp_path / "digits" / "digits.h").read_text()
