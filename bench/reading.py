@@ -34,7 +34,9 @@ def read_mnist(folder: Path) -> Arrays:
         for kind, rank in KINDS.items():
             data = gzip.decompress((folder / f"{split}-{kind}-idx{rank}-ubyte.gz").read_bytes())
             shape = struct.unpack_from(f">{rank}I", data, 4)
-            arrays[f"{split}-{kind}"] = np.frombuffer(data, np.uint8, -1, 4 + 4 * rank).reshape(shape)
+            arrays[f"{split}-{kind}"] = np.frombuffer(data, np.uint8, -1, 4 + 4 * rank).reshape(
+                shape
+            )
     return arrays
 
 
@@ -49,7 +51,9 @@ def write_idx(folder: Path, arrays: Arrays, times: int, suffix: str = "") -> Non
     for name, array in arrays.items():
         shape = (times * len(array), *array.shape[1:])
         head = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *shape)
-        write_repeated(folder / f"{name}-idx{array.ndim}-ubyte{suffix}", head, array.tobytes(), times)
+        write_repeated(
+            folder / f"{name}-idx{array.ndim}-ubyte{suffix}", head, array.tobytes(), times
+        )
 
 
 def write_npy(folder: Path, arrays: Arrays, times: int) -> None:
@@ -94,7 +98,9 @@ def measure(name: str, arrays: Arrays, times: int, runs: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT / "data" / "mnist", help="MNIST's four .gz files")
+    parser.add_argument(
+        "--data", type=Path, default=ROOT / "data" / "mnist", help="MNIST's four .gz files"
+    )
     parser.add_argument("--runs", type=int, default=2, help="of which the fastest counts")
     flags = parser.parse_args()
     if not flags.data.is_dir():
@@ -116,7 +122,16 @@ def main() -> None:
         faults.append("the formats gave different images or labels")
 
     print(f"{cpu_name()}\n")
-    header = ["format", "files at 10x, MB", "1x, s", "10x, s", "ratio", "1x, MB", "10x, MB", "ratio"]
+    header = [
+        "format",
+        "files at 10x, MB",
+        "1x, s",
+        "10x, s",
+        "ratio",
+        "1x, MB",
+        "10x, MB",
+        "ratio",
+    ]
     print_table(header, rows)
     if faults:
         sys.exit("error: " + "; ".join(faults))
