@@ -51,10 +51,12 @@ void bench(const Model& model, const BenchOptions& options) {
   }
   const auto time_calls = [&](double seconds) {
     std::vector<double> times;
-    for (double total = 0; times.empty() || total < 1000 * seconds; total += times.back()) {
+    double total = 0;
+    while (times.empty() || total < 1000 * seconds) {
       const Clock::time_point start = Clock::now();
       model(inputs);
       times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+      total += times.back();
     }
     return times;
   };
