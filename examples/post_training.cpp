@@ -59,12 +59,15 @@ void run(const Settings& settings) {
       if (loader.position() == settings.batches) break;
     }
   });
-  fmt::print("{}\n", to_string(quant::report(*net, (*loader.begin()).input)));
+  const Tensor example = (*loader.begin()).input;
+  fmt::print("{}\n", to_string(quant::report(*net, example)));
 
   quant::convert(*net);
-  quant::save(*net, settings.out);
+  quant::Model model = quant::freeze(*net, example);
+  model.metadata = data.metadata;
+  model.save(settings.out);
   fmt::print("accuracy in float: {:.2f}%\naccuracy quantized: {:.2f}%\n", in_float,
-             data.test.accuracy(data.test.predict(*net)));
+             data.test.accuracy(data.test.predict(model)));
 }
 
 }  // namespace

@@ -1,11 +1,27 @@
 #include <stepgrad/quant/layers.hpp>
 
 #include <stepgrad/autograd/math.hpp>
+#include <stepgrad/nn/registry.hpp>
 
 #include "core/fail.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace stepgrad::quant {
+namespace {
+
+template <class... Layers>
+bool register_types() {
+  (nn::register_layer_type<Layers>(nn::layer_type_name(typeid(Layers))), ...);
+  return true;
+}
+
+// Here, because a static link keeps this file in every program that has one of these layers.
+[[maybe_unused]] const bool kRegistered =
+    register_types<QuantedLinear, QuantedConv1d, QuantedConv2d, QuantedConvTranspose2d,
+                   QuantedColumnParallelLinear, QuantedRowParallelLinear, Stub, Add, Subtract,
+                   Multiply, Divide, Matmul, Concat>();
+
+}  // namespace
 
 nn::Child ConvertibleQuantedLayer::weight_quanter(const std::string& name, const Tensor& weight,
                                                   WeightAxes axes) {

@@ -66,7 +66,9 @@ def test_custom_layer_trains_and_exports_its_own_weight(bin_dir, tmp_path):
 
 @pytest.mark.parametrize("observer", ["min_max", "percentile", "mse"])
 @pytest.mark.parametrize(("bits", "loss"), [(8, 0.3), (4, 1.5)])
-def test_post_training_keeps_the_accuracy(post_training, float_run, tmp_path, observer, bits, loss):
+def test_post_training_keeps_the_accuracy(
+    post_training, bin_dir, sample_dir, float_run, tmp_path, observer, bits, loss
+):
     flags = ["--observer", observer, "--bits", bits]
     text = post_training(float_run / "checkpoint.safetensors", *flags).stdout
     in_float, quantized = map(float, re.findall(r"accuracy .*: ([\d.]+)%", text))
@@ -74,6 +76,8 @@ def test_post_training_keeps_the_accuracy(post_training, float_run, tmp_path, ob
     assert quantized >= in_float - loss
     assert re.search(rf"fc2.weight_quanter +int{bits} per channel", text)
     assert load_file(tmp_path / "quantized")["fc2.weight"].nbytes == 256 * 256 * bits // 8
+    shipped = run(bin_dir / "stepgrad", "eval", tmp_path / "quantized", "--data", sample_dir)
+    assert f"{quantized:.2f}%" in shipped.stdout
 
 
 def test_post_training_names_a_file_that_it_cannot_use(post_training, train, float_run, tmp_path):

@@ -17,7 +17,7 @@ RATE = 1e-4
 # Of millions of activations a few lie within rounding of 0, and ReLU passes their gradient on one
 # side only. So the deep models' gradients can differ by percents, also between PyTorch's own memory
 # formats, and Adam's steps carry that into the losses.
-GRADIENT_TOLERANCE = 0.1
+GRADIENT_TOLERANCE = {"mlp": 1e-3, "convnet": 1e-2, "resnet20": 0.1, "mobilenet": 0.1}
 LOSS_TOLERANCE = {"mlp": 1e-4, "convnet": 1e-3, "resnet20": 5e-3, "mobilenet": 5e-3}
 
 
@@ -63,7 +63,7 @@ def test_training_tracks_pytorchs_losses(name, drive, sample_dir, tmp_path):
     lr = torch.tensor(RATE, dtype=torch.float64)
     results = drive("train", name, weights, images=images, labels=labels, lr=lr)
     for key, gradient in gradients.items():
-        assert (results[key] - gradient).norm() < GRADIENT_TOLERANCE * gradient.norm(), key
+        assert (results[key] - gradient).norm() < GRADIENT_TOLERANCE[name] * gradient.norm(), key
     errors = (results["losses"] - torch.tensor(expected)).abs()
     print(f"{name}: losses differ by {errors[0]:.1e} at first and {errors.max():.1e} at most")
     assert errors[0] < 1e-5

@@ -80,6 +80,15 @@ def test_a_killed_run_resumes_to_the_same_model(command, undisturbed, tmp_path, 
     assert_resumes(command, tmp_path, undisturbed)
 
 
+def test_batch_norm_resumes_after_several_kills_on_two_threads(command, tmp_path):
+    convnet = [*command, "--model", "convnet", "--threads", "2"]
+    assert run(convnet, tmp_path / "whole").returncode == 0
+    for epoch in (3, 20, 40):
+        assert stop(convnet, tmp_path / "killed", signal.SIGKILL, epoch)[0] == -signal.SIGKILL
+    whole = (tmp_path / "whole" / "model.safetensors").read_bytes()
+    assert_resumes(convnet, tmp_path / "killed", whole)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_request_to_stop_writes_a_checkpoint(command, undisturbed, tmp_path, number):
     status, rest = stop(command, tmp_path, number, 2)

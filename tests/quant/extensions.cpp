@@ -128,3 +128,8 @@ TEST_CASE("convert refuses a quanter that sits in no slot") {
   CHECK(fails([&] { convert(model); }, {"\"loose\"", "Stub"}));
   CHECK(before.unchanged());
 }
+
+TEST_CASE("the type registry knows the quanted layers") {
+  CHECK((nn::layer_type("QuantedLinear") == typeid(QuantedLinear)));
+  CHECK((nn::layer_type("Stub") == typeid(Stub)));
+}
