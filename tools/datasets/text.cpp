@@ -41,14 +41,15 @@ bool is_among(std::string_view word, std::string_view words) {
 
 std::optional<double> number(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  const char* end = text.data() + text.size();
+  const char* start = text.data();
+  const char* end = start + text.size();
   double value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(start, end, value);
   if (error != std::errc() || !std::isfinite(value)) return std::nullopt;
   if (stop == end) return value;
   if (*stop != ',' || stop + 1 == end || std::count(stop, end, ',') > 1) return std::nullopt;
   std::string pointed(text);
-  pointed[stop - text.data()] = '.';
+  pointed[stop - start] = '.';
   return number(pointed);
 }
 
