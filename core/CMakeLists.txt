@@ -2,7 +2,7 @@ stepgrad_module(core SOURCES
   checkpoint.cpp distributed.cpp dtype.cpp fail.cpp files.cpp grid.cpp idx.cpp npy.cpp pool.cpp
   printing.cpp random.cpp safetensors.cpp shards.cpp state_dict.cpp tensor.cpp tensor_impl.cpp
   threads.cpp version.cpp
-  inflated.cpp input_file.cpp json_limits.cpp stored_tensor.cpp zip.cpp
+  budget.cpp first_rank.cpp inflated.cpp input_file.cpp json_limits.cpp stored_tensor.cpp zip.cpp
   kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
   kernels/moments.cpp kernels/onednn.cpp kernels/paired_conv.cpp kernels/pooling.cpp kernels/quantize.cpp
   kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/first_rank.hpp"
 #include "core/shards.hpp"
 #include "core/tensor_impl.hpp"
 
@@ -65,9 +66,7 @@ void Checkpoint::save(const std::filesystem::path& path) const {
   file.merge(kSettings, {.metadata = settings_});
   for (const CheckpointPart& part : parts_) file.merge(part.name, part.object.state_dict());
   file = detail::gathered(std::move(file));
-  if (distributed::rank() == 0) save_safetensors(file, path);
-  // Another rank might otherwise read the old file, or end the job while this one is written.
-  distributed::barrier();
+  detail::write_on_first_rank(path, [&] { save_safetensors(file, path); });
 }
 
 void Checkpoint::load(const std::filesystem::path& path) {

@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kFirstChunk = 512;
 constexpr size_t kLargestChunk = size_t{256} << 10;
+// Deflate's longest match, of 258 bytes, takes two bits at least.
+constexpr int64_t kBestRatio = 1032;
 
 }  // namespace
 
@@ -68,8 +70,12 @@ size_t Inflated::read(std::span<char> into) {
   return filled;
 }
 
-void Inflated::expect(int64_t count, const std::string& /*what*/) const {
+void Inflated::expect(int64_t count, const std::string& what) const {
   expect_expansion(packed_, count);
+  if (packed_.size() && count / kBestRatio > *packed_.size()) {
+    throw Error(fmt::format("the file is truncated: {} needs {} bytes, more than {} can unpack to",
+                            what, count, *packed_.size()));
+  }
 }
 
 }  // namespace stepgrad::detail

@@ -7,28 +7,20 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <utility>
 #include <vector>
 
-#include "core/allocation_limit.hpp"
+#include "core/budget.hpp"
 #include "core/fail.hpp"
-
-#if __has_include(<sanitizer/asan_interface.h>)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(address, size)
-#define ASAN_UNPOISON_MEMORY_REGION(address, size)
-#endif
+#include "core/poison.hpp"
 
 namespace stepgrad::detail {
 namespace {
 
 constexpr size_t kCacheLine = 64;
 // From this size on, blocks are mapped directly, so that releasing one really returns the memory.
-constexpr size_t kMapped = size_t{128} << 10;
+// AddressSanitizer guards the ends of only those that it has allocated itself.
+constexpr size_t kMapped = kAddressSanitizer ? SIZE_MAX : size_t{128} << 10;
 constexpr size_t kLeastBudget = size_t{32} << 20;
-
-thread_local size_t largest_allowed = SIZE_MAX;
 
 // Eight sizes per doubling: at most an eighth of a block is slack.
 size_t block_size(size_t bytes) {
@@ -52,7 +44,7 @@ std::byte* system_allocate(size_t size) {
 }
 
 void system_release(std::byte* block, size_t size) {
-  ASAN_UNPOISON_MEMORY_REGION(block, size);
+  unpoison(block, size);
   size < kMapped ? std::free(block) : void(munmap(block, size));
 }
 
@@ -125,20 +117,16 @@ Pool& pool() {
 
 }  // namespace
 
-AllocationLimit::AllocationLimit(size_t bytes) : previous_(std::exchange(largest_allowed, bytes)) {}
-AllocationLimit::~AllocationLimit() { largest_allowed = previous_; }
-
 Buffer allocate(size_t bytes) {
-  if (bytes > largest_allowed) {
-    fail("allocate", "{} bytes are far more than the file's own sizes call for", bytes);
-  }
+  Budget::hold(bytes);
   const size_t size = block_size(bytes);
   std::byte* block = pool().take(size);
-  ASAN_POISON_MEMORY_REGION(block, size);
-  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
-  return {block, [size](std::byte* released) {
-            ASAN_POISON_MEMORY_REGION(released, size);
+  poison(block, size);
+  unpoison(block, bytes);
+  return {block, [bytes, size](std::byte* released) {
+            poison(released, size);
             pool().give_back(released, size);
+            Budget::release(bytes);
           }};
 }
 

@@ -141,7 +141,7 @@ class Content final : public Input {
 
   void expect(int64_t count, const std::string& what) const override {
     expect_at_most(static_cast<int64_t>(left_), count, what);
-    if (!inflated_) file_.expect(count, what);
+    inflated_ ? inflated_->expect(count, what) : file_.expect(count, what);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <stepgrad/autograd/normalization.hpp>
 
+#include "core/counts.hpp"
 #include "core/fail.hpp"
 
 namespace stepgrad::nn {
@@ -40,7 +41,10 @@ Tensor BatchNorm::forward(const Tensor& x) {
   const bool from_batch = uses_batch_statistics();
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                         {from_batch, options.momentum, options.eps, synchronized_ && training()});
-  if (options.track_running_stats && from_batch) ++num_batches_tracked.write<int64_t>()[0];
+  if (options.track_running_stats && from_batch) {
+    const auto count = num_batches_tracked.write<int64_t>();
+    count[0] = detail::add_counts(count[0], 1);
+  }
   return y;
 }
 

@@ -5,7 +5,9 @@
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/core/random.hpp>
 
+#include "core/budget.hpp"
 #include "core/dtype_table.hpp"
+#include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/kernels/quantize.hpp"
 #include "places.hpp"
@@ -48,17 +50,17 @@ Analysis::Analysis(Graph traced)
     }
   }
 
-  const Tensors two = rehearse(2);
+  std::vector<Shape> two;
+  for (const Tensor& value : rehearse(2)) two.push_back(value.shape());
   const Tensors three = rehearse(3);
   for (int id = 0; id < std::ssize(graph.values); ++id) {
     Graph::Value& value = graph.values[id];
-    value.dtype = two[id].dtype();
-    value.shape = shared_sizes(two[id].shape(), three[id].shape());
+    value.dtype = three[id].dtype();
+    value.shape = shared_sizes(two[id], three[id].shape());
     if (!varies(id)) continue;
     const int64_t rank = std::ssize(value.shape);
     samples_are_independent &=
-        std::ranges::count(value.shape, -1) == 1 && two[id].size(0) == 2 &&
-        three[id].size(0) == 3 &&
+        std::ranges::count(value.shape, -1) == 1 && two[id][0] == 2 && three[id].size(0) == 3 &&
         (producer[id] == kNone || !mixes_samples(graph.nodes[producer[id]], rank));
   }
   samples_are_independent &= std::ranges::all_of(graph.outputs, [&](int id) { return varies(id); });
@@ -77,7 +79,14 @@ Tensors Analysis::operands_of(int node, const Tensors& values) const {
 Tensor Analysis::run(int node, const Tensors& values) const {
   const NoGrad unrecorded;
   const auto scope = naming(graph.nodes[node].layer);
-  return detail::apply(ops[node], operands_of(node, values));
+  const Tensors operands = operands_of(node, values);
+  for (const Tensor& operand : operands) Budget::spend_on(operand);
+  Tensor result = detail::apply(ops[node], operands);
+  if (result.rank() > limits::kAxes) {
+    fail(graph.nodes[node].op, "its result has {} axes, and the limit is {}", result.rank(),
+         limits::kAxes);
+  }
+  return result;
 }
 
 Tensors Analysis::start(int64_t batch) const {

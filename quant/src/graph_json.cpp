@@ -1,11 +1,10 @@
 #include "graph_json.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <cmath>
 #include <set>
 
 #include "core/dtype_table.hpp"
+#include "json_values.hpp"
 
 namespace stepgrad::quant {
 
@@ -14,8 +13,28 @@ using nlohmann::json;
 
 namespace {
 
-constexpr int kDeepest = 8;
-constexpr int64_t kMostElements = int64_t{1} << 40;
+void expect_at_most(int64_t count, int64_t most, std::string_view things) {
+  if (count > most) {
+    throw Error(fmt::format("it has {} {}, and the limit is {}", count, things, most));
+  }
+}
+
+void expect_counts(size_t inputs, size_t nodes, size_t outputs) {
+  expect_at_most(inputs, limits::kGraphInputsOrOutputs, "inputs");
+  expect_at_most(nodes, limits::kNodes, "nodes");
+  expect_at_most(outputs, limits::kGraphInputsOrOutputs, "outputs");
+}
+
+// The exports repeat names many times over.
+const std::string& short_name(const std::string& name) {
+  expect_at_most(std::ssize(name), limits::kNameBytes, "bytes in one name");
+  return name;
+}
+
+int64_t modest_value(int64_t elements) {
+  expect_at_most(elements, limits::kValueElements, "elements for each sample in one value");
+  return elements;
+}
 
 // An attribute's largest length in pixels, or 0. Lists of positions and oneDNN's generated code
 // grow with these, outside any tensor.
@@ -52,16 +71,8 @@ json attribute_to_json(const Attribute& attribute) {
   return std::visit([](const auto& value) { return json(value); }, attribute);
 }
 
-Shape integers(const json& list) {
-  if (!list.is_array() ||
-      !std::all_of(list.begin(), list.end(), [](const json& n) { return n.is_number_integer(); })) {
-    throw Error(list.dump() + " is no list of integers");
-  }
-  return list.get<Shape>();
-}
-
 Attribute attribute_from_json(const json& value) {
-  if (value.is_number_integer()) return value.get<int64_t>();
+  if (is_integer(value)) return value.get<int64_t>();
   if (value.is_number()) return value.get<double>();
   if (value.is_string()) return value.get<std::string>();
   if (!value.is_object()) return integers(value);
@@ -70,13 +81,18 @@ Attribute attribute_from_json(const json& value) {
   return std::stod(word);
 }
 
+// The largest value of a file that does not say.
+constexpr int64_t kUnclaimedValue = int64_t{1} << 22;
+
 class Reader {
  public:
   explicit Reader(const StateDict& tensors) : tensors_(tensors) {}
 
   StoredGraph read(const json& root) {
-    largest_ = root.value("largest_value", largest_);
-    if (largest_ < 1 || largest_ > kMostElements) throw Error("\"largest_value\" is invalid");
+    const json claimed = root.value("largest_value", json(kUnclaimedValue));
+    if (!is_integer(claimed) || claimed < 1) throw Error("\"largest_value\" is invalid");
+    largest_ = modest_value(claimed.get<int64_t>());
+    expect_counts(root.at("inputs").size(), root.at("nodes").size(), root.at("outputs").size());
     for (const json& input : root.at("inputs")) graph_.inputs.push_back(define(input_of(input)));
     for (const json& entry : root.at("nodes")) graph_.nodes.push_back(node_of(entry));
     for (const json& name : root.at("outputs")) graph_.outputs.push_back(use(name));
@@ -102,7 +118,11 @@ class Reader {
   }
 
   Graph::Node node_of(const json& entry) {
-    Graph::Node node{entry.at("op").get<std::string>(), {}, entry.value("layer", ""), {}, 0};
+    Graph::Node node{short_name(entry.at("op").get<std::string>()),
+                     {},
+                     short_name(entry.value("layer", "")),
+                     {},
+                     0};
     const json attributes = entry.value("attributes", json::object());
     for (const auto& item : attributes.items()) {
       const Attribute& value = node.attributes[item.key()] = attribute_from_json(item.value());
@@ -119,7 +139,7 @@ class Reader {
 
   int define(Graph::Value value) {
     const int id = static_cast<int>(graph_.values.size());
-    if (!ids_.emplace(value.name, id).second)
+    if (!ids_.emplace(short_name(value.name), id).second)
       throw Error(fmt::format("value \"{}\" is defined twice", value.name));
     graph_.values.push_back(std::move(value));
     return id;
@@ -138,12 +158,10 @@ class Reader {
   const StateDict& tensors_;
   std::map<std::string, int> ids_;
   Graph graph_;
-  int64_t largest_ = int64_t{1} << 22;  // For a file that does not say.
+  int64_t largest_ = 0;
 };
 
-}  // namespace
-
-std::string graph_to_json(const Graph& graph) {
+json json_of(const Graph& graph) {
   const auto names = [&](const std::vector<int>& ids) {
     json list = json::array();
     for (const int id : ids)
@@ -168,21 +186,29 @@ std::string graph_to_json(const Graph& graph) {
       entry["attributes"][name] = attribute_to_json(value);
     root["nodes"].push_back(std::move(entry));
   }
+  return root;
+}
+
+}  // namespace
+
+std::string graph_to_json(const Graph& graph, const StateDict& tensors) {
   try {
-    return root.dump();
+    std::string text = json_of(graph).dump();
+    // What could not be read back is not written.
+    Reader(tensors).read(parse_json(text));
+    return text;
   } catch (const json::exception& error) {
     fail("save", "the names of layers and ops must be UTF-8 ({})", error.what());
+  } catch (const Error& error) {
+    fail("save", "no file can hold the graph: {}", error.what());
   }
 }
 
 StoredGraph graph_from_json(const std::string& text, const StateDict& tensors) {
   try {
-    return Reader(tensors).read(json::parse(text, [](int depth, json::parse_event_t, json&) {
-      if (depth > kDeepest) throw Error("it is nested too deeply");
-      return true;
-    }));
+    return Reader(tensors).read(parse_json(text));
   } catch (const std::exception& error) {
-    throw Error(fmt::format("the graph is damaged: {}", error.what()));
+    throw Error(fmt::format("the graph is damaged or too large: {}", error.what()));
   }
 }
 

@@ -12,8 +12,9 @@ struct StoredGraph {
   int64_t largest_value;  ///< What the file says of its largest tensor: the elements per sample.
 };
 
-/// The graph as docs/formats.md specifies it; constants are only named. All values need shapes.
-std::string graph_to_json(const detail::Graph& graph);
+/// The graph as docs/formats.md specifies it; constants are only named, and stand in `tensors`.
+/// All values need shapes.
+std::string graph_to_json(const detail::Graph& graph, const StateDict& tensors);
 
 /// The reverse, with the constants taken from `tensors`; throws if the text is no such graph.
 StoredGraph graph_from_json(const std::string& text, const StateDict& tensors);

@@ -123,8 +123,10 @@ class HeaderWriter {
   std::string claim(std::string name) {
     std::ranges::replace_if(name, std::not_fn(is_word), '_');
     std::string identifier = fmt::format("{}_{}", prefix_, name);
-    for (int count = 2; !taken_.insert(identifier).second; ++count)
-      identifier = fmt::format("{}_{}_{}", prefix_, name, count);
+    const auto [wanted, is_new] = uses_.emplace(identifier, 1);
+    if (is_new) return identifier;
+    while (!uses_.emplace(identifier, 1).second)
+      identifier = fmt::format("{}_{}", wanted->first, ++wanted->second);
     return identifier;
   }
 
@@ -252,7 +254,7 @@ class HeaderWriter {
   std::string prefix_;
   Tensors values_;
   std::string text_;
-  std::set<std::string> taken_;
+  std::map<std::string, int> uses_;  // How often each identifier has been wanted.
   std::map<int, std::string>
       entries_;           // By value: its constant or weight, or an activation's grid.
   std::set<int> folded_;  // BatchNorm nodes.

@@ -7,6 +7,7 @@
 #include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/quant/observers.hpp>
 
+#include "core/counts.hpp"
 #include "core/fail.hpp"
 #include "sharding.hpp"
 #include "statistics.hpp"
@@ -80,8 +81,10 @@ class HistogramObserver : public Observer {
       const std::vector<int64_t> old(row, row + bins_);
       std::fill_n(row, bins_, 0);
       for (int64_t bin = 0; bin < bins_; ++bin) {
-        row[half + static_cast<int64_t>(std::floor(static_cast<double>(bin - half) *
-                                                   (before[step] / after[step])))] += old[bin];
+        int64_t& merged =
+            row[half + static_cast<int64_t>(std::floor(static_cast<double>(bin - half) *
+                                                       (before[step] / after[step])))];
+        merged = add_counts(merged, old[bin]);
       }
     }
     const Tensor added = zeros(counts_.shape(), DType::Int64);
@@ -96,8 +99,7 @@ class HistogramObserver : public Observer {
       }
     });
     const Tensor everywhere = across_ranks(added, distributed::Reduce::Sum);
-    std::transform(counts, counts + counts_.numel(), data<int64_t>(everywhere), counts,
-                   std::plus());
+    std::transform(counts, counts + counts_.numel(), data<int64_t>(everywhere), counts, add_counts);
   }
 
   int64_t steps_;

@@ -1,5 +1,6 @@
 // Making, saving, loading and calling a Model.
-#include "core/allocation_limit.hpp"
+#include "core/budget.hpp"
+#include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
 #include "edit.hpp"
 #include "graph_json.hpp"
@@ -30,7 +31,10 @@ std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUs
 
 // Loading runs the graph on a few samples, so a damaged size would otherwise take all memory. The
 // margin is for the batch, the widest dtype and the kernels' scratch.
-size_t allowed_bytes(int64_t largest_value) { return (size_t{32} << 20) + 256 * largest_value; }
+Allowance trial_allowance(int64_t largest_value) {
+  return {std::min(0x1p25 + 256 * static_cast<double>(largest_value), limits::kTrialBufferBytes),
+          limits::kTrialHeldBytes, limits::kTrialOperations};
+}
 
 }  // namespace
 
@@ -47,6 +51,8 @@ Model freeze(nn::Layer& model, const Tensors& example) {
     if (value.constant.defined())
       file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
   }
+  // What could not be loaded is not made.
+  const Budget budget(trial_allowance(limits::kValueElements));
   return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
 }
 
@@ -54,7 +60,7 @@ Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Ten
 
 void Model::save(const std::filesystem::path& path) const {
   ModelFile file = content_->file;
-  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis.graph);
+  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis.graph, file.state);
   for (const auto& [name, text] : metadata) file.state.metadata[users_key(name)] = text;
   file.write(path);
 }
@@ -70,7 +76,7 @@ Model Model::load(const std::filesystem::path& path) {
   for (const auto& entry : users) file.state.metadata.erase(users_key(entry.first));
   try {
     auto [graph, largest_value] = graph_from_json(text.mapped(), file.state);
-    const AllocationLimit limit(allowed_bytes(largest_value));
+    const Budget budget(trial_allowance(largest_value));
     Model model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
     model.metadata = std::move(users);
     return model;

@@ -1,10 +1,9 @@
 #include "model_file.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <stepgrad/quant/converted.hpp>
 
 #include "core/kernels/quantize.hpp"
+#include "json_values.hpp"
 #include "packing.hpp"
 #include "places.hpp"
 
@@ -23,7 +22,7 @@ bool is_packed(const Format& format) { return format.bits < 8; }
 
 void unpack_codes(ModelFile& file, const std::string& name, const json& entry) {
   const Format format = parse_format(entry.at("format").get<std::string>());
-  const auto shape = entry.at("shape").get<Shape>();
+  const Shape shape = integers(entry.at("shape"));
   const Tensor stored = file.state.at(name);
   const bool fits = is_packed(format)
                         ? stored.dtype() == DType::UInt8 &&
@@ -91,7 +90,7 @@ ModelFile ModelFile::read(const std::filesystem::path& path) {
          version.mapped(), kVersion);
   }
   try {
-    const json entries = json::parse(table.mapped());
+    const json entries = parse_json(table.mapped());
     for (const auto& item : entries.items()) unpack_codes(file, item.key(), item.value());
   } catch (const std::exception& error) {
     fail(path.string(), "the model is damaged: {}", error.what());

@@ -6,6 +6,7 @@
 #include <stepgrad/autograd/tape.hpp>
 
 #include "autograd/op.hpp"
+#include "core/counts.hpp"
 #include "sharding.hpp"
 #include "spec_text.hpp"
 #include "statistics.hpp"
@@ -70,7 +71,7 @@ Tensor Quanter::forward(const Tensor& x) {
   if (training() && !frozen() && (x.numel() > 0 || distributed::size() > 1)) {
     const NoGrad unrecorded;
     observe(x);
-    set_batches(batches() + 1);
+    set_batches(add_counts(batches(), 1));
   }
   return apply(x);
 }

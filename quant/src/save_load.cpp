@@ -4,6 +4,7 @@
 
 #include "autograd/graph.hpp"
 #include "convert.hpp"
+#include "core/first_rank.hpp"
 #include "model_file.hpp"
 #include "sharding.hpp"
 
@@ -31,8 +32,7 @@ void save(nn::Layer& model, const std::filesystem::path& path) {
     return ModelFile::of(model, "save");
   };
   const ModelFile file = whole_file();
-  if (distributed::rank() == 0) file.write(path);
-  distributed::barrier();
+  write_on_first_rank(path, [&] { file.write(path); });
 }
 
 void load(nn::Layer& model, const std::filesystem::path& path) {

@@ -1,10 +1,8 @@
-#include <sys/resource.h>
-
-#include <csignal>
 #include <thread>
 
 #include "core/input_file.hpp"
 #include "support/checks.hpp"
+#include "support/size_limit.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -18,24 +16,6 @@ struct OldFile {
 
   Scratch scratch;
   fs::path path = scratch / "file";
-};
-
-// Makes this process's writes fail as on a full disk.
-class SizeLimit {
- public:
-  explicit SizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{bytes, before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~SizeLimit() {
-    setrlimit(RLIMIT_FSIZE, &before_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  void (*handler_)(int);
-  rlimit before_{};
 };
 
 TEST_CASE_FIXTURE(OldFile, "write_file replaces a file and keeps its permissions") {

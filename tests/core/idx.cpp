@@ -3,6 +3,7 @@
 #include <stepgrad/core/idx.hpp>
 
 #include "core/input_file.hpp"
+#include "core/pool.hpp"
 #include "support/checks.hpp"
 
 namespace stepgrad::testing {
@@ -57,6 +58,17 @@ TEST_CASE("an IDX file cut at any length is reported as truncated") {
   for (size_t size = 2; size < packed.size(); ++size) {
     CHECK(refused(packed.substr(0, size), "truncated"));
   }
+}
+
+TEST_CASE("an IDX file that claims too much is refused before memory is taken") {
+  const size_t peak = detail::pool_statistics().peak_live_bytes;
+  const auto claiming = [](const std::string& size) { return "\0\0\x08\1"s + size + "values"; };
+  CHECK(refused(claiming("\x40\0\0\0"s), "truncated"));
+  CHECK(refused(gzipped(claiming("\x40\0\0\0"s)), "can unpack to"));
+  CHECK(refused(gzipped(claiming("\x40\0\0\1"s)), "1 GiB or 100 times"));
+  CHECK(refused("\0\0\x08\x21"s + std::string(33 * 4, '\0'), "33 axes"));
+  CHECK(refused("\0\0\x08\2\0\0\0\0\4\0\0\1"s, "empty tensor"));
+  CHECK(detail::pool_statistics().peak_live_bytes == peak);
 }
 
 TEST_CASE("other faults of an IDX file are named") {

@@ -58,6 +58,8 @@ TEST_CASE("damaged and unsupported .npy files are refused by name") {
   CHECK(refused(npy("'|u1'", "(2,)", "ab", "False", 4), "version 4"));
   CHECK(refused(npy("'|u1'", "(2,)", "ab", "Maybe"), "fortran_order"));
   CHECK(refused(npy("'<f4'", "(4294967296, 4294967296)", ""), "too large"));
+  CHECK(refused(npy("'<f4'", "(4294967297,)", ""), "16 GiB"));
+  CHECK(refused("\x93NUMPY\2\0\1\0\1\0"s, "limit is 65536"));
   CHECK(refused(npy("'|u1'", "(-1, -2)", "ab"), "shape"));
   CHECK(refused(npy("'|u1'", "(2x,)", "ab"), "shape"));
   CHECK(refused(npy("'|O'", "(2,)", "ab"), "'|O' is not supported"));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/poison.hpp"
 #include "support/checks.hpp"
 
 namespace stepgrad::testing {
@@ -25,6 +26,20 @@ TEST_CASE("blocks are aligned, counted while live and used again") {
     CHECK(pool_statistics().live_bytes == live);
   }
 }
+
+#ifdef STEPGRAD_ASAN
+TEST_CASE("AddressSanitizer sees the ends of a buffer, and its release") {
+  for (const size_t size : {1, 64, 1000, 1 << 20}) {
+    detail::Buffer block = allocate(size);
+    std::byte* start = block.get();
+    CHECK(__asan_region_is_poisoned(start, size) == nullptr);
+    CHECK(__asan_address_is_poisoned(start - 1));
+    CHECK(__asan_address_is_poisoned(start + size));
+    block.reset();
+    CHECK(__asan_address_is_poisoned(start));
+  }
+}
+#endif
 
 TEST_CASE("the pool stays bounded under changing sizes, and keeps the size in steady use") {
   constexpr size_t kMiB = 1 << 20;

@@ -101,7 +101,8 @@ TEST_CASE("Winograd's gradients match plain loops as closely as direct ones must
            {{32, 16, 1, {7, 14}, 3, 1, 1, 1, 1}, 17},
            {{16, 48, 1, {9, 5}, 3, 1, 1, {0, 3}, {1, 2}}, 35},
            {{64, 32, 1, 6, 3}, 129}}) {
-    INFO(g.in_channels, " to ", g.out_channels, " channels");
+    const std::string weight = to_string(g.weight_shape());
+    CAPTURE(weight);
     REQUIRE(kernels::winograd::suits(g, images));
     check_passes(g, images);
   }

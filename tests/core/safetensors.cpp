@@ -90,6 +90,15 @@ TEST_CASE("each kind of damage is named") {
   CHECK(refused(with(entry("a", "U8", "[4294967296,4294967296]", "[0,4]")), "too large"));
 }
 
+TEST_CASE("a header beyond the limits is refused") {
+  CHECK(refused("\1\xe1\xf5\5\0\0\0\0{"s, "limit is 100000000"));
+  CHECK(refused(file_of("{" + std::string(4000000, ',')), "4000000 values"));
+  std::string header = "{";
+  for (int i = 0; i <= 100000; ++i) header += '"' + std::to_string(i) + "\":0,";
+  header.back() = '}';
+  CHECK(refused(file_of(header), "100001 tensors"));
+}
+
 TEST_CASE("what the format cannot hold is refused before a file is made") {
   const Scratch scratch;
   const auto unsaved = [&](const std::string& name, const std::string& cause) {

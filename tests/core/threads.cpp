@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <thread>
 
 #include "core/parallel.hpp"
@@ -10,6 +12,19 @@ namespace {
 using detail::parallel_for;
 
 constexpr int64_t kCostly = 1 << 20;
+
+// Debian's oneDNN is built for GCC's runtime, and Clang links its own, which answers to both. With
+// two runtimes at work, oneDNN would not follow the thread count.
+TEST_CASE("one OpenMP runtime serves stepgrad and oneDNN") {
+  const auto library_of = [](const void* symbol) {
+    Dl_info info{};
+    REQUIRE(dladdr(symbol, &info) != 0);
+    return std::string(info.dli_fname);
+  };
+  const std::string ours = library_of(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
+  CHECK(library_of(dlvsym(RTLD_DEFAULT, "GOMP_parallel", "GOMP_4.0")) == ours);
+  CHECK(library_of(dlvsym(RTLD_DEFAULT, "omp_get_max_threads", "OMP_1.0")) == ours);
+}
 
 TEST_CASE("the thread count can be set and restored") {
   const int usual = num_threads();

@@ -54,3 +54,12 @@ TEST_CASE("ranks that make different calls all get an error, and can go on") {
   CHECK(fails([&] { first ? barrier() : void(broadcast(zeros({2}))); }, message));
   CHECK(all_reduce(ones({})).item() == size());
 }
+
+TEST_CASE("a file that rank 0 cannot write is an error on every rank") {
+  const SharedFile file;
+  const std::filesystem::path nowhere = file.path / "absent";
+  nn::Linear layer(2, 2);
+  CHECK(fails([&] { Checkpoint({{"model", layer}}).save(nowhere); }, {"absent", "cannot write"}));
+  CHECK(fails([&] { quant::save(layer, nowhere); }, {"absent", "cannot write"}));
+  CHECK(all_reduce(ones({})).item() == size());
+}

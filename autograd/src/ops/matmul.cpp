@@ -3,6 +3,8 @@
 
 #include "autograd/op_table.hpp"
 #include "autograd/product_op.hpp"
+#include "core/budget.hpp"
+#include "core/kernels/elementwise.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad {
@@ -65,6 +67,11 @@ struct Matmul final : Op {
                to_string(b.shape()));
       }
     }
+    const auto batches = [](const Tensor& x) {
+      return Shape(x.shape().begin(), x.shape().end() - 2);
+    };
+    Budget::spend({numel(kernels::broadcast_shape(name(), batches(a), batches(b))), a.size(-2),
+                   Budget::lanes(a.size(-1)), Budget::lanes(b.size(-1))});
     context.save({context.needs(1) ? a : Tensor(), context.needs(0) ? b : Tensor()});
     return product(a, b);
   }

@@ -2,6 +2,7 @@
 
 #include "autograd/fusion.hpp"
 #include "autograd/op_table.hpp"
+#include "core/budget.hpp"
 #include "core/kernels/pooling.hpp"
 #include "core/parallel.hpp"
 
@@ -12,6 +13,12 @@ using kernels::Pooling;
 using kernels::Window;
 
 namespace {
+
+int64_t taps(const std::vector<Window>& windows, int64_t step) {
+  int64_t count = 0;
+  for (const Window& window : windows) count += ceil_div(window.end - window.begin, step);
+  return count;
+}
 
 // Every pooling is its windows along each axis.
 struct Pool : Op {
@@ -38,7 +45,10 @@ struct Pool : Op {
       return std::move(fused).finish(context);
     }
     context.save({pooling == Pooling::Max ? x : Tensor()});
-    return kernels::pool(pooling, x, windows(x.shape()));
+    const kernels::Windows all = windows(x.shape());
+    Budget::spend({x.size(0), Budget::lanes(x.size(1)), taps(all.rows, all.row_step),
+                   taps(all.columns, all.column_step), Budget::kPerElement});
+    return kernels::pool(pooling, x, all);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     if (context.state) return Fused::backward(context, grad);
@@ -116,6 +126,7 @@ struct AdaptivePool final : Pool {
 
   std::vector<Window> windows_along(int64_t Pair::*axis, const Shape& shape) const override {
     expect_pair(name(), "output size", output, 1);
+    Budget::expect_buffer({output.*axis, sizeof(Window)});
     const int64_t size = size_along(axis, shape);
     std::vector<Window> list;
     for (int64_t i = 0; i < output.*axis; ++i) {

@@ -3,9 +3,23 @@
 #include <stepgrad/autograd/math.hpp>
 
 #include "autograd/fusion.hpp"
+#include "core/budget.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::detail {
+namespace {
+
+// Kernels may write the padding out, and run a transposed convolution on its spread-out input.
+void account_for(const ProductOp::Sizes& sizes) {
+  const kernels::ConvGeometry& g = sizes.geometry;
+  const Pair positions = sizes.transposed ? g.input : g.output();
+  Budget::expect_buffer({g.padded().h, g.padded().w, g.in_channels, sizeof(float)});
+  Budget::spend({sizes.images, positions.h, positions.w, g.kernel.h, g.kernel.w, g.groups,
+                 Budget::lanes(g.in_channels / g.groups),
+                 Budget::lanes(g.out_channels / g.groups)});
+}
+
+}  // namespace
 
 Tensor ProductOp::forward(Context& context, const Tensors& inputs) const {
   const Tensor& x = inputs[0];
@@ -13,6 +27,7 @@ Tensor ProductOp::forward(Context& context, const Tensors& inputs) const {
   const auto checked = std::make_shared<const Sizes>(sizes(inputs));
   const int axis = checked->channel_axis;
   expect_optional(name(), "bias", inputs[2], {checked->output[axis]});
+  account_for(*checked);
   context.state = checked;
   context.save({context.needs(1) ? x : Tensor(), context.needs(0) ? weight : Tensor()});
 

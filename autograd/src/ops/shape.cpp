@@ -3,6 +3,7 @@
 
 #include "autograd/coded.hpp"
 #include "autograd/op_table.hpp"
+#include "core/budget.hpp"
 #include "core/dtype_table.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -211,6 +212,7 @@ struct Pad final : Op {
       refuse("amounts {} are too large for shape {} in this mode", to_string(amounts),
              to_string(shape));
     }
+    Budget::expect_buffer({size + before + after, sizeof(int64_t)});
     Shape list;
     for (int64_t i = -before; i < size + after; ++i) {
       const int64_t edge = i < 0 ? 0 : std::min(i, size - 1);

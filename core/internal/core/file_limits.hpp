@@ -20,4 +20,16 @@ constexpr int64_t kJsonValues = 4'000'000;
 constexpr int64_t kUnpackedBytes = int64_t{1} << 30;
 constexpr int64_t kExpansion = 100;
 
+constexpr int64_t kNodes = 50'000;
+constexpr int64_t kGraphInputsOrOutputs = 1000;
+constexpr int64_t kNameBytes = 1000;
+/// Of a shape or an attribute; `pad` has two numbers for each axis.
+constexpr int64_t kListLength = 2 * kAxes;
+/// Of one value of a graph, for one sample.
+constexpr int64_t kValueElements = int64_t{1} << 28;
+/// What the trial runs of a graph may take: for one tensor, at one time, and in all.
+constexpr double kTrialBufferBytes = 0x1p32;
+constexpr double kTrialHeldBytes = 0x1p34;
+constexpr double kTrialOperations = 0x1p43;
+
 }  // namespace stepgrad::detail::limits

@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "core/budget.hpp"
+#include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
 
@@ -27,6 +29,8 @@ std::shared_ptr<const Program> Engine::program(int64_t batch) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = programs_.find(batch); found != programs_.end()) return found->second;
   if (programs_.size() >= kMostPrograms) programs_.clear();
+  // Where samples mix, sizes may grow with any power of the batch size.
+  const Budget budget({.operations = limits::kTrialOperations * static_cast<double>(batch + 1)});
   return programs_[batch] = std::make_shared<const Program>(lower(analysis_, batch, products_));
 }
 

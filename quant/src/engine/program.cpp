@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
-#include "core/parallel.hpp"
+#include "core/poison.hpp"
 
 namespace stepgrad::quant {
 
 using namespace detail;
 
 int Program::add_buffer(int64_t bytes) {
-  blocks_.push_back({ceil_div(bytes, 64) * 64});
+  blocks_.push_back({bytes});
   return static_cast<int>(blocks_.size()) - 1;
 }
 
@@ -31,24 +32,38 @@ void Program::finish() {
   schedule_releases();
 }
 
-// Largest first, each at the lowest offset that is free for its whole life.
+// Packing takes quadratic time, so a very long program is packed in stretches of steps. They all
+// use the same memory, behind that of the buffers that live in more than one.
 void Program::place_buffers() {
-  std::vector<Block*> waiting;
+  constexpr size_t kStretch = 2048;
+  std::vector<std::vector<Block*>> stretches(steps_.size() / kStretch + 1);
   for (Block& block : blocks_) {
-    if (block.bytes > 0 && block.first_step != SIZE_MAX) waiting.push_back(&block);
+    if (block.bytes == 0 || block.first_step == SIZE_MAX) continue;
+    if (block.first_step / kStretch == block.last_step / kStretch) {
+      stretches[block.first_step / kStretch].push_back(&block);
+    } else {
+      block.offset = std::exchange(arena_bytes_, arena_bytes_ + block.room());
+    }
   }
-  std::ranges::stable_sort(waiting, std::greater(), &Block::bytes);
+  const int64_t start = arena_bytes_;
+  for (std::vector<Block*>& stretch : stretches) pack(std::move(stretch), start);
+}
+
+// Largest first, each at the lowest offset that is free for its whole life.
+void Program::pack(std::vector<Block*> waiting, int64_t start) {
+  std::ranges::stable_sort(waiting, std::greater(), &Block::room);
   std::vector<const Block*> placed;  // By offset.
   for (Block* block : waiting) {
+    block->offset = start;
     for (const Block* other : placed) {
       const bool coexist =
           other->first_step <= block->last_step && block->first_step <= other->last_step;
-      if (coexist && other->offset < block->offset + block->bytes) {
-        block->offset = std::max(block->offset, other->offset + other->bytes);
+      if (coexist && other->offset < block->offset + block->room()) {
+        block->offset = std::max(block->offset, other->offset + other->room());
       }
     }
     placed.insert(std::ranges::upper_bound(placed, block->offset, {}, &Block::offset), block);
-    arena_bytes_ = std::max(arena_bytes_, block->offset + block->bytes);
+    arena_bytes_ = std::max(arena_bytes_, block->offset + block->room());
   }
 }
 
@@ -75,10 +90,20 @@ void Program::run(std::span<std::byte* const> externals) const {
   Frame frame{std::vector<std::byte*>(blocks_.size()), Tensors(values_)};
   for (size_t i = 0; i < blocks_.size(); ++i) frame.buffers[i] = arena.get() + blocks_[i].offset;
   for (size_t i = 0; i < externals_.size(); ++i) frame.buffers[externals_[i]] = externals[i];
+  // Under AddressSanitizer, a step may touch only the buffers that it has named.
+  poison(arena.get(), arena_bytes_);
+  const auto mark = [&](const Step& step, auto how) {
+    if (!kAddressSanitizer) return;
+    for (const int buffer : step.buffers) {
+      if (buffer >= 0) how(frame.buffers[buffer], blocks_[buffer].bytes);
+    }
+  };
   for (const Scheduled& scheduled : steps_) {
     // Sharing the path without owning it keeps threads off its reference count.
     const PathScope scope(LayerPath(LayerPath(), scheduled.path.get()));
+    mark(scheduled.step, unpoison);
     scheduled.step.run(frame);
+    mark(scheduled.step, poison);
     for (const int value : scheduled.expiring) frame.tensors[value] = {};
   }
 }

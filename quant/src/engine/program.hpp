@@ -54,6 +54,9 @@ class Program {
     int64_t offset = 0;
     size_t first_step = SIZE_MAX;
     size_t last_step = 0;
+
+    /// In whole cache lines.
+    int64_t room() const { return (bytes + 63) / 64 * 64; }
   };
   struct Scheduled {
     Step step;
@@ -61,6 +64,7 @@ class Program {
     std::vector<int> expiring = {};
   };
   void place_buffers();
+  void pack(std::vector<Block*> waiting, int64_t start);
   void schedule_releases();
 
   std::vector<Block> blocks_;

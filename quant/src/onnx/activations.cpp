@@ -25,9 +25,10 @@ void Translation::plan_quantizer(int index) {
     const Node& op = nodes[before];
     if (!moves(op) && op.op != "relu" && op.op != "relu6") break;
     absorbed_[before] = true;
-    chain.insert(chain.begin(), before);
+    chain.push_back(before);
     x = op.inputs[0];
   }
+  std::ranges::reverse(chain);
 }
 
 Bytes Translation::to_bytes(int index) {

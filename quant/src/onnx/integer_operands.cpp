@@ -76,6 +76,7 @@ IntegerOperands with_bias(const IntegerOperands& weight, float input_step, const
     // Larger codes with a smaller scale make the unit of the bias finer. A bias that would then
     // overflow dwarfs the sum, so the codes may shrink instead.
     const double coarse = static_cast<double>(input_step) * scales[c];
+    if (!std::isfinite(coarse) || !std::isfinite(shifts[c])) return weight;
     const double factor = std::max(std::floor(kSafeWeight / peaks[c]), 1.0F);
     const double least = std::max(std::abs(shifts[c]) / kLargestBias, kSmallestUnit);
     const bool fits = std::abs(coarse) / factor >= least;

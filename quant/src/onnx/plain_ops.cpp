@@ -172,6 +172,7 @@ Name pool(const Call& c) {
 
 // Windows of uneven sizes are reduced one by one, first the rows and then the columns.
 Name adaptive_pool(const Call& c) {
+  constexpr int64_t kMostWindows = 4096;
   const bool averages = c.op.op == "adaptive_avg_pool2d";
   if (c.list("output") == Shape{1, 1}) return direct(c);
   Name x = c.in[0];
@@ -179,6 +180,10 @@ Name adaptive_pool(const Call& c) {
     const int64_t size = c.shape()[axis];
     const int64_t count = c.list("output")[axis - 2];
     if (size < 0) fail(c.op.op, "pooling along the batch cannot be exported to ONNX");
+    if (count > kMostWindows) {
+      fail(c.op.op, "ONNX export takes at most {} windows along an axis, not {}", kMostWindows,
+           count);
+    }
     Names windows;
     for (int64_t i = 0; i < count; ++i) {
       const Name window = c.slice(x, axis, i * size / count, ceil_div((i + 1) * size, count));
