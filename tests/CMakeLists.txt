@@ -17,12 +17,19 @@ add_library(test_support OBJECT ${support})
 stepgrad_test_flags(test_support)
 target_link_libraries(test_support PUBLIC hwy::hwy)
 
-# One program of all the sources in the calling folder.
+# Builds the suites without the examples, benchmarks and drivers.
+add_custom_target(test_programs)
+
+# One program of the sources that follow the name, or else of all those in the calling folder.
 function(stepgrad_tests name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  set(sources ${ARGN})
+  if(NOT sources)
+    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  endif()
   add_executable(test_${name} ${sources})
   stepgrad_test_flags(test_${name})
   target_link_libraries(test_${name} PRIVATE test_support)
+  add_dependencies(test_programs test_${name})
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 

@@ -15,6 +15,7 @@ set(local_ranks --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yie
 foreach(ranks 2 3)
   add_test(NAME distributed_${ranks}_ranks
     COMMAND ${MPIEXEC_EXECUTABLE} ${local_ranks} -n ${ranks} $<TARGET_FILE:test_distributed>)
-  set_tests_properties(distributed_${ranks}_ranks PROPERTIES
-    ENVIRONMENT "STEPGRAD_TEST_RANKS=${ranks};OMP_NUM_THREADS=1" TIMEOUT 600)
+  # Open MPI leaks memory of its own.
+  set_tests_properties(distributed_${ranks}_ranks PROPERTIES TIMEOUT 600
+    ENVIRONMENT "STEPGRAD_TEST_RANKS=${ranks};OMP_NUM_THREADS=1;ASAN_OPTIONS=detect_leaks=0")
 endforeach()

@@ -1,0 +1,34 @@
+option(STEPGRAD_FUZZ "Instrument the library for libFuzzer, and build fuzz_readers" OFF)
+
+add_library(fuzz_targets OBJECT mutation.cpp seeds.cpp targets.cpp)
+stepgrad_test_flags(fuzz_targets)
+# The linker would also give the library this file's copy of the JSON parser.
+set_source_files_properties(mutation.cpp PROPERTIES COMPILE_OPTIONS -O1)
+stepgrad_reads_source_tree(seeds.cpp)
+target_link_libraries(fuzz_targets PUBLIC nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+stepgrad_tests(fuzz mutated_files.cpp)
+target_link_libraries(test_fuzz PRIVATE fuzz_targets)
+
+if(NOT STEPGRAD_FUZZ)
+  return()
+endif()
+
+add_executable(fuzz_readers libfuzzer.cpp ../support/op_functions.cpp)
+stepgrad_test_flags(fuzz_readers)
+target_link_libraries(fuzz_readers PRIVATE fuzz_targets)
+target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
+add_dependencies(test_programs fuzz_readers)
+
+# Keeps the fuzzer itself working: it reads the seeds and a few mutants.
+add_test(NAME libfuzzer COMMAND fuzz_readers -seed=1 -runs=500)
+set_tests_properties(libfuzzer PROPERTIES ENVIRONMENT STEPGRAD_FUZZ_TARGET=npz)
+
+foreach(module core autograd nn optim quant)
+  target_compile_options(stepgrad_${module} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
+# Tracing the comparisons of the kernels' loops would take most of the time and guide nothing.
+# Highway's scalar code converts NaN to an integer with a cast, which the vector code does freely.
+file(GLOB kernels ${PROJECT_SOURCE_DIR}/core/src/kernels/*.cpp)
+set_property(SOURCE ${kernels} TARGET_DIRECTORY stepgrad_core APPEND PROPERTY
+  COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link,float-cast-overflow)

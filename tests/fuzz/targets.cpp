@@ -1,0 +1,122 @@
+#include "fuzz/targets.hpp"
+
+#include <cstdlib>
+#include <fstream>
+
+#include "core/budget.hpp"
+#include "fuzz/seeds.hpp"
+
+namespace stepgrad::fuzz {
+namespace {
+
+using Path = const std::filesystem::path&;
+
+// Far below the documented limits, so that a run that takes long or much memory is a fault.
+constexpr detail::Allowance kLittle = {
+    .buffer_bytes = 0x1p22, .held_bytes = 0x1p26, .operations = 0x1p28};
+
+// The next step runs even if this one is refused.
+template <class F>
+bool succeeds(const F& step) {
+  try {
+    const detail::Budget budget(kLittle);
+    step();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void use(const Tensor& values) { cast(values, DType::Float32).read<float>(); }
+
+void use(const StateDict& state) {
+  for (const auto& entry : state.tensors) use(entry.second);
+}
+
+void run(const quant::Model& model, int64_t batch) {
+  Tensors inputs;
+  for (quant::ValueInfo input : model.inputs()) {
+    input.shape[0] = batch;
+    inputs.push_back(cast(Generator(1).uniform(input.shape, -1, 3), input.dtype));
+  }
+  for (const Tensor& output : model(inputs)) use(output);
+}
+
+void inspect(const quant::Model& model) {
+  for (const quant::NodeInfo& node : model.nodes()) {
+    model.value(node.output);
+    model.producer(node.output);
+    model.consumers(node.output);
+    if (!node.op.ends_with("quantize")) continue;
+    for (const std::string& name : {node.inputs[0], node.output})
+      succeeds([&] { model.quantized(name); });
+  }
+  model.outputs();
+  model.kernels();
+  model.peak_activation_bytes();
+}
+
+void read_model(Path path) {
+  const quant::Model model = quant::Model::load(path);
+  for (const int64_t batch : {0, 1, 5}) succeeds([&] { run(model, batch); });
+  succeeds([&] { inspect(model); });
+  succeeds([&] { model.export_onnx(temporary("out")); });
+  succeeds([&] { model.export_onnx(temporary("out"), {.int4 = true}); });
+  succeeds([&] { model.export_header(temporary("out")); });
+  succeeds([&] { model.save(temporary("out")); });
+}
+
+void read_weights(Path path) {
+  TrainingRun training;
+  quant::load(training.net, path);
+  training.net.eval();
+  use(training.net(training.example()));
+}
+
+void read_checkpoint(Path path) {
+  TrainingRun training;
+  training.checkpoint.load(path);
+  training.step();
+  quant::convert(training.net);
+}
+
+struct Directory {
+  Directory() {
+    if (mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot make " + path);
+  }
+  ~Directory() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::string path = std::filesystem::temp_directory_path() / "stepgrad-fuzz-XXXXXX";
+};
+
+}  // namespace
+
+const std::vector<Target>& targets() {
+  static const std::vector<Target> all = {
+      {"idx", idx_seeds, [](Path path) { use(load_idx(path)); }},
+      {"npy", npy_seeds, [](Path path) { use(load_npy(path)); }},
+      {"npz", npz_seeds, [](Path path) { use(load_npz(path)); }},
+      {"safetensors", safetensors_seeds, [](Path path) { use(load_safetensors(path)); }},
+      {"model", model_seeds, read_model},
+      {"weights", weights_seeds, read_weights},
+      {"checkpoint", checkpoint_seeds, read_checkpoint},
+  };
+  return all;
+}
+
+bool Target::accepts(std::string_view content) const {
+  const std::filesystem::path path = temporary("input." + name);
+  if (!(std::ofstream(path, std::ios::binary) << content << std::flush))
+    throw std::runtime_error("cannot write " + path.string());
+  return succeeds([&] { read(path); });
+}
+
+std::filesystem::path temporary(const std::string& name) {
+  static const Directory directory;
+  return std::filesystem::path(directory.path) / name;
+}
+
+}  // namespace stepgrad::fuzz
