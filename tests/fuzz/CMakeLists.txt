@@ -5,7 +5,7 @@ stepgrad_test_flags(fuzz_targets)
 # The linker would also give the library this file's copy of the JSON parser.
 set_source_files_properties(mutation.cpp PROPERTIES COMPILE_OPTIONS -O1)
 stepgrad_reads_source_tree(seeds.cpp)
-target_link_libraries(fuzz_targets PUBLIC nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(fuzz_targets PUBLIC datasets nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 stepgrad_tests(fuzz mutated_files.cpp)
 target_link_libraries(test_fuzz PRIVATE fuzz_targets)
@@ -27,6 +27,7 @@ set_tests_properties(libfuzzer PROPERTIES ENVIRONMENT STEPGRAD_FUZZ_TARGET=npz)
 foreach(module core autograd nn optim quant)
   target_compile_options(stepgrad_${module} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
+target_compile_options(datasets PRIVATE -fsanitize=fuzzer-no-link)
 # Tracing the comparisons of the kernels' loops would take most of the time and guide nothing.
 # Highway's scalar code converts NaN to an integer with a cast, which the vector code does freely.
 file(GLOB kernels ${PROJECT_SOURCE_DIR}/core/src/kernels/*.cpp)

@@ -9,6 +9,7 @@ namespace stepgrad::fuzz {
 Files idx_seeds();
 Files npy_seeds();
 Files npz_seeds();
+Files csv_seeds();
 Files safetensors_seeds();
 Files model_seeds();
 Files weights_seeds();

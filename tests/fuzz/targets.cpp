@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "core/budget.hpp"
+#include "datasets/dataset.hpp"
 #include "fuzz/seeds.hpp"
 
 namespace stepgrad::fuzz {
@@ -66,6 +67,12 @@ void read_model(Path path) {
   succeeds([&] { model.save(temporary("out")); });
 }
 
+void read_table(Path path) {
+  const datasets::Dataset data = datasets::read(path);
+  use(data.train.images);
+  use(datasets::read_test(path, {}, data.metadata, std::ssize(data.classes)).test.images);
+}
+
 void read_weights(Path path) {
   TrainingRun training;
   quant::load(training.net, path);
@@ -99,6 +106,7 @@ const std::vector<Target>& targets() {
       {"idx", idx_seeds, [](Path path) { use(load_idx(path)); }},
       {"npy", npy_seeds, [](Path path) { use(load_npy(path)); }},
       {"npz", npz_seeds, [](Path path) { use(load_npz(path)); }},
+      {"csv", csv_seeds, read_table},
       {"safetensors", safetensors_seeds, [](Path path) { use(load_safetensors(path)); }},
       {"model", model_seeds, read_model},
       {"weights", weights_seeds, read_weights},
