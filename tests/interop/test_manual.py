@@ -84,3 +84,27 @@ def test_the_tutorial_works_as_it_is_written(tmp_path):
     assert float(evaluated) == pytest.approx(float(trained))
     assert int(re.search(r"(\d+) of 2000 answers", result.stdout)[1]) >= 1990
     assert "model_conv1" in (tmp_path / "digits" / "digits.h").read_text()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    targets = re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    return [target for target in targets if "://" not in target]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in links(page):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
+    assert set(PAGES) - linked == {ROOT / "README.md"}
