@@ -33,6 +33,10 @@ install(DIRECTORY docs TYPE DOC)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/stepgrad)
 get_target_property(STEPGRAD_LIBRARY_TYPE stepgrad_core TYPE)
+# Where an enclosing project supplies fmt, its version may be unknown.
+if(fmt_VERSION)
+  set(fmt_version_request "${fmt_VERSION} EXACT")
+endif()
 configure_file(cmake/stepgrad-config.cmake.in package/stepgrad-config.cmake @ONLY)
 # A program written against a release keeps compiling with later ones.
 write_basic_package_version_file(package/stepgrad-config-version.cmake
