@@ -10,13 +10,18 @@ target_link_libraries(fuzz_targets PUBLIC datasets nlohmann_json::nlohmann_json 
 stepgrad_tests(fuzz mutated_files.cpp)
 target_link_libraries(test_fuzz PRIVATE fuzz_targets)
 
+# Defined in every build, since the linter takes a file's flags from the release preset.
+add_library(fuzz_entry OBJECT EXCLUDE_FROM_ALL libfuzzer.cpp)
+stepgrad_test_flags(fuzz_entry)
+target_link_libraries(fuzz_entry PRIVATE fuzz_targets)
+
 if(NOT STEPGRAD_FUZZ)
   return()
 endif()
 
-add_executable(fuzz_readers libfuzzer.cpp ../support/op_functions.cpp)
+add_executable(fuzz_readers ../support/op_functions.cpp)
 stepgrad_test_flags(fuzz_readers)
-target_link_libraries(fuzz_readers PRIVATE fuzz_targets)
+target_link_libraries(fuzz_readers PRIVATE fuzz_entry fuzz_targets)
 target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
 add_dependencies(test_programs fuzz_readers)
 
