@@ -132,7 +132,10 @@ void pack(const Tensor& levels, const Stretches& stretches, std::byte* packed) {
         const From* from = weights + (c * stretches.count + i) * length;
         To* to = row.data() + i * stride;
 #pragma omp simd
-        for (int64_t k = 0; k < length; ++k) to[k] = static_cast<To>(from[k]);
+        for (int64_t k = 0; k < length; ++k) {
+          // NOLINTNEXTLINE(bugprone-signed-char-misuse): these are numbers, and keep their sign.
+          to[k] = static_cast<To>(from[k]);
+        }
       }
       std::byte* to = packed + (c / kBlock * lanes * kBlock + c % kBlock) * kLane;
       const auto* from = reinterpret_cast<const std::byte*>(row.data());
