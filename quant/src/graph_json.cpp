@@ -26,7 +26,7 @@ void expect_counts(size_t inputs, size_t nodes, size_t outputs) {
 }
 
 // The exports repeat names many times over.
-const std::string& short_name(const std::string& name) {
+std::string short_name(const std::string& name) {
   expect_at_most(std::ssize(name), limits::kNameBytes, "bytes in one name");
   return name;
 }
