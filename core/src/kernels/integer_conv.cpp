@@ -39,6 +39,7 @@ RowSums measure(const T* row, int64_t depth) {
     int16_t largest = 0;
 #pragma omp simd reduction(+ : total, magnitude) reduction(max : largest)
     for (int64_t i = first; i < end; ++i) {
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): these are numbers, and keep their sign.
       const auto level = static_cast<int16_t>(row[i]);
       const auto negated = static_cast<int16_t>(-level);
       const int16_t size = level > negated ? level : negated;
