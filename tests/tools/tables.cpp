@@ -193,7 +193,8 @@ TEST_CASE_FIXTURE(Table, "a bad row is named by file, line and cause") {
            {"\"a\nb\",0,0,0,0", "line break"},
            {"\"1,0,0,0,0", "never closed"},
            {"1,0\0"s, "zero byte"}}) {
-    CAPTURE(row);
+    const std::string shown = row;
+    CAPTURE(shown);
     CHECK(is_refused(clean + row + "\n", {"t.csv, line 6: ", cause}));
   }
   CHECK(is_refused("1,0\n" + rows, {"line 2", "line 1 has 2"}));
