@@ -28,8 +28,9 @@ if(TARGET stepgrad_command)
   stepgrad_run_path(stepgrad_command ${CMAKE_INSTALL_FULL_BINDIR})
 endif()
 
-install(FILES README.md CHANGELOG.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+# The manual, with all that it links to.
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/stepgrad)
 get_target_property(STEPGRAD_LIBRARY_TYPE stepgrad_core TYPE)

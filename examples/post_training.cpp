@@ -88,6 +88,10 @@ int main(int argc, char** argv) {
   app.add_option("--observer", settings.observer, "How ranges are found")
       ->check(CLI::IsMember({"min_max", "percentile", "mse"}));
   app.add_option("--batches", settings.batches, "Batches of 128 to calibrate on")
-      ->check(CLI::PositiveNumber);
-  return run_program(app, argc, argv, [&] { run(settings); });
+      ->check(CLI::Range(1, 1'000'000'000).description(""));
+  return run_program(app, argc, argv, [&] {
+    refuse_overwriting(settings.out, settings.checkpoint, "the checkpoint");
+    refuse_overwriting(settings.out, settings.data, "the data");
+    run(settings);
+  });
 }

@@ -6,9 +6,30 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <functional>
 
 #include <stepgrad/core/version.hpp>
+
+/// An unset variable in a script must not stand for a flag's default.
+inline void refuse_empty_values(const CLI::App& app) {
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& value : option->results()) {
+      if (value.empty()) throw CLI::ValidationError(option->get_name() + " must not be empty");
+    }
+  }
+  for (const CLI::App* command : app.get_subcommands()) refuse_empty_values(*command);
+}
+
+/// Refuses an `output` that is the file `kept` under any name; `role` says what that is.
+inline void refuse_overwriting(const std::string& output, const std::string& kept,
+                               const char* role) {
+  std::error_code absent;
+  if (std::filesystem::is_regular_file(kept, absent) &&
+      std::filesystem::equivalent(output, kept, absent)) {
+    throw CLI::ValidationError(fmt::format("writing {} would overwrite {}", output, role));
+  }
+}
 
 /// Parses the flags and runs the program. Returns 0, 1 for a failure or 2 for wrong usage.
 inline int run_program(CLI::App& app, int argc, char** argv, const std::function<void()>& program) {
@@ -25,6 +46,7 @@ inline int run_program(CLI::App& app, int argc, char** argv, const std::function
     for (CLI::App* command : app.get_subcommands({}))
       command->set_version_flag("--version", version);
     app.parse(argc, argv);
+    refuse_empty_values(app);
     program();
   } catch (const CLI::Success& request) {
     app.exit(request);

@@ -1,4 +1,6 @@
 // The flags of the stepgrad command.
+#include <set>
+
 #include <stepgrad/core/threads.hpp>
 
 #include "command_line.hpp"
@@ -24,6 +26,7 @@ struct Flags {
 
 void export_model(const CLI::App& command, const Flags& flags) {
   const std::filesystem::path extension = std::filesystem::path(flags.exported).extension();
+  refuse_overwriting(flags.exported, flags.model, "the model");
   if (extension == ".onnx") {
     if (command.count("--prefix") > 0) throw CLI::ValidationError("--prefix is for .h only");
     Model::load(flags.model).export_onnx(flags.exported, flags.onnx);
@@ -40,6 +43,17 @@ void expect_count(const char* flag, size_t given, size_t wanted) {
     throw CLI::ValidationError(fmt::format("the model needs {} {}, not {}", wanted, flag, given));
 }
 
+void check_outputs(const Flags& flags) {
+  std::set<std::filesystem::path> taken;
+  for (const std::string& output : flags.run.outputs) {
+    refuse_overwriting(output, flags.model, "the model");
+    for (const std::string& input : flags.run.inputs) refuse_overwriting(output, input, "an input");
+    const std::filesystem::path path = std::filesystem::absolute(output).lexically_normal();
+    if (!taken.insert(path).second && !is_character_file(path))
+      throw CLI::ValidationError(fmt::format("--output {} is given twice", output));
+  }
+}
+
 void dispatch(const CLI::App& command, const Flags& flags) {
   stepgrad::set_num_threads(flags.threads);
   const std::string& name = command.get_name();
@@ -52,6 +66,7 @@ void dispatch(const CLI::App& command, const Flags& flags) {
     expect_count("--input", flags.run.inputs.size(), model.inputs().size());
   if (!flags.run.outputs.empty() || commands::class_count(model) == 0)
     expect_count("--output", flags.run.outputs.size(), model.outputs().size());
+  check_outputs(flags);
   commands::run(model, flags.run);
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include <stepgrad/stepgrad.hpp>
 
@@ -41,16 +42,41 @@ Tensor load_picture(const std::string& path, const quant::ValueInfo& wanted,
   return reshape(x, shape);
 }
 
-Tensor load_input(const std::string& path, const quant::ValueInfo& wanted,
-                  const RunOptions& options) {
+bool is_picture(const std::string& path) {
   const std::string extension = datasets::lowered(std::filesystem::path(path).extension().string());
-  if (pictures::is_picture(path) ||
-      datasets::is_among(extension, ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic"))
-    return load_picture(path, wanted, options);
+  return pictures::is_picture(path) ||
+         datasets::is_among(extension, ".png .jpg .jpeg .gif .bmp .tif .tiff .webp .heic");
+}
+
+Tensor load_array(const std::string& path, const quant::ValueInfo& wanted) {
+  Tensor x = load_npy(path);
   // Reals convert, but integers do not: they are most likely pixels that were never scaled.
-  const Tensor x = load_npy(path);
   const bool real = x.dtype() == DType::Float64 || x.dtype() == DType::Float16;
-  return real && wanted.dtype == DType::Float32 ? cast(x, DType::Float32) : x;
+  if (real && wanted.dtype == DType::Float32) x = cast(x, DType::Float32);
+  if (x.dtype() == DType::Float32 &&
+      !std::ranges::all_of(x.read<float>(), [](float value) { return std::isfinite(value); })) {
+    throw Error(path + ": it holds NaN or infinity");
+  }
+  const bool lacks_channel = x.rank() == 3 && wanted.shape == Shape{-1, 1, x.size(1), x.size(2)};
+  return lacks_channel ? unsqueeze(x, 1) : x;
+}
+
+// The arguments of one call, from the files that start at `first`.
+Tensors load_inputs(const std::vector<quant::ValueInfo>& wanted, const RunOptions& options,
+                    size_t first) {
+  Tensors given;
+  bool any_picture = false;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const std::string& path = options.inputs[first + i];
+    const bool picture = is_picture(path);
+    given.push_back(picture ? load_picture(path, wanted[i], options) : load_array(path, wanted[i]));
+    any_picture = any_picture || picture;
+  }
+  if (!any_picture && (options.invert || options.transpose)) {
+    throw Error(fmt::format("{}: {} is for pictures, not for arrays", options.inputs[first],
+                            options.invert ? "--invert" : "--transpose"));
+  }
+  return given;
 }
 
 void print_classes(const std::string& path, const Tensor& logits,
@@ -72,9 +98,7 @@ void run(const Model& model, const RunOptions& options) {
   std::vector<Tensors> results(options.outputs.size());
   // A model of one input takes any number of files, one after another.
   for (size_t first = 0; first < options.inputs.size(); first += wanted.size()) {
-    Tensors given;
-    for (size_t i = 0; i < wanted.size(); ++i)
-      given.push_back(load_input(options.inputs[first + i], wanted[i], options));
+    const Tensors given = load_inputs(wanted, options, first);
     Tensors outputs;
     try {
       outputs = model(given);

@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/npz.hpp"
 #include "stored_tensor.hpp"
 #include "zip.hpp"
 
@@ -31,6 +32,10 @@ const std::map<std::string, DType>& types() {
   return table;
 }
 
+struct UnsupportedType : Error {
+  using Error::Error;
+};
+
 struct Header {
   std::string descr;  // The byte order, the kind and the size, as in "<f4".
   bool fortran_order = false;
@@ -49,7 +54,8 @@ Header parse(std::string text) {
   const std::string order = between("'fortran_order':", ",}");
   if (order != "True" && order != "False") throw Error("its header has no valid fortran_order");
   if (text.find("'descr':[") != text.npos) {
-    throw Error("its descr is a record of fields; save each field as an array of its own");
+    throw UnsupportedType(
+        "its descr is a record of fields; save each field as an array of its own");
   }
   Header header{between("'descr':'", "'"), order == "True", {}};
 
@@ -92,7 +98,7 @@ Tensor decode(const Header& header, Input& input) {
   const bool widens = type == "u2" || type == "u4" || type == "u8";
   if (widens) type[0] = 'i';
   if (!types().contains(type)) {
-    throw Error(
+    throw UnsupportedType(
         fmt::format("its dtype '{:.20}' is not supported{}", header.descr, remedy_for(type)));
   }
   Shape shape = header.shape;
@@ -133,16 +139,24 @@ Tensor load_npy(const std::filesystem::path& path) {
   }
 }
 
-StateDict load_npz(const std::filesystem::path& path) {
+StateDict load_npz(const std::filesystem::path& path) { return read_npz(path, nullptr); }
+
+StateDict detail::read_npz(const std::filesystem::path& path, SkippedArrays* skipped) {
   StateDict arrays;
   try {
     InputFile file(path);
     read_zip(file, [&](const std::string& name, Input& content) {
       // Archivers add folders, and macOS adds a file of attributes beside each real one.
       if (!name.ends_with(kSuffix) || name.starts_with("__MACOSX/")) return;
-      Tensor& values = arrays.tensors[name.substr(0, name.size() - kSuffix.size())];
-      if (values.defined()) throw Error("the archive has two members of this name");
-      values = read_array(content);
+      const std::string key = name.substr(0, name.size() - kSuffix.size());
+      if (arrays.tensors.contains(key)) throw Error("the archive has two members of this name");
+      try {
+        const Tensor values = read_array(content);
+        arrays.tensors[key] = values;
+      } catch (const UnsupportedType& error) {
+        if (skipped == nullptr) throw;
+        skipped->emplace(key, error.what());
+      }
     });
   } catch (const Error& error) {
     fail(path.string(), "{}", error.what());

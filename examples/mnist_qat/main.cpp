@@ -51,7 +51,7 @@ int main(int argc, char** argv) {
   app.add_option("--batch-size", settings.batch_size, "Images per step, on all ranks together")
       ->check(count);
   app.add_option("--seed", settings.seed, "Seed of the weights and the order of the data")
-      ->check(CLI::NonNegativeNumber.description(""));
+      ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}).description(""));
   app.add_option("--out", settings.out, "Folder for the model, checkpoint, report and metrics");
   app.add_option("--optimizer", settings.optimizer, "The optimizer")
       ->check(CLI::IsMember({"adamw", "sgd"}));

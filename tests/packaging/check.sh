@@ -41,8 +41,18 @@ train_and_judge() {
   cmp net.onnx again.onnx || fail "the saved model exports differently"
 }
 
+check_links() {
+  local page link
+  while IFS= read -r page; do
+    while IFS= read -r link; do
+      [[ -e $(dirname "$page")/$link ]] || fail "$page links to $link, which is not installed"
+    done < <(grep -oP '\]\(\K[\w./-]+(?=[#)])' "$page")
+  done < <(find "$1" -name '*.md')
+}
+
 use_prefix() {
   local prefix=$1
+  check_links "$prefix/share/doc/stepgrad"
   if grep -rF -e "$root" -e "$work" -e /usr/lib "$prefix"/lib*/ --include='*.cmake'; then
     fail "the package holds paths of the machine that built it"
   fi

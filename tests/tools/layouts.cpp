@@ -140,6 +140,26 @@ TEST_CASE_FIXTURE(Data, "archives may hold a split each, an array each, or array
   CHECK(is_read_from(folder));
 }
 
+TEST_CASE_FIXTURE(Data, "text in an archive is left out, unless it is needed") {
+  const Tensor text;
+  for (const char* name : {"class_names", "target_names", "labels"}) {
+    put(folder / "a.npz", npz({{name, text},
+                               {"x_train", x},
+                               {"y_train", y},
+                               {"x_test", test_x},
+                               {"y_test", test_y}}));
+    CHECK(is_read_from(folder));
+    CHECK(says(datasets::read(folder).notes, fmt::format("no array of numbers: \"{}\"", name)));
+  }
+  CHECK(fails([&] { load_npz(folder / "a.npz"); }, {"labels.npy", "holds text"}));
+  CHECK(is_refused(put(folder / "a.npz", npz({{"x", x}, {"y", text}, {"ids", y}})),
+                   {"a.npz (y)", "holds text", "must be numbers"}));
+  CHECK(
+      is_refused(put(folder / "a.npz", npz({{"x", text}, {"y", y}})), {"a.npz (x)", "holds text"}));
+  CHECK(is_refused(put(folder / "a.npz", npz({{"arr_0", x}, {"arr_1", text}})),
+                   {"a.npz (arr_1)", "holds text"}));
+}
+
 TEST_CASE_FIXTURE(Data, "any dtype, byte order, layout and scale give the same pixels") {
   put_npy({"x_train", "y_train", "x_test", "y_test"});
   const Tensor scaled = cast(x, DType::Float32) / 255;

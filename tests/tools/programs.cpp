@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cmath>
+
 #include "core/input_file.hpp"
 #include "tools/users_files.hpp"
 
@@ -112,6 +114,36 @@ TEST_CASE_FIXTURE(Shell, "training, eval and run agree on labels that start at 1
              "[3, 1, 5, 3], but the model takes [-1, 1, 3, 5]"));
   stdout_path = "/dev/full";
   CHECK(ends(run({"stepgrad", "inspect", model}), 1, "standard output: No space left"));
+}
+
+TEST_CASE_FIXTURE(Shell, "run takes arrays as users have them, and overwrites none of its files") {
+  REQUIRE(ends(train(stripes(), {"--max-steps", "1"}), 0));
+  const Tensor images = cast(noise({2, 3, 5}), DType::Float32) / 255;
+  const auto input = put(scratch / "x.npy", npy(images, "<f4"));
+  const auto with_channel = put(scratch / "c.npy", npy(unsqueeze(images, 1), "<f4"));
+  REQUIRE(ends(run({"stepgrad", "run", model, input, "--output", scratch / "a.npy"}), 0));
+  REQUIRE(ends(run({"stepgrad", "run", model, with_channel, "--output", scratch / "b.npy"}), 0));
+  CHECK(identical(load_npy(scratch / "a.npy"), load_npy(scratch / "b.npy")));
+  for (const std::string flag : {"--invert", "--transpose"})
+    CHECK(ends(run({"stepgrad", "run", model, input, flag}), 1, flag + " is for pictures"));
+  const auto nan = put(scratch / "nan.npy", npy(full({1, 3, 5}, NAN), "<f4"));
+  CHECK(ends(run({"stepgrad", "run", model, nan}), 1, "nan.npy: it holds NaN"));
+
+  const std::string before = read_file(model) + read_file(input);
+  const fs::path link = scratch / "link.onnx";
+  fs::create_symlink(model, link);
+  for (const fs::path& output : {model, link, input})
+    CHECK(ends(run({"stepgrad", "run", model, input, "--output", output}), 2, "would overwrite"));
+  CHECK(ends(run({"stepgrad", "export", model, "--output", link}), 2, "overwrite the model"));
+  CHECK((read_file(model) + read_file(input) == before));
+}
+
+TEST_CASE_FIXTURE(Shell, "an empty value or a negative seed is wrong usage") {
+  for (const std::string flag : {"--data", "--out", "--label-column"})
+    CHECK(ends(train(stripes(), {flag, ""}), 2, flag + " must not be empty"));
+  CHECK(ends(run({"stepgrad", "eval", model, "--data", ""}), 2, "--data must not be empty"));
+  CHECK(ends(run({"stepgrad", "inspect", ""}), 2, "model must not be empty"));
+  CHECK(ends(train(stripes(), {"--seed", "-1"}), 2, "4294967295"));
 }
 
 TEST_CASE_FIXTURE(Shell, "every reference model trains on other sizes, channels and classes") {

@@ -117,7 +117,7 @@ TEST_CASE_FIXTURE(Table, "a data frame's numbers for its columns are no image") 
 }
 
 TEST_CASE_FIXTURE(Table, "the labels' column is found from all rows, or asked for") {
-  const std::string sorted = repeated("0,5,6,7,0\n", 150) + repeated("0,5,6,7,1\n", 150);
+  const std::string sorted = repeated("0,5,6,207,0\n", 150) + repeated("0,5,6,207,1\n", 150);
   CHECK(sum(cast(read(sorted).test.labels, DType::Float32)).item() == 150);
   CHECK(says(read(sorted).notes, "the last column"));
   const std::string open = "0,5,6,7,1\n1,5,6,7,0\n";
@@ -132,6 +132,64 @@ TEST_CASE_FIXTURE(Table, "the labels' column is found from all rows, or asked fo
   CHECK(is_read(two, {.label_column = "digit"}));
   CHECK(is_read(two, {.label_column = "2"}));
   CHECK(is_refused(clean, {"none of its 5 columns is \"kind\""}, {.label_column = "kind"}));
+}
+
+TEST_CASE_FIXTURE(Table, "the training table's column of labels holds for test tables") {
+  // On its own, the last column would pass for the labels.
+  const auto test = put(scratch / "d/test.csv", "0,9,9,200,1\n0,9,9,200,2\n");
+  const Tensor images = tensor<uint8_t>({9, 9, 200, 1, 9, 9, 200, 2}, {2, 4});
+  put(scratch / "d/train.csv", rows);
+  for (const char* given : {"", "first", "1"}) {
+    const datasets::Dataset data = datasets::read(scratch / "d", {.label_column = given});
+    CHECK(holds(data.test, images, cycle(2, 1)));
+    const datasets::TestSet again = datasets::read_test(test, {}, data.metadata, 3);
+    CHECK(holds(again.test, images, cycle(2, 1)));
+    CHECK(says(again.notes, "the first column, as in training"));
+    CHECK(
+        identical(datasets::read_test(test, {.label_column = "last"}, data.metadata, 3).test.labels,
+                  tensor<int64_t>({1, 2})));
+  }
+}
+
+TEST_CASE_FIXTURE(Table, "a corner that varies is not taken for the labels of one class") {
+  for (const char* text :
+       {"0,9,9,200,0\n0,9,9,200,77\n", "2,9,9,200,0\n2,9,9,200,1\n", "0,1,0,1,0\n0,0,1,1,1\n"})
+    CHECK(is_refused(text, {"--label-column first"}));
+}
+
+TEST_CASE_FIXTURE(Table, "a column of row numbers is neither labels nor pixels") {
+  const std::string indexed = "0,1,0,51,102,255\n1,0,1,0,204,0\n2,2,153,255,0,0\n3,1,0,0,51,0\n";
+  for (const std::string names : {",a,b,c,d,e\n", "\"\",V1,V2,V3,V4,V5\n", "id,a,b,c,d,e\n", ""}) {
+    CAPTURE(names);
+    CHECK(is_read(names + indexed, {.label_column = "first"}));
+  }
+  CHECK(is_read("a,b,c,d,e,id\n0,51,102,255,1,0\n1,0,204,0,0,1\n153,255,0,0,2,2\n0,0,51,0,1,3\n",
+                {.label_column = "last"}));
+  CHECK(is_read(indexed));
+  CHECK(is_read(indexed, {.label_column = "2"}));
+  CHECK(says(read(indexed).notes, "left out column 1"));
+  CHECK(is_refused("7,0,0,0,0,9\n" + indexed, {"line 1", "if that is an index"}));
+}
+
+TEST_CASE_FIXTURE(Table, "a test table of another name is paired, or said to be left out") {
+  for (const char* name : {"mnist_train_small.csv", "train (1).csv"}) {
+    const auto train = put(scratch / "d" / name, clean);
+    put(scratch / "d/mnist_test.csv", header + "2,0,0,0,9\n");
+    for (const auto& path : {train, scratch / "d"}) {
+      const datasets::Dataset data = datasets::read(path);
+      CHECK(holds(data.train, pixels, labels));
+      CHECK(identical(data.test.labels, tensor<int64_t>({2})));
+      CHECK(says(data.notes, "mnist_test.csv is named unlike"));
+    }
+    put(scratch / "d/other_test.csv", clean);
+    for (const auto& path : {train, scratch / "d"}) {
+      const datasets::Dataset data = datasets::read(path);
+      CHECK(data.train.size() == 3);
+      CHECK(says(data.notes, "mnist_test.csv, "));
+      CHECK(says(data.notes, "other_test.csv; the files of one dataset"));
+    }
+    remove_all(scratch / "d");
+  }
 }
 
 TEST_CASE_FIXTURE(Table, "names of classes survive the metadata") {

@@ -82,7 +82,8 @@ std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays) {
   std::string directory;
   for (const auto& [key, values] : arrays) {
     const std::string name = key + ".npy";
-    const std::string content = npy(values, "|u1");
+    const std::string content =
+        values.defined() ? npy(values, "|u1") : npy(tensor<int32_t>({97, 98}), "<U1");
     const std::string facts =
         fmt::format("{}{}{}{}{}", little(20, 4) + little(0, 6), little(crc(content), 4),
                     little(content.size(), 4), little(content.size(), 4), little(name.size(), 4));

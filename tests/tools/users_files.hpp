@@ -14,7 +14,7 @@ std::string gzipped(const std::string& content);
 std::string idx(const Tensor& values);
 /// `descr` is NumPy's, such as ">f8", and must have the size of the tensor's dtype.
 std::string npy(const Tensor& values, const std::string& descr, bool fortran_order = false);
-/// Of uint8 arrays.
+/// Of uint8 arrays; an undefined tensor stands for an array of two letters.
 std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays);
 
 struct Png {

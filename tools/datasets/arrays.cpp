@@ -5,6 +5,7 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/fail.hpp"
+#include "core/npz.hpp"
 #include "datasets/pixels.hpp"
 #include "datasets/text.hpp"
 
@@ -90,6 +91,20 @@ Labels labels_of(const Array& array) {
   return labels;
 }
 
+[[noreturn]] void refuse_skipped(const std::string& file,
+                                 const detail::SkippedArrays::value_type& array) {
+  fail(fmt::format("{} ({})", file, printable(array.first)),
+       "{}; images and labels in an archive must be numbers", printable(array.second));
+}
+
+void note_skipped(const std::string& file, const detail::SkippedArrays& skipped, Notes& notes) {
+  std::vector<std::string> names;
+  for (const auto& entry : skipped) names.push_back(cited(entry.first));
+  if (!names.empty())
+    notes.push_back(
+        fmt::format("{}: left out what is no array of numbers: {}.", file, listed(names)));
+}
+
 }  // namespace
 
 Part read_arrays(const Array& images, const Array& labels, Reading& reading) {
@@ -101,14 +116,26 @@ Part read_arrays(const Array& images, const Array& labels, Reading& reading) {
   return {images.source, bytes, labels_of(labels)};
 }
 
-std::map<Split, ArrayPair> sort_archive(const StateDict& archive, const std::string& file) {
+std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes& notes) {
+  const std::string file = path.string();
+  detail::SkippedArrays skipped;
+  const StateDict archive = detail::read_npz(path, &skipped);
   std::vector<std::string> names;
   bool any_role = false;
   for (const auto& entry : archive.tensors) {
     names.push_back(entry.first);
     any_role = any_role || parse_name(entry.first).role == Role::Labels;
   }
+  // The skipped array that most likely was meant as images or labels.
+  auto missed = skipped.end();
+  for (auto entry = skipped.begin(); entry != skipped.end(); ++entry) {
+    const Name name = parse_name(entry->first);
+    if (name.dataset.empty() || entry->first.starts_with("arr_")) missed = entry;
+    // Or else any other vector would be taken for the labels.
+    any_role = any_role || (name.role == Role::Labels && name.dataset.empty());
+  }
   const auto unclear = [&] {
+    if (missed != skipped.end()) refuse_skipped(file, *missed);
     fail(file,
          "cannot tell images and labels among its arrays ({}); name them x_train, y_train, "
          "x_test and y_test, or images and labels",
@@ -133,13 +160,34 @@ std::map<Split, ArrayPair> sort_archive(const StateDict& archive, const std::str
     if (slot(name.split).values.defined()) unclear();
     slot(name.split) = {fmt::format("{} ({})", file, printable(key)), values};
   }
+  if (splits.empty() && !skipped.empty()) refuse_skipped(file, *skipped.begin());
   if (splits.empty()) {
     fail(file, "it is a zip archive without arrays; unpack it, or save a workbook as CSV");
   }
   for (const auto& entry : splits) {
     if (!entry.second.images.values.defined()) unclear();
   }
+  for (const auto& entry : skipped) {
+    const Name name = parse_name(entry.first);
+    const auto split = splits.find(name.split);
+    if (split != splits.end() && !split->second.labels.values.defined() &&
+        (name.role == Role::Labels || name.split == Split::None)) {
+      refuse_skipped(file, missed != skipped.end() && name.role != Role::Labels ? *missed : entry);
+    }
+  }
+  note_skipped(file, skipped, notes);
   return splits;
+}
+
+Array only_array(const std::filesystem::path& path, Notes& notes) {
+  const std::string file = path.string();
+  detail::SkippedArrays skipped;
+  const StateDict archive = detail::read_npz(path, &skipped);
+  if (archive.tensors.empty() && !skipped.empty()) refuse_skipped(file, *skipped.begin());
+  if (archive.tensors.size() != 1)
+    fail(file, "its name promises one array, but it holds {}", archive.tensors.size());
+  note_skipped(file, skipped, notes);
+  return {file, archive.tensors.begin()->second};
 }
 
 }  // namespace datasets

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
-
-#include <stepgrad/core/state_dict.hpp>
 
 #include "datasets/names.hpp"
 #include "datasets/part.hpp"
@@ -25,7 +24,9 @@ struct ArrayPair {
 };
 
 /// Sorts an archive's arrays into splits by their names, or else by their shapes and order.
-std::map<Split, ArrayPair> sort_archive(const stepgrad::StateDict& archive,
-                                        const std::string& file);
+std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes& notes);
+
+/// The one array of numbers in an archive.
+Array only_array(const std::filesystem::path& path, Notes& notes);
 
 }  // namespace datasets

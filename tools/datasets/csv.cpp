@@ -81,7 +81,7 @@ class Head {
       reading.notes.push_back(where + ": these numbers count up, so they are taken as the header.");
     const int64_t line = lines_[top].number;
     lines_.erase(lines_.begin(), lines_.begin() + static_cast<ptrdiff_t>(first));
-    Columns columns = columns_of(std::move(names), where, reading);
+    Columns columns = columns_of(std::move(names), first_column_counts(), where, reading);
     columns.line = line;
     return columns;
   }
@@ -100,6 +100,14 @@ class Head {
   }
 
   Cells cells_at(size_t index) { return cells_of(lines_[index]); }
+
+  bool first_column_counts() {
+    const std::optional<double> start = number(cells_of(lines_[0])[0]);
+    for (size_t i = 1; start && i < lines_.size(); ++i) {
+      if (number(cells_of(lines_[i])[0]) != *start + static_cast<double>(i)) return false;
+    }
+    return start && lines_.size() >= 3;
+  }
 
   bool is_title(const Cells& cells) const {
     const size_t numbers = numbers_in(cells);
@@ -202,7 +210,17 @@ class Table {
 
   bool decide_labels_first() {
     std::optional<bool>& first = reading_.labels_first;
-    if (const std::optional<bool> evident = labels_are_first(held_)) first = evident;
+    const std::optional<bool> evident = labels_are_first(held_, pixels_.brightest());
+    if (first) {
+      reading_.notes.push_back(fmt::format(
+          "{}: no header names the labels; they are taken from the {} column, as in training{}.",
+          file_, *first ? "first" : "last",
+          evident && evident != first
+              ? ", though the other end looks more like them; --label-column overrules that"
+              : ""));
+      return *first;
+    }
+    first = evident;
     if (!first) {
       fail(line_in(file_, lines_[0]),
            "no header names the labels, and the first and the last column could both hold them; "

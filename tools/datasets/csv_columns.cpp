@@ -46,7 +46,20 @@ std::string listed_names(const Indices& columns, const std::vector<std::string>&
   return listed(shown);
 }
 
-std::optional<size_t> named_label_column(const std::vector<std::string>& names,
+// All columns but those that number the rows.
+Indices data_columns(const std::vector<std::string>& names, bool named, bool first_counts,
+                     const Options& options) {
+  const int64_t count = std::ssize(names);
+  const bool indexed = !named && first_counts && !fitting_size(count - 1, options) &&
+                       fitting_size(count - 2, options);
+  Indices columns;
+  for (size_t i = indexed ? 1 : 0; i < names.size(); ++i) {
+    if (!named || !names_row_numbers(names[i])) columns.push_back(i);
+  }
+  return columns;
+}
+
+std::optional<size_t> named_label_column(const std::vector<std::string>& names, const Indices& data,
                                          const std::string& where, const Options& options) {
   const std::string& given = options.label_column;
   Indices found;
@@ -59,8 +72,8 @@ std::optional<size_t> named_label_column(const std::vector<std::string>& names,
   }
   if (found.size() == 1) return found[0];
   if (given.empty()) return std::nullopt;
-  if (given == "first") return 0;
-  if (given == "last") return names.size() - 1;
+  if (given == "first" && !data.empty()) return data.front();
+  if (given == "last" && !data.empty()) return data.back();
   const double place = number(given).value_or(0);
   if (place < 1 || place > static_cast<double>(names.size()) || place != std::trunc(place))
     throw Unlabelled(
@@ -120,6 +133,18 @@ Likeness likeness(const std::vector<std::string>& cells) {
   return dense && spread ? Likeness::Classes : Likeness::Varying;
 }
 
+// A table of one class has constant labels and may have a corner that varies. That is ruled out
+// only if the constant is a background, and the other column is unlike the table's pixels.
+bool beats_constant(const std::vector<std::string>& cells, const std::vector<std::string>& constant,
+                    double brightest) {
+  const Likeness kind = likeness(cells);
+  if (kind != Likeness::Classes) return kind == Likeness::Names;
+  const double background = number(constant[0]).value_or(-1);
+  const auto too_bright = [&](const auto& cell) { return number(cell).value_or(0) > brightest; };
+  return (background == 0 || background == brightest) &&
+         (brightest >= 128 || std::ranges::any_of(cells, too_bright));
+}
+
 }  // namespace
 
 bool names_labels(std::string_view cell, const Options& options) {
@@ -129,14 +154,17 @@ bool names_labels(std::string_view cell, const Options& options) {
          is_among(lowered(cell), "label labels class target y digit letter category");
 }
 
-Columns columns_of(std::vector<std::string> names, const std::string& where, Reading& reading) {
+Columns columns_of(std::vector<std::string> names, bool first_counts, const std::string& where,
+                   Reading& reading) {
   const Options& options = reading.options;
   const bool named = std::ranges::any_of(names, [](const auto& name) { return !name.empty(); });
-  std::optional<size_t> label = named_label_column(names, where, options);
-  Indices pixels;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (i != label && !(named && names_row_numbers(names[i]))) pixels.push_back(i);
+  Indices pixels = data_columns(names, named, first_counts, options);
+  std::optional<size_t> label = named_label_column(names, pixels, where, options);
+  if (label && !pixels.empty() && !names_labels(names[*label], options) &&
+      (*label == pixels.front() || *label == pixels.back())) {
+    reading.labels_first = *label == pixels.front();
   }
+  if (label) std::erase(pixels, *label);
   // A header of bare numbers may start again at the pixels, as in 0,0,1,2.
   const bool bare =
       !label && std::ranges::all_of(pixels, [&](size_t i) { return number(names[i]).has_value(); });
@@ -165,6 +193,14 @@ Columns columns_of(std::vector<std::string> names, const std::string& where, Rea
     reading.notes.push_back(fmt::format("{}: left out {}.", where, listed_names(others, names)));
 
   const int64_t count = std::ssize(pixels);
+  const int64_t beside_label = label ? count : count - 1;
+  if (!named && !fitting_size(count, options) && !fitting_size(beside_label, options) &&
+      fitting_size(beside_label - 1, options)) {
+    fail(where,
+         "a row has one cell more than a label and {} pixels; if that is an index, delete it or "
+         "name it \"id\" in a header; if it is a pixel, train with --image-size HEIGHTxWIDTH",
+         beside_label - 1);
+  }
   if (label) {
     const Pair size = image_size(where, count, grid ? Options{.image_size = *grid} : options);
     return {std::move(names), std::move(pixels), {*label}, size};
@@ -179,10 +215,17 @@ Columns columns_of(std::vector<std::string> names, const std::string& where, Rea
       std::move(names), {pixels.begin() + 1, pixels.end() - 1}, {pixels[0], pixels.back()}, size};
 }
 
-std::optional<bool> labels_are_first(const std::array<std::vector<std::string>, 2>& cells) {
+std::optional<bool> labels_are_first(const std::array<std::vector<std::string>, 2>& cells,
+                                     double brightest) {
   const Likeness first = likeness(cells[0]);
   const Likeness last = likeness(cells[1]);
-  return first == last ? std::nullopt : std::optional(first > last);
+  if (first == last) return std::nullopt;
+  const size_t likelier = first > last ? 0 : 1;
+  if (std::min(first, last) == Likeness::Constant &&
+      !beats_constant(cells[likelier], cells[1 - likelier], brightest)) {
+    return std::nullopt;
+  }
+  return likelier == 0;
 }
 
 }  // namespace datasets

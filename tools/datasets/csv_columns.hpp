@@ -24,9 +24,13 @@ struct Columns {
 bool names_labels(std::string_view cell, const Options& options);
 
 /// Tells the columns from their names, which are all "" without a header.
-Columns columns_of(std::vector<std::string> names, const std::string& where, Reading& reading);
+/// `first_counts` says whether the first column goes up by one from row to row.
+Columns columns_of(std::vector<std::string> names, bool first_counts, const std::string& where,
+                   Reading& reading);
 
-/// Whether the labels are in the first of two columns, by their cells; nothing if that is open.
-std::optional<bool> labels_are_first(const std::array<std::vector<std::string>, 2>& cells);
+/// Whether the labels are in the first of two columns, by their cells and the value of the
+/// table's brightest pixel; nothing if that is open.
+std::optional<bool> labels_are_first(const std::array<std::vector<std::string>, 2>& cells,
+                                     double brightest);
 
 }  // namespace datasets

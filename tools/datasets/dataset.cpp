@@ -17,6 +17,7 @@ namespace {
 // The keys in a model's metadata.
 constexpr const char* kClasses = "classes";
 constexpr const char* kPixelMax = "pixel_max";
+constexpr const char* kLabelColumn = "label_column";
 constexpr const char* kHeldOutFrom = "held_out_from";
 
 Samples samples_of(const Part& part, const std::vector<std::string>& classes) {
@@ -65,6 +66,7 @@ Dataset read(const fs::path& path, const Options& options) {
          options.image_size.h, options.image_size.w);
   }
   reading.options.image_size = size;
+  const std::optional<bool> labels_first = reading.labels_first;
   const std::optional<Part> test = source.test();
   if (test && size_text(test->images) != size_text(train.images)) {
     fail(test->source, "the training images are {}, the test images {}", size_text(train.images),
@@ -79,6 +81,7 @@ Dataset read(const fs::path& path, const Options& options) {
   if (data.classes != numbered_classes(std::ssize(data.classes)))
     data.metadata[kClasses] = joined(data.classes);
   if (options.pixel_max > 0) data.metadata[kPixelMax] = fmt::format("{}", options.pixel_max);
+  if (labels_first) data.metadata[kLabelColumn] = *labels_first ? "first" : "last";
   const Samples all = samples_of(train, data.classes);
   data.notes.push_back(fmt::format("Read {} images of {} in {} classes ({}) from {}.", all.size(),
                                    size_text(all.images), data.classes.size(), listed(data.classes),
@@ -108,6 +111,7 @@ TestSet read_test(const fs::path& path, Options options, const Metadata& metadat
     options.pixel_max = std::max(number(metadata.at(kPixelMax)).value_or(0), 0.0);
   const std::vector<std::string> classes = class_names(metadata, outputs);
   Reading reading{std::move(options)};
+  if (metadata.contains(kLabelColumn)) reading.labels_first = metadata.at(kLabelColumn) != "last";
   Source source(path, reading);
   std::optional<Part> test = source.names_main() ? std::nullopt : source.test();
   const Part part = test ? std::move(*test) : source.main();

@@ -94,24 +94,60 @@ std::map<Split, Files> sorted_into_splits(const std::vector<File>& files, const 
   return splits;
 }
 
+using Families = std::map<Family, std::vector<File>>;
+
+Families families_of(const std::vector<File>& files) {
+  Families families;
+  for (const File& file : files) {
+    if (is_among(file.family.format, "idx .csv .tsv .npy .npz"))
+      families[file.family].push_back(file);
+  }
+  return families;
+}
+
+bool is_complete(const Family& family, const std::vector<File>& files) {
+  return (family.format != "idx" && family.format != ".npy") || files.size() > 1;
+}
+
+bool is_for_testing(const File& file) { return file.name.split > Split::Train; }
+
+// Names often differ by a word, as in mnist_train_small.csv and mnist_test.csv.
+void look_for_absent_split(Layout& layout, const Family& chosen, Families others) {
+  if (layout.main <= Split::Train && layout.splits.contains(Split::Test)) return;
+  others.erase(chosen);
+  std::vector<Family> partners;
+  for (const auto& [family, files] : others) {
+    if (family.home == chosen.home && family.format == chosen.format &&
+        is_complete(family, files) && std::ranges::all_of(files, is_for_testing)) {
+      partners.push_back(family);
+    }
+  }
+  if (layout.main == Split::Train && partners.size() == 1) {
+    for (auto [split, files] : sorted_into_splits(others.at(partners[0]), nullptr)) {
+      files.named_otherwise = true;
+      if (layout.splits.emplace(split, files).second) others.erase(partners[0]);
+    }
+  }
+  for (const auto& entry : others) {
+    for (const File& file : entry.second) {
+      if (is_for_testing(file) || layout.main > Split::Train)
+        layout.left_out.push_back(file.path.string());
+    }
+  }
+}
+
 // Named splits beat none, pairs beat lone arrays, a shallow folder beats a deep one, and MNIST's
 // own names beat the tables that are often shipped with them.
 auto merit(const Family& family, const std::vector<File>& files) {
   const auto has = [&](auto test) { return std::ranges::any_of(files, test); };
-  const bool arrays = family.format == "idx" || family.format == ".npy";
   return std::tuple(has([](const File& file) { return file.name.split == Split::Train; }),
-                    has([](const File& file) { return file.name.split > Split::Train; }),
-                    !arrays || files.size() > 1,
+                    has(is_for_testing), is_complete(family, files),
                     -std::distance(family.home.begin(), family.home.end()),
                     family.format == "idx" && family.dataset.empty());
 }
 
 Layout layout_of_folder(const fs::path& folder, const std::vector<File>& files) {
-  std::map<Family, std::vector<File>> families;
-  for (const File& file : files) {
-    if (is_among(file.family.format, "idx .csv .tsv .npy .npz"))
-      families[file.family].push_back(file);
-  }
+  const Families families = families_of(files);
   if (families.empty()) {
     fail(folder.string(),
          "the folder holds no IDX file such as train-images-idx3-ubyte, and no .csv, .npy or .npz");
@@ -130,6 +166,7 @@ Layout layout_of_folder(const fs::path& folder, const std::vector<File>& files) 
   }
   Layout layout{sorted_into_splits(best->second, nullptr)};
   layout.main = layout.splits.contains(Split::Train) ? Split::Train : layout.splits.begin()->first;
+  look_for_absent_split(layout, best->first, families);
   return layout;
 }
 
@@ -146,13 +183,16 @@ Layout find_layout(const fs::path& path) {
   std::ranges::sort(files, {}, [](const File& file) { return std::tie(file.packed, file.path); });
   if (folder) return layout_of_folder(path, files);
 
+  const Families families = families_of(files);
   // A file without a split in its name has no other splits.
   std::erase_if(files, [&](const File& file) {
     return file.family != given.family ||
            (file.name.split == Split::None) != (given.name.split == Split::None);
   });
   files.insert(files.begin(), given);
-  return {sorted_into_splits(files, files.data()), given.name.split};
+  Layout layout{sorted_into_splits(files, files.data()), given.name.split};
+  look_for_absent_split(layout, given.family, families);
+  return layout;
 }
 
 fs::path absent_file(const Files& files) {

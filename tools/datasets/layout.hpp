@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <map>
+#include <string>
+#include <vector>
 
 #include "datasets/names.hpp"
 
@@ -11,12 +13,15 @@ namespace datasets {
 struct Files {
   std::filesystem::path images;
   std::filesystem::path labels;
+  bool named_otherwise = false;  ///< Than the training files.
 };
 
 struct Layout {
   std::map<Split, Files> splits;
   /// The split of the file that the user named; for a folder, the one to train on.
   Split main = Split::None;
+  /// Files of other names that may hold a split which this dataset lacks.
+  std::vector<std::string> left_out = {};
 };
 
 /// The dataset in a folder, or the one that a file belongs to, by the files' names.

@@ -20,7 +20,7 @@ struct Part {
 struct Reading {
   Options options;
   Notes notes = {};
-  /// Where an earlier table without column names had its labels.
+  /// Where the training table had its labels, if no header named them.
   std::optional<bool> labels_first = {};
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -17,11 +18,14 @@ class Pixels {
 
   void add(double value, int64_t place) {
     if (!(value >= -kSlack && value <= white_ * (1 + kSlack))) widen(value, place);
+    brightest_ = std::max(brightest_, value);
     between_ += value > 0 && value < 1 ? 1 : 0;
     above_ += value > 1 ? 1 : 0;
     bytes_.push_back(static_cast<uint8_t>(static_cast<int>(value * factor_ + 0.5)));  // NOLINT
   }
   size_t size() const { return bytes_.size(); }
+  /// The highest value so far, as the file has it.
+  double brightest() const { return brightest_; }
   std::vector<uint8_t> finish();
 
  private:
@@ -35,6 +39,7 @@ class Pixels {
   Reading& reading_;
   double white_;
   double factor_;
+  double brightest_ = 0;
   int64_t between_ = 0;
   int64_t above_ = 0;
   std::string first_above_;

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "datasets/csv.hpp"
 #include "datasets/csv_lines.hpp"
+#include "datasets/text.hpp"
 
 namespace fs = std::filesystem;
 using namespace stepgrad;
@@ -32,16 +33,13 @@ Format format_of(const fs::path& path) try {
   fail(path.string(), "{}", error.what());
 }
 
-Array load_array(const fs::path& path) {
+Array load_array(const fs::path& path, Notes& notes) {
   const Format format = format_of(path);
   if (format == Format::Npy || path.extension() == ".npy") return {path.string(), load_npy(path)};
   if (format == Format::Text && path.extension() == ".csv")
     fail(path.string(), "a table must hold both labels and pixels; join it with the other one");
   if (format != Format::Npz) return {path.string(), load_idx(path)};
-  const StateDict archive = load_npz(path);
-  if (archive.tensors.size() != 1)
-    fail(path.string(), "its name promises one array, but it holds {}", archive.tensors.size());
-  return {path.string(), archive.tensors.begin()->second};
+  return only_array(path, notes);
 }
 
 // The one file of a split, or nothing if it has two.
@@ -60,8 +58,7 @@ Part read_pair(const ArrayPair& pair, Reading& reading) {
 Source::Source(const fs::path& path, Reading& reading)
     : reading_(reading), layout_(find_layout(path)), is_file_(!fs::is_directory(path)) {
   const fs::path file = lone(layout_.splits.at(layout_.main));
-  if (!file.empty() && format_of(file) == Format::Npz)
-    archive_ = sort_archive(load_npz(file), file.string());
+  if (!file.empty() && format_of(file) == Format::Npz) archive_ = sort_archive(file, reading.notes);
 }
 
 Part Source::main() {
@@ -79,6 +76,12 @@ std::optional<Part> Source::test() {
     } catch (const Unlabelled& unusable) {
       reading_.notes.push_back(fmt::format("Left out {}.", unusable.what()));
     }
+    if (split == Split::Test && !layout_.left_out.empty()) {
+      reading_.notes.push_back(
+          fmt::format("Left out {}; the files of one dataset need the same folder and format, and "
+                      "names that differ only in \"train\" and \"test\".",
+                      listed(layout_.left_out)));
+    }
   }
   return std::nullopt;
 }
@@ -86,14 +89,20 @@ std::optional<Part> Source::test() {
 Part Source::read(Split split) {
   const Files& files = layout_.splits.at(split);
   const fs::path file = lone(files);
+  if (files.named_otherwise) {
+    reading_.notes.push_back(
+        fmt::format("{} is named unlike the training data, but is taken as its test split, as the "
+                    "only one beside it.",
+                    (file.empty() ? files.images : file).string()));
+  }
   if (file.empty()) {
-    const Array images = load_array(files.images);
-    return read_arrays(images, load_array(files.labels), reading_);
+    const Array images = load_array(files.images, reading_.notes);
+    return read_arrays(images, load_array(files.labels, reading_.notes), reading_);
   }
   const Format format = format_of(file);
   if (format == Format::Text) return read_csv(file, reading_);
   if (format == Format::Npz) {
-    const auto splits = sort_archive(load_npz(file), file.string());
+    const auto splits = sort_archive(file, reading_.notes);
     return read_pair((splits.contains(split) ? splits.find(split) : splits.begin())->second,
                      reading_);
   }
