@@ -1,7 +1,7 @@
 // How far the engine's logits lie from the trained convnet's when its products run in float.
 #include <fmt/core.h>
 
-#include "datasets/dataset.hpp"
+#include "logits.hpp"
 #include "models.hpp"
 
 using namespace stepgrad;
@@ -9,16 +9,6 @@ using namespace stepgrad;
 namespace {
 
 constexpr int64_t kSteps = 100;
-
-template <class Model>
-Tensor logits(Model& model, const datasets::Samples& images, int64_t batch_size, int threads) {
-  const NoGrad unrecorded;
-  set_num_threads(threads);
-  Tensors parts;
-  for (const nn::Example& batch : images.loader({.batch_size = batch_size}))
-    parts.push_back(model(batch.input));
-  return concat(parts);
-}
 
 void measure(const std::string& name, const quant::Config& config, const datasets::Dataset& data) {
   set_num_threads(1);

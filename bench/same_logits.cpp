@@ -4,31 +4,12 @@
 
 #include <algorithm>
 
-#include "datasets/dataset.hpp"
+#include "logits.hpp"
 #include "recipe.hpp"
 
 using namespace stepgrad;
 
 namespace {
-
-struct Way {
-  int64_t batch_size;
-  int threads;
-};
-// 37 leaves a short last batch, and does not split evenly among threads.
-constexpr Way kWays[] = {{128, 1}, {37, 2}};
-
-template <class Model>
-std::vector<float> logits(Model& model, const datasets::Samples& digits, Way way) {
-  const NoGrad unrecorded;
-  set_num_threads(way.threads);
-  std::vector<float> all;
-  for (const nn::Example& batch : digits.loader({.batch_size = way.batch_size})) {
-    const std::vector<float> values = model(batch.input).to_vector();
-    all.insert(all.end(), values.begin(), values.end());
-  }
-  return all;
-}
 
 void compare(const std::filesystem::path& folder, const std::filesystem::path& data) {
   const datasets::Samples digits = datasets::read(data).test;
@@ -44,10 +25,15 @@ void compare(const std::filesystem::path& folder, const std::filesystem::path& d
   net->eval();
 
   std::vector<std::vector<float>> runs;
-  for (const Way way : kWays) runs.push_back(logits(*net, digits, way));
+  const auto run_both_ways = [&](auto& model) {
+    runs.push_back(logits(model, digits, 128, 1).to_vector());
+    // 37 leaves a short last batch, and does not split evenly among threads.
+    runs.push_back(logits(model, digits, 37, 2).to_vector());
+  };
+  run_both_ways(*net);
   quant::convert(*net);
-  for (const Way way : kWays) runs.push_back(logits(*net, digits, way));
-  for (const Way way : kWays) runs.push_back(logits(engine, digits, way));
+  run_both_ways(*net);
+  run_both_ways(engine);
 
   int64_t differing = 0;
   for (int64_t first = 0; first < digits.size() * classes; first += classes) {

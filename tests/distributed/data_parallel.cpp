@@ -143,7 +143,7 @@ TEST_CASE("with synchronized BatchNorm, a float step is the single process's") {
     Run single = alone([&] { return Run(batch, batch); });
     run.step();
     alone([&] { single.step(); });
-    CHECK(matches(gradients(run.net), gradients(single.net)));
+    CHECK(same_gradients(run.net, single.net));
     CHECK(matches(run.net.state_dict(), single.net.state_dict()));
   }
 }
@@ -176,7 +176,7 @@ TEST_CASE("with synchronized BatchNorm, each quanted layer's step is the single 
       nn::average_gradients(*net[i]);
       CHECK(matches(distributed::all_gather(y), x));
       CHECK(matches(distributed::all_gather(part.grad()) / size(), whole.grad()));
-      CHECK(matches(gradients(*net[i]), gradients(*single[i])));
+      CHECK(same_gradients(*net[i], *single[i]));
       CHECK(matches(net[i]->state_dict(), single[i]->state_dict()));
     }
   }

@@ -46,7 +46,7 @@ void compare(Kind kind, int64_t inputs, const std::optional<Config>& config, boo
     backward(y, output_of(upstream));
     CHECK(matches(y, output_of(expected)));
     CHECK(matches(x.grad(), input_of(whole.grad())));
-    CHECK(matches(gradients(net), gradients(single)));
+    CHECK(same_gradients(net, single));
     CHECK(
         matches(without_input_counts(net.state_dict()), without_input_counts(single.state_dict())));
   }
@@ -155,7 +155,7 @@ TEST_CASE("clip_grad_norm counts divided and common gradients once each") {
   const double norm = optim::clip_grad_norm(single.net.parameters(), 0.5);
   CHECK(norm > 1);
   CHECK(optim::clip_grad_norm(run.net.parameters(), 0.5) == doctest::Approx(norm).epsilon(1e-5));
-  CHECK(matches(gradients(run.net), gradients(single.net)));
+  CHECK(same_gradients(run.net, single.net));
 }
 
 TEST_CASE("a divided model converts, saves and freezes as one ordinary model") {

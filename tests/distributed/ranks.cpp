@@ -45,6 +45,17 @@ Verdict matches(const StateDict& actual, const StateDict& single) {
   return {};
 }
 
+Verdict same_gradients(const nn::Layer& actual, const nn::Layer& single) {
+  StateDict both[] = {gradients(actual), gradients(single)};
+  for (StateDict& state : both) {
+    for (auto& [name, values] : state.tensors) {
+      if (values.rank() == 0 && name.find("quanter.") != std::string::npos)
+        values = concat({reshape(values, {1}), full({1}, 0.1)});
+    }
+  }
+  return matches(both[0], both[1]);
+}
+
 Verdict same_on_all_ranks(const StateDict& state) {
   StateDict first = state;
   for (auto& entry : first.tensors) entry.second = distributed::broadcast(entry.second);

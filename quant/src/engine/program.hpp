@@ -43,7 +43,6 @@ class Program {
 
   /// The steps that compute; those that only move values are left out.
   std::vector<KernelInfo> kernels() const;
-  int64_t arena_bytes() const { return arena_bytes_; }
   int64_t peak_bytes() const { return arena_bytes_ + most_tensor_bytes_; }
 
   std::vector<Shape> output_shapes;
