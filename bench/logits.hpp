@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stepgrad/stepgrad.hpp>
+
 #include "datasets/dataset.hpp"
 
 /// A layer's or a frozen model's outputs for all the images, in batches of one size.
