@@ -19,6 +19,14 @@ namespace {
 
 constexpr float kWarmUpShare = 0.1F;
 
+// The same values, but a fused chain behind `x` stays deferred when they are read, and so its
+// floats are not kept until backward.
+Tensor passing(const Tensor& x) {
+  const auto deferred = deferred_of(x);
+  return deferred && !deferred->persistent() ? deferred_tensor(x.shape(), order_of(x), deferred)
+                                             : x;
+}
+
 // [steps, 3]: the count, the sum and the sum of squares of the values that share each step.
 Tensor sums_by_step(const Tensor& x, const Granularity& granularity, const Shape& steps) {
   Tensor table = zeros({numel(steps), 3}, DType::Float64);
@@ -120,7 +128,7 @@ void LsqQuanter::seed(const Range& range) {
 
 void LsqQuanter::observe(const Tensor& x) {
   if (batches() >= batch_init_) return;
-  Grid estimate = covering(extremes(x));
+  Grid estimate = covering(extremes(passing(x)));
   if (site().weight_shape && spec().offset == Offset::None && spec().format.lowest() < 0) {
     const Format& format = spec().format;
     const float half_range = format.is_integer() ? format.highest() + 1 : format.highest();

@@ -76,6 +76,18 @@ TEST_CASE("the kernels for one input per output match plain loops") {
   }
 }
 
+TEST_CASE("threads share a single depthwise image, whose bands may be all padding") {
+  for (const ConvGeometry& g :
+       std::vector<ConvGeometry>{{40, 40, 40, {15, 16}, 3, 1, 1, 1, 1},
+                                 {67, 67, 67, {27, 20}, 3, 2, 1, {0, 1}, {2, 1}},
+                                 {1, 64, 1, {2, 20}, 3, 1, 1, {12, 0}, 0},
+                                 {1, 64, 1, {2, 20}, 3, 1, 1, 0, {12, 0}}}) {
+    INFO(g.in_channels, " channels of height ", g.input.h);
+    REQUIRE(kernels::channelwise::suits(g));
+    check_passes(g, 1);
+  }
+}
+
 TEST_CASE("a weight's gradient comes from codes as from their values") {
   const Grid grid{parse_format("int5"), {}, full({}, 0.5F), full({}, -3.0F)};
   for (const ConvGeometry& g :

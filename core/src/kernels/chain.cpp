@@ -189,9 +189,12 @@ HWY_EXPORT(backward_tiles);
 void chain_forward(const Chain& chain, void* out) {
   const Tiles tiles(chain, chain.scale || chain.shift);
   std::atomic<bool> numbers = true;
-  parallel_for(tiles.count(), tiles.cost(), [&](int64_t begin, int64_t end) {
-    if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, out)) numbers = false;
-  });
+  // Quantizing costs several times a copy.
+  parallel_for(tiles.count(), tiles.cost() * (chain.lattice ? 4 : 1),
+               [&](int64_t begin, int64_t end) {
+                 if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, out))
+                   numbers = false;
+               });
   if (!numbers) refuse_nan();
 }
 

@@ -188,10 +188,28 @@ Tensor taps_of(const Tensor& weight) {
 }
 
 void forward(const ConvGeometry& g, int64_t images, const Input& x, const float* taps, float* y) {
-  parallel_for(images, output_size(g), [&](int64_t begin, int64_t end) {
-    for_padded(g, x, begin, end, [&](int64_t image, const float* padded) {
-      HWY_DYNAMIC_DISPATCH(forward_image)(g, padded, taps, y + image * output_size(g));
+  const auto run = [&](const ConvGeometry& part, const Input& from, float* to, int64_t begin,
+                       int64_t end) {
+    for_padded(part, from, begin, end, [&](int64_t image, const float* padded) {
+      HWY_DYNAMIC_DISPATCH(forward_image)(part, padded, taps, to + image * output_size(part));
     });
+  };
+  if (images != 1) {
+    return parallel_for(images, output_size(g),
+                        [&](int64_t begin, int64_t end) { run(g, x, y, begin, end); });
+  }
+  // Threads share a single image by bands of rows, each a convolution of its own.
+  const int64_t row = g.output().w * g.out_channels;
+  const int64_t row_bytes = g.input.w * g.in_channels * (x.lattice ? 1 : 4);
+  parallel_for(g.output().h, 4 * row, [&](int64_t begin, int64_t end) {
+    const int64_t top = begin * g.stride.h - g.pad_begin.h;
+    const int64_t height = (end - 1 - begin) * g.stride.h + 3;
+    const int64_t first = std::clamp<int64_t>(top, 0, g.input.h);
+    ConvGeometry band = g;
+    band.input.h = std::clamp(top + height, first, g.input.h) - first;
+    band.pad_begin.h = std::clamp<int64_t>(-top, 0, height);
+    band.pad_end.h = height - band.input.h - band.pad_begin.h;
+    run(band, {x.elements + first * row_bytes, x.lattice}, y + begin * row, 0, 1);
   });
 }
 
