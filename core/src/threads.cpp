@@ -1,6 +1,7 @@
 #include <stepgrad/core/threads.hpp>
 
 #include <omp.h>
+#include <sched.h>
 
 #include <atomic>
 #include <chrono>
@@ -22,6 +23,7 @@ constexpr int64_t kParallelCost = 32768;
 
 std::atomic<int> chosen_threads = 0;
 std::atomic<int> cpu_share = kMostThreads;
+std::atomic<bool> spinning_stopped = false;
 thread_local bool inside_parallel_for = false;
 
 // The CPUs that the container may keep busy, under cgroup v2 or v1.
@@ -49,13 +51,25 @@ using namespace std::chrono_literals;
 // The runtime stops spinning once it has more threads than CPUs, so a sleeping team makes it stop,
 // for oneDNN's calls too. The work is divided as before, so no result changes.
 void stop_spinning_for_a_while() {
-  static std::atomic<bool> stopped = false;
-  if (stopped.exchange(true)) return;
+  if (spinning_stopped.exchange(true)) return;
   std::thread([] {
 #pragma omp parallel num_threads(omp_get_num_procs() + 1)
     std::this_thread::sleep_for(2s);
-    stopped = false;
+    spinning_stopped = false;
   }).detach();
+}
+
+// Linux may wake a thread on the CPU of the one that woke it although another is idle, above all in
+// a virtual machine. The two then take turns, which looks like a stall and would keep them
+// sleeping.
+void move_away_from(int cpu, int64_t team) {
+  cpu_set_t allowed;
+  if (cpu < 0 || sched_getcpu() != cpu || spinning_stopped) return;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < team) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  sched_setaffinity(0, sizeof others, &others);
+  sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 // Takes note of a parallel call that lasted `stalled` longer than its slowest thread worked.
@@ -63,7 +77,7 @@ void watch_for_stalls(Clock::duration stalled) {
   constexpr int kInARow = 3;
   thread_local int count = 0;
   thread_local Clock::time_point last;
-  if (stalled < 1ms) return;
+  if (stalled < 1ms || spinning_stopped) return;
   const Clock::time_point now = Clock::now();
   count = now - std::exchange(last, now) < 50ms ? count + 1 : 1;
   if (count >= kInARow) stop_spinning_for_a_while();
@@ -106,10 +120,12 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
   std::exception_ptr failure;
   Clock::rep longest = 0;
   const Clock::time_point start = Clock::now();
+  const int callers_cpu = sched_getcpu();
 #pragma omp parallel num_threads(threads) reduction(max : longest)
   {
-    const Clock::time_point joined = Clock::now();
     const int64_t team = omp_get_num_threads();
+    if (omp_get_thread_num() > 0) move_away_from(callers_cpu, team);
+    const Clock::time_point joined = Clock::now();
     const int64_t begin = count * omp_get_thread_num() / team;
     const int64_t end = count * (omp_get_thread_num() + 1) / team;
     inside_parallel_for = true;
