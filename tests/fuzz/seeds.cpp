@@ -86,7 +86,7 @@ Files csv_seeds() {
       "label,1x1,1x2,2x1,2x2\n0,0,51,102,255\n1,1,0,204,0\n0,153,255,0,0\n1,0,0,51,0\n",
       "\xEF\xBB\xBFTitle\r\n\r\n;p1;p0;p2;p3;Y\r\n0;0,5;1;0;0;\"a;\"\"b\"\r\n1;0;1;0;0;c\r\n"
       "2;1;1;0;2e-1;c\r\n",
-      "0 10 20 30 1\n0 40 50 60 2\n0 70 80 90 1\n"};
+      "0 100 20 30 1\n0 240 50 160 2\n0 170 80 255 1\n"};
   std::string utf16 = "\xFF\xFE";
   for (const char c : files[2]) utf16 += {c, '\0'};
   files.insert(files.end(), {utf16, gzipped(files[0], "wb0")});
