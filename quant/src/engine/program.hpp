@@ -6,6 +6,7 @@
 #include <stepgrad/quant/model.hpp>
 
 #include "core/fail.hpp"
+#include "core/parallel.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace stepgrad::quant {
@@ -55,7 +56,7 @@ class Program {
     size_t last_step = 0;
 
     /// In whole cache lines.
-    int64_t room() const { return (bytes + 63) / 64 * 64; }
+    int64_t room() const { return detail::ceil_div(bytes, 64) * 64; }
   };
   struct Scheduled {
     Step step;
