@@ -2,7 +2,8 @@ stepgrad_module(core SOURCES
   checkpoint.cpp distributed.cpp dtype.cpp fail.cpp files.cpp grid.cpp idx.cpp npy.cpp pool.cpp
   printing.cpp random.cpp safetensors.cpp shards.cpp state_dict.cpp tensor.cpp tensor_impl.cpp
   threads.cpp version.cpp
-  budget.cpp first_rank.cpp inflated.cpp input_file.cpp json_limits.cpp stored_tensor.cpp zip.cpp
+  budget.cpp cpu_quota.cpp first_rank.cpp inflated.cpp input_file.cpp json_limits.cpp
+  stored_tensor.cpp zip.cpp
   kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
   kernels/moments.cpp kernels/onednn.cpp kernels/paired_conv.cpp kernels/pooling.cpp kernels/quantize.cpp
   kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
@@ -11,9 +12,11 @@ target_link_libraries(stepgrad_core PRIVATE hwy::hwy $<BUILD_INTERFACE:nlohmann_
   OneDNN::OneDNN OpenMP::OpenMP_CXX ZLIB::ZLIB)
 
 # Kernels are built for AVX-512, AVX2, NEON and plain scalar code, and chosen when they run. Vectors
-# of unknown length (SVE, RVV) cannot be members of the kernels' structs.
+# of unknown length (SVE, RVV) cannot be members of the kernels' structs. From Highway 1.0.7 on, plain
+# NEON is HWY_NEON_WITHOUT_AES, and the kernels need no more than that.
+set(neon $<IF:$<VERSION_LESS:${hwy_VERSION},1.0.7>,HWY_NEON,HWY_NEON_WITHOUT_AES>)
 target_compile_definitions(stepgrad_core PRIVATE ZLIB_CONST
-  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|${neon}|HWY_EMU128|HWY_SCALAR))")
 
 set_source_files_properties(src/version.cpp PROPERTIES
   COMPILE_DEFINITIONS STEPGRAD_VERSION="${PROJECT_VERSION}")

@@ -11,6 +11,14 @@ using namespace kernels;
 
 namespace {
 
+// The largest magnitude of a code less its zero point, wherever training may move that.
+int64_t largest_level(const Grid& grid) {
+  const float lowest = grid.format.lowest();
+  const float highest = grid.format.highest();
+  return static_cast<int64_t>(grid.zero_points.defined() ? highest - lowest
+                                                         : std::max(highest, -lowest));
+}
+
 // Codes less their zero points.
 Tensor levels_of(const Coded& weight, int axis) {
   if (!weight.grid.zero_points.defined()) {
@@ -60,7 +68,8 @@ bool IntegerProduct::applies(const ConvGeometry& geometry, const Tensor& x, cons
   // A depthwise transposed convolution has one output for each index of axis 0 too.
   const bool rows_are_outputs =
       !transposed || (geometry.groups == channels && weight.size(0) == channels);
-  return weight.numel() / channels <= IntegerConv::kMaxDepth &&
+  const int64_t largest_term = largest_level(input->grid) * largest_level(weights->grid);
+  return weight.numel() / channels <= INT32_MAX / largest_term &&
          (weights->has_one_step() || (rows_are_outputs && granularity == per_channel(0)) ||
           (transposed && granularity == per_channel(1)));
 }

@@ -1,5 +1,7 @@
 #include <stepgrad/core/distributed.hpp>
 
+#include <unistd.h>
+
 #include <array>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +24,7 @@ namespace {
 constexpr int64_t kLongestMessage = int64_t{1} << 27;
 
 transport::Place place;
+pid_t joined_process = 0;  // A child of fork is no rank, but inherits the handler for exit.
 thread_local int alone_scopes = 0;
 
 // The processes that a launcher started, or 0 if there was none.
@@ -56,16 +59,15 @@ std::string described(DType dtype, const Shape& shape) {
   return fmt::format("{} {}", to_string(dtype), to_string(shape));
 }
 
-// A failing rank leaves without a word, and the launcher then ends the others. This runs after the
+// A failing rank ends the job itself, since srun would let the others wait. This runs after the
 // thread's own variables are destroyed, so it cannot use `fail`, which reads the layer path.
 void leave(int status, void* /*unused*/) {
-  if (status != 0 || !transport::is_ours_to_leave()) return;
-  if (!all_agree_on("exit")) {
+  if (!transport::is_ours_to_leave() || getpid() != joined_process) return;
+  if (status == 0 && all_agree_on("exit")) return transport::leave();
+  if (status == 0)
     std::fprintf(stderr, "error: rank %d has ended while another still waits for it\n", place.rank);
-    std::fflush(nullptr);
-    std::_Exit(1);
-  }
-  transport::leave();
+  std::fflush(nullptr);
+  if (place.size > 1) transport::abort(status == 0 ? 1 : status);
 }
 
 // A row-major copy of `x` after send(memory, count of elements) has worked on it piece by piece.
@@ -94,6 +96,7 @@ void init() {
     if (launched() == 0) return;
     place = transport::join(launched());
     share_cpus_among(place.on_this_machine);
+    joined_process = getpid();
     on_exit(leave, nullptr);
   });
 }

@@ -4,8 +4,14 @@
 
 namespace stepgrad::detail {
 namespace {
+
 thread_local LayerPath path;
+
+std::string located(std::string_view where) {
+  return path ? fmt::format("{} in \"{}\"", where, *path) : std::string(where);
 }
+
+}  // namespace
 
 const LayerPath& current_path() { return path; }
 
@@ -14,8 +20,11 @@ PathScope::PathScope(LayerPath entered) : previous_(std::exchange(path, std::mov
 PathScope::~PathScope() { path = std::move(previous_); }
 
 void throw_error(std::string_view where, fmt::string_view format, fmt::format_args args) {
-  const std::string layer = path ? fmt::format(" in \"{}\"", *path) : "";
-  throw Error(fmt::format("{}{}: {}", where, layer, fmt::vformat(format, args)));
+  throw Error(fmt::format("{}: {}", located(where), fmt::vformat(format, args)));
+}
+
+void fail_diverged(std::string_view where, std::string_view finding) {
+  throw Diverged(fmt::format("{}: {}", located(where), finding));
 }
 
 std::string dotted(std::string_view prefix, std::string_view name) {

@@ -135,7 +135,7 @@ Grid settle(std::string_view op, const Grid& grid, const Shape& values) {
     }
     Tensor floats = snapshot(reshape(cast(part, DType::Float32), shape));
     for (const float value : std::span(data(floats), floats.numel())) {
-      if (!std::isfinite(value)) fail(op, "{} hold {}; has training diverged?", name, value);
+      if (!std::isfinite(value)) fail_diverged(op, fmt::format("{} hold {}", name, value));
     }
     return floats;
   };

@@ -1,17 +1,18 @@
+// The library is a guest in its host's process: it takes the threads that OpenMP grants, and leaves
+// every setting as it was.
 #include <stepgrad/core/threads.hpp>
 
 #include <omp.h>
-#include <sched.h>
+#include <pthread.h>
+#include <sys/single_threaded.h>
 
 #include <atomic>
-#include <chrono>
 #include <exception>
-#include <fstream>
 #include <thread>
-#include <utility>
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "cpu_quota.hpp"
 #include "environment.hpp"
 
 namespace stepgrad {
@@ -23,78 +24,37 @@ constexpr int64_t kParallelCost = 32768;
 
 std::atomic<int> chosen_threads = 0;
 std::atomic<int> cpu_share = kMostThreads;
-std::atomic<bool> spinning_stopped = false;
 thread_local bool inside_parallel_for = false;
 
-// The CPUs that the container may keep busy, under cgroup v2 or v1.
-int64_t cpu_quota() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? detail::ceil_div(quota, period) : kMostThreads;
+// The thread that calls fork arrives in the child without its OpenMP team, and GCC's runtime would
+// wait for that team forever. Threads that the child starts get teams of their own.
+thread_local bool team_lost = false;
+thread_local bool forks_among_threads = false;
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { forks_among_threads = __libc_single_threaded == 0; }, nullptr,
+                   [] { team_lost = team_lost || forks_among_threads; });
+
+int within_quota(int64_t cpus) {
+  return static_cast<int>(std::min(cpus, detail::cpu_quota().value_or(cpus)));
 }
 
 int default_threads() {
   static const int asked = detail::count_in_environment("OMP_NUM_THREADS").value_or(0);
-  static const int cpus = static_cast<int>(std::min<int64_t>(omp_get_num_procs(), cpu_quota()));
+  static const int cpus = within_quota(omp_get_num_procs());
   return asked > 0 ? std::min(asked, kMostThreads) : std::min<int>(cpus, cpu_share);
-}
-
-using Clock = std::chrono::steady_clock;
-using namespace std::chrono_literals;
-
-// OpenMP's threads spin while they wait. When another process takes one of their CPUs, the spinner
-// keeps the other from the thread that it waits for, and every parallel call costs a time slice.
-// The runtime stops spinning once it has more threads than CPUs, so a sleeping team makes it stop,
-// for oneDNN's calls too. The work is divided as before, so no result changes.
-void stop_spinning_for_a_while() {
-  if (spinning_stopped.exchange(true)) return;
-  std::thread([] {
-#pragma omp parallel num_threads(omp_get_num_procs() + 1)
-    std::this_thread::sleep_for(2s);
-    spinning_stopped = false;
-  }).detach();
-}
-
-// Linux may wake a thread on the CPU of the one that woke it although another is idle, above all in
-// a virtual machine. The two then take turns, which looks like a stall and would keep them
-// sleeping.
-void move_away_from(int cpu, int64_t team) {
-  cpu_set_t allowed;
-  if (cpu < 0 || sched_getcpu() != cpu || spinning_stopped) return;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < team) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(cpu, &others);
-  sched_setaffinity(0, sizeof others, &others);
-  sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
-// Takes note of a parallel call that lasted `stalled` longer than its slowest thread worked.
-void watch_for_stalls(Clock::duration stalled) {
-  constexpr int kInARow = 3;
-  thread_local int count = 0;
-  thread_local Clock::time_point last;
-  if (stalled < 1ms || spinning_stopped) return;
-  const Clock::time_point now = Clock::now();
-  count = now - std::exchange(last, now) < 50ms ? count + 1 : 1;
-  if (count >= kInARow) stop_spinning_for_a_while();
 }
 
 }  // namespace
 
 int num_threads() {
   const int chosen = chosen_threads;
-  return chosen > 0 ? chosen : default_threads();
+  return std::min(chosen > 0 ? chosen : default_threads(), omp_get_thread_limit());
 }
 
 // A launcher may have bound this process to a few CPUs, so the share is of all that the machine
 // has.
 void detail::share_cpus_among(int processes) {
-  const int64_t cpus = std::min<int64_t>(std::thread::hardware_concurrency(), cpu_quota());
-  cpu_share = static_cast<int>(std::max<int64_t>(cpus / processes, 1));
+  cpu_share = std::max(within_quota(std::thread::hardware_concurrency()) / processes, 1);
 }
 
 void set_num_threads(int count) {
@@ -105,27 +65,29 @@ void set_num_threads(int count) {
 }
 
 int detail::available_threads() {
-  const int count = inside_parallel_for ? 1 : num_threads();
-  // oneDNN takes its thread count from OpenMP's setting for the calling thread.
-  if (omp_get_max_threads() != count) omp_set_num_threads(count);
-  return count;
+  const bool alone = inside_parallel_for || team_lost || omp_in_parallel() != 0 ||
+                     omp_get_max_active_levels() == 0;
+  return alone ? 1 : num_threads();
 }
 
+int detail::assured_threads() { return omp_get_dynamic() != 0 ? 1 : available_threads(); }
+
+detail::AssuredTeam::AssuredTeam() : hosts_threads_(omp_get_max_threads()) {
+  omp_set_num_threads(assured_threads());
+}
+
+detail::AssuredTeam::~AssuredTeam() { omp_set_num_threads(hosts_threads_); }
+
 void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
-  const int threads = inside_parallel_for ? 1 : num_threads();
-  if (threads == 1 || count <= 1 || count * item_cost < kParallelCost) {
+  const int threads = count <= 1 || count * item_cost < kParallelCost ? 1 : available_threads();
+  if (threads == 1) {
     if (count > 0) body(0, count);
     return;
   }
   std::exception_ptr failure;
-  Clock::rep longest = 0;
-  const Clock::time_point start = Clock::now();
-  const int callers_cpu = sched_getcpu();
-#pragma omp parallel num_threads(threads) reduction(max : longest)
+#pragma omp parallel num_threads(threads)
   {
     const int64_t team = omp_get_num_threads();
-    if (omp_get_thread_num() > 0) move_away_from(callers_cpu, team);
-    const Clock::time_point joined = Clock::now();
     const int64_t begin = count * omp_get_thread_num() / team;
     const int64_t end = count * (omp_get_thread_num() + 1) / team;
     inside_parallel_for = true;
@@ -136,9 +98,7 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
       failure = std::current_exception();
     }
     inside_parallel_for = false;
-    longest = (Clock::now() - joined).count();
   }
-  watch_for_stalls(Clock::now() - start - Clock::duration(longest));
   if (failure) std::rethrow_exception(failure);
 }
 

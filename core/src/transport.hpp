@@ -11,11 +11,13 @@ struct Place {
   int on_this_machine = 1;
 };
 
-/// Throws in a build without MPI, unless the launcher started only this one process.
+/// Throws if the launcher started several processes and this one cannot reach the others.
 Place join(int launched);
 /// Whether MPI was started by `join`, rather than by the program, and still runs.
 bool is_ours_to_leave();
 void leave();
+/// Ends every rank of the job.
+void abort(int status);
 
 void all_reduce(std::byte* values, int count, DType dtype, distributed::Reduce reduce);
 void broadcast(std::byte* bytes, int count, int from_rank);

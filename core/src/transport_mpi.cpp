@@ -1,5 +1,6 @@
 #include <mpi.h>
 
+#include "core/fail.hpp"
 #include "transport.hpp"
 
 namespace stepgrad::detail::transport {
@@ -11,7 +12,7 @@ bool started_here = false;
 
 }  // namespace
 
-Place join(int /*launched*/) {
+Place join(int launched) {
   int started = 0;
   MPI_Initialized(&started);
   started_here = started == 0;
@@ -21,6 +22,13 @@ Place join(int /*launched*/) {
   Place place;
   MPI_Comm_rank(job, &place.rank);
   MPI_Comm_size(job, &place.size);
+  // An MPI that does not understand the launcher starts each process as a job of its own.
+  if (place.size == 1 && launched > 1) {
+    fail("distributed::init",
+         "{} processes were launched, but MPI sees this one alone; use the mpirun of the MPI that "
+         "stepgrad was built with, or give srun its --mpi",
+         launched);
+  }
   MPI_Comm machine = MPI_COMM_NULL;
   MPI_Comm_split_type(job, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
   MPI_Comm_size(machine, &place.on_this_machine);
@@ -35,6 +43,8 @@ bool is_ours_to_leave() {
 }
 
 void leave() { MPI_Finalize(); }
+
+void abort(int status) { MPI_Abort(MPI_COMM_WORLD, status); }
 
 void all_reduce(std::byte* values, int count, DType dtype, distributed::Reduce reduce) {
   using distributed::Reduce;

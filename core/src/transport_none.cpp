@@ -16,6 +16,7 @@ Place join(int launched) {
 
 bool is_ours_to_leave() { return false; }
 void leave() {}
+void abort(int /*status*/) {}
 void all_reduce(std::byte* /*values*/, int /*count*/, DType /*dtype*/,
                 distributed::Reduce /*reduce*/) {}
 void broadcast(std::byte* /*bytes*/, int /*count*/, int /*from_rank*/) {}

@@ -1,10 +1,12 @@
 // Calling a layer: the path that errors name, the hooks, and the check that it is registered.
 #include <algorithm>
+#include <atomic>
 #include <optional>
 
 #include <stepgrad/nn/layer.hpp>
 
 #include "core/fail.hpp"
+#include "nn/pass_watch.hpp"
 
 namespace stepgrad::nn {
 
@@ -12,9 +14,14 @@ using namespace detail;
 
 namespace {
 
+std::atomic<uint64_t> passes_begun = 0;
+
 // One layer that the calling thread is within.
 struct Frame {
-  explicit Frame(const Layer& entered) : layer(entered), caller(std::exchange(innermost, this)) {}
+  explicit Frame(const Layer& entered)
+      : layer(entered),
+        caller(std::exchange(innermost, this)),
+        pass(caller != nullptr ? caller->pass : ++passes_begun) {}
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame() { innermost = caller; }
@@ -22,6 +29,7 @@ struct Frame {
   static thread_local Frame* innermost;
   const Layer& layer;
   Frame* caller;
+  uint64_t pass;
   LayerPath path;
   bool in_hook = false;
 };
@@ -151,3 +159,9 @@ Tensors Child::operator()(const Tensors& inputs) const {
 }
 
 }  // namespace stepgrad::nn
+
+bool stepgrad::detail::PassWatch::repeats() {
+  const nn::Frame* frame = nn::Frame::innermost;
+  const uint64_t now = frame != nullptr ? frame->pass : ++nn::passes_begun;
+  return std::exchange(pass_, now) == now;
+}

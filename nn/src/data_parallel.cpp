@@ -1,9 +1,12 @@
+#include <algorithm>
+
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/nn/functional.hpp>
 #include <stepgrad/nn/normalization.hpp>
 #include <stepgrad/nn/parallel.hpp>
 
 #include "autograd/timed.hpp"
+#include "autograd/update_guard.hpp"
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -24,6 +27,19 @@ Tensors diverging_statistics(Layer& model) {
     }
   }
   return statistics;
+}
+
+void combine_peaks(const std::vector<std::shared_ptr<UpdateGuard>>& guards) {
+  if (guards.empty()) return;
+  Tensors own;
+  for (const auto& guard : guards) own.push_back(guard->peaks);
+  const Tensor all = distributed::all_reduce(kernels::concat(own, 0), distributed::Reduce::Max);
+  const float* next = data(all);
+  for (const auto& guard : guards) {
+    std::copy_n(next, guard->peaks.numel(), mutable_data(guard->peaks));
+    next += guard->peaks.numel();
+    guard->combined = true;
+  }
 }
 
 }  // namespace
@@ -64,6 +80,8 @@ void average_gradients(Layer& model) {
                                     : zeros({parameter.numel()}));
   }
   pieces.insert(pieces.end(), statistics.begin(), statistics.end());
+  const auto guards = guards_of(parameters);
+  for (const auto& guard : guards) pieces.push_back(guard->counts);
   pieces.push_back(tensor(reached));
 
   const Tensor means = distributed::all_reduce(kernels::concat(pieces, 0)) / distributed::size();
@@ -79,6 +97,8 @@ void average_gradients(Layer& model) {
     if (*any_reached++ > 0) parameter.set_grad(grad);
   }
   for (const Tensor& running : statistics) running.copy_from(take_like(running));
+  for (const auto& guard : guards) guard->counts = take_like(guard->counts);
+  combine_peaks(guards);
 }
 
 }  // namespace stepgrad::nn

@@ -6,6 +6,7 @@
 #include <stepgrad/optim/optimizers.hpp>
 
 #include "autograd/timed.hpp"
+#include "autograd/update_guard.hpp"
 #include "core/kernels/layout.hpp"
 #include "ranges.hpp"
 
@@ -36,6 +37,10 @@ void follow(const UpdateRule& rule, const Tensor& parameter, const Tensor& chang
                                             : value[i] + move * (unit ? unit[i] : 1);
     value[i] = std::clamp(moved, rule.lowest, rule.highest);
   }
+}
+
+bool has_gradient(const Tensor& parameter) {
+  return parameter.requires_grad() && parameter.grad().defined();
 }
 
 Tensor zeros_like(const Tensor& x) {
@@ -99,9 +104,15 @@ void Optimizer::step() {
            "the new parameters; make the optimizer after prepare");
     }
   }
+  Tensors moving;
+  for (const Entry& entry : entries_) {
+    if (has_gradient(entry.parameter) && lr(entry.group) > 0) moving.push_back(entry.parameter);
+  }
+  const auto guards = guards_of(moving);
+  for (const auto& guard : guards) guard->before_update();
   for (Entry& entry : entries_) {
     const Tensor& parameter = entry.parameter;
-    if (!parameter.requires_grad() || !parameter.grad().defined()) continue;
+    if (!has_gradient(parameter)) continue;
     const UpdateRule* rule = impl(parameter).update_rule.get();
     // The update of a parameter with a rule is taken from zero, and the rule then applies it.
     const Tensor value = rule ? zeros_like(parameter) : parameter;
@@ -109,6 +120,7 @@ void Optimizer::step() {
             entry.group, ++entry.steps, rule == nullptr});
     if (rule) follow(*rule, parameter, value);
   }
+  for (const auto& guard : guards) guard->after_update();
 }
 
 StateDict Optimizer::state_dict() const {

@@ -1,4 +1,6 @@
 // A model's numbers as C99. Names from the model appear in identifiers only, never in comments.
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -71,7 +73,11 @@ std::string literal(double value, std::string_view type) {
   // A freestanding compiler has no <math.h>.
   if (std::isnan(value)) return "(0.0f / 0.0f)";
   if (std::isinf(value)) return value < 0 ? "(-1.0f / 0.0f)" : "(1.0f / 0.0f)";
-  return fmt::format("{:a}f", static_cast<double>(static_cast<float>(value)));
+  // Unlike printf's %a, this takes no decimal point from the locale.
+  std::array<char, 32> digits{};
+  const double size = std::abs(static_cast<float>(value));
+  char* end = std::to_chars(digits.begin(), digits.end(), size, std::chars_format::hex).ptr;
+  return fmt::format("{}0x{}f", std::signbit(value) ? "-" : "", std::string(digits.data(), end));
 }
 
 std::string braced(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w); }
@@ -102,6 +108,10 @@ class HeaderWriter {
       }
     }
     for (const int output : graph_.outputs) constant(output);
+    // What follows comes last, so that it takes no name from what is above.
+    for (const Graph::Node& node : graph_.nodes) stored_weight(node);
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) epsilon(index);
+    op_counts();
 
     text_ += "\n/* The most codes that an integer product reads for one sample. */\n";
     define(largest, largest_input_);
@@ -173,29 +183,75 @@ class HeaderWriter {
                     granularity.group_size, scales.numel(), steps, zero_points, offsets));
   }
 
-  // Written once, however many nodes read it; nothing for a value that is no constant.
-  std::string constant(int id) {
-    if (id == Graph::kAbsent || analysis_.varies(id)) return {};
-    if (entries_.contains(id)) return entries_[id];
+  // A weight is named for the stored tensor that it is the quantized form of.
+  const std::string& constant_name(int id) const {
     const int node = analysis_.producer[id];
     const bool stored = node != Analysis::kNone && has_grid(graph_.nodes[node]);
-    const std::string& name = graph_.values[stored ? graph_.nodes[node].inputs[0] : id].name;
-    const Tensor& value = values_[id];
-    const std::string shape = fmt::format("{}, {}", value.rank(),
-                                          array(name + "_shape", "int32_t", tensor(value.shape())));
+    return graph_.values[stored ? graph_.nodes[node].inputs[0] : id].name;
+  }
+
+  // A constant's elements and, if they are codes, their grid.
+  struct Elements {
+    std::string values;
+    std::string grid = {};
+  };
+
+  Elements elements(const std::string& name, const Tensor& value) {
     const auto coded = Coded::of(value);
-    if (!coded) {
-      const std::string floats = array(name + "_values", "float", value);
-      return entries_[id] = record(name, "constant", shape + ", " + floats);
-    }
+    if (!coded) return {array(name + "_values", "float", value)};
     const int bits = coded->grid.format.bits;
     const Tensor packed =
         bits < 8 ? pack(coded->codes, bits)
                  : from_bytes(coded->codes.read_bytes(), {value.numel()}, DType::UInt8);
-    const std::string codes = array(name + "_codes", "uint8_t", packed);
-    return entries_[id] =
-               record(name, "weight",
-                      fmt::format("{}, {}, {}", grid(name + "_grid", coded->grid), shape, codes));
+    return {array(name + "_codes", "uint8_t", packed), grid(name + "_grid", coded->grid)};
+  }
+
+  // Written once, however many nodes read it; nothing for a value that is no constant. `same` is
+  // one that has been written, with the same elements in another shape.
+  std::string constant(int id, int same = Graph::kAbsent) {
+    if (id == Graph::kAbsent || analysis_.varies(id)) return {};
+    if (entries_.contains(id)) return entries_[id];
+    const std::string& name = constant_name(id);
+    const Tensor& value = values_[id];
+    const std::string shape = array(name + "_shape", "int32_t", tensor(value.shape()));
+    const Elements own = same == Graph::kAbsent ? elements(name, value) : elements_.at(same);
+    elements_[id] = own;
+    const std::string fields = fmt::format("{}, {}, {}", value.rank(), shape, own.values);
+    return entries_[id] = own.grid.empty() ? record(name, "constant", fields)
+                                           : record(name, "weight", own.grid + ", " + fields);
+  }
+
+  // A 1-D convolution reads its weight with one more axis; this writes it under its own name too.
+  void stored_weight(const Graph::Node& node) {
+    if (node.op != "unsqueeze" || analysis_.varies(node.output) || !elements_.contains(node.output))
+      return;
+    const auto before = Coded::of(values_[node.inputs[0]]);
+    const auto after = Coded::of(values_[node.output]);
+    const bool same_grid = before && after && before->grid.granularity == after->grid.granularity;
+    constant(node.inputs[0], same_grid || (!before && !after) ? node.output : Graph::kAbsent);
+  }
+
+  // What a BatchNorm that has not folded needs besides its constants.
+  void epsilon(int index) {
+    const Graph::Node& node = graph_.nodes[index];
+    if (node.op != "batch_norm" || !analysis_.varies(node.output) || folded_.contains(index))
+      return;
+    const double eps = std::get<double>(node.attributes.at("eps"));
+    text_ += fmt::format("\n#define {} {}\n", claim(name_of(node) + "_eps"), literal(eps, "float"));
+  }
+
+  // The order of the layers is left to the user's code, which can check its beliefs by these.
+  void op_counts() {
+    std::map<std::string, int64_t> counts;
+    int64_t all = 0;
+    for (const Graph::Node& node : graph_.nodes) {
+      if (!analysis_.varies(node.output)) continue;
+      ++counts[node.op];
+      ++all;
+    }
+    text_ += "\n/* The ops that run on each input: all of them, and those of each kind. */\n";
+    define(claim("ops"), all);
+    for (const auto& [op, count] : counts) define(claim("ops_" + op), count);
   }
 
   // `result` is that of the product `node`, or of a BatchNorm that has folded into it.
@@ -256,8 +312,9 @@ class HeaderWriter {
   std::string text_;
   std::map<std::string, int> uses_;  // How often each identifier has been wanted.
   std::map<int, std::string>
-      entries_;           // By value: its constant or weight, or an activation's grid.
-  std::set<int> folded_;  // BatchNorm nodes.
+      entries_;                       // By value: its constant or weight, or an activation's grid.
+  std::map<int, Elements> elements_;  // By value.
+  std::set<int> folded_;              // BatchNorm nodes.
   int64_t largest_input_ = 0;
 };
 

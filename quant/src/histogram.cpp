@@ -9,6 +9,7 @@
 
 #include "core/counts.hpp"
 #include "core/fail.hpp"
+#include "nn/pass_watch.hpp"
 #include "sharding.hpp"
 #include "statistics.hpp"
 
@@ -66,7 +67,8 @@ class HistogramObserver : public Observer {
 
   void observe(const Tensor& x) override {
     const Range batch = extremes(x);
-    const bool fresh = (site().weight_shape && !site().shared) || !calibrated();
+    const bool repeated = passes_.repeats();
+    const bool fresh = (site().weight_shape && !site().shared && !repeated) || !calibrated();
     const std::vector<double> before = widths();
     min_.copy_from(fresh ? batch.min : minimum(min_, batch.min));
     max_.copy_from(fresh ? batch.max : maximum(max_, batch.max));
@@ -102,6 +104,7 @@ class HistogramObserver : public Observer {
     std::transform(counts, counts + counts_.numel(), data<int64_t>(everywhere), counts, add_counts);
   }
 
+  PassWatch passes_;
   int64_t steps_;
   int64_t bins_;
   Tensor counts_;

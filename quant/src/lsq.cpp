@@ -1,13 +1,18 @@
 #include <stepgrad/quant/lsq.hpp>
 
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/autograd/update_rule.hpp>
 
 #include "autograd/collectives.hpp"
+#include "autograd/watched_quantize.hpp"
 #include "core/fail.hpp"
+#include "nn/pass_watch.hpp"
+#include "range_guard.hpp"
 #include "sharding.hpp"
 #include "statistics.hpp"
 
@@ -18,6 +23,12 @@ using namespace detail;
 namespace {
 
 constexpr float kWarmUpShare = 0.1F;
+// An estimate this many times the step replaces it instead.
+constexpr float kFarOff = 8;
+// The flag of a grid that calibration has set and no training has touched.
+constexpr const char* kOnlyCalibrated = "only_calibrated";
+// The flag of a grid that has seen only constant batches, which count as one.
+constexpr const char* kConstant = "constant";
 
 // The same values, but a fused chain behind `x` stays deferred when they are read, and so its
 // floats are not kept until backward.
@@ -25,42 +36,6 @@ Tensor passing(const Tensor& x) {
   const auto deferred = deferred_of(x);
   return deferred && !deferred->persistent() ? deferred_tensor(x.shape(), order_of(x), deferred)
                                              : x;
-}
-
-// [steps, 3]: the count, the sum and the sum of squares of the values that share each step.
-Tensor sums_by_step(const Tensor& x, const Granularity& granularity, const Shape& steps) {
-  Tensor table = zeros({numel(steps), 3}, DType::Float64);
-  auto* sums = mutable_data<double>(table);
-  for_each_run(x, granularity, [&](int64_t step, std::span<const float> run) {
-    const float* at = run.data();
-    const size_t count = run.size();
-    double values = 0;
-    double squares = 0;
-#pragma omp simd reduction(+ : values, squares)
-    for (size_t i = 0; i < count; ++i) {
-      values += at[i];
-      squares += static_cast<double>(at[i]) * at[i];
-    }
-    sums[3 * step] += static_cast<double>(count);
-    sums[3 * step + 1] += values;
-    sums[3 * step + 2] += squares;
-  });
-  return table;
-}
-
-// max(|mean - 3 std|, |mean + 3 std|) from those sums.
-Tensor three_sigma_reach(const Tensor& table, const Shape& steps) {
-  const auto sums = table.read<double>();
-  std::vector<float> reach;
-  for (size_t i = 0; i < sums.size(); i += 3) {
-    const double count = sums[i];
-    const double values = sums[i + 1];
-    const double squares = sums[i + 2];
-    const double variance = (squares - values * values / count) / std::max(count - 1, 1.0);
-    reach.push_back(
-        static_cast<float>(std::abs(values / count) + 3 * std::sqrt(std::max(variance, 0.0))));
-  }
-  return tensor(reach, steps);
 }
 
 // g = 1 / sqrt(N * Qp) for the N values that share a step, in one sample for an activation.
@@ -88,13 +63,26 @@ Tensor gradient_scale(const Tensor& x, const Spec& spec, const Site& site, const
 
 }  // namespace
 
+// What lasts no longer than a forward pass or an update, and so is not saved.
+struct LsqQuanter::Working {
+  PassWatch passes;
+  int64_t earlier_batches = 0;
+  bool after_constants = false;  // Whether all of those were constant.
+  bool measures = false;
+  Grid before;  // The grid as this pass found it.
+  Range seen;   // The extremes of the pass's calls so far.
+  Range start;  // The range that they suggest.
+  std::shared_ptr<RangeGuard> guard;
+};
+
 LsqQuanter::LsqQuanter(const Spec& spec, const Site& site, const LsqOptions& options)
     : Quanter(spec, site),
       step(parameter("step", ones(steps_shape()))),
       zero_point(parameter("zero_point",
                            spec.offset == Offset::ZeroPoint ? zeros(steps_shape()) : Tensor())),
       offset(parameter("offset", spec.offset == Offset::Real ? zeros(steps_shape()) : Tensor())),
-      batch_init_(options.batch_init) {
+      options_(options),
+      working_(std::make_shared<Working>()) {
   if (options.batch_init < 1 || !(options.step_gain >= 0 && options.offset_gain >= 0)) {
     fail("lsq", "batch_init must be positive and the gains not negative");
   }
@@ -105,38 +93,144 @@ LsqQuanter::LsqQuanter(const Spec& spec, const Site& site, const LsqOptions& opt
   if (zero_point.defined())
     set_update_rule(zero_point, {.gain = gain, .lowest = lowest, .highest = highest});
   if (offset.defined()) set_update_rule(offset, {.gain = gain, .unit = step});
+  set_flag(kOnlyCalibrated, false);
+  set_flag(kConstant, false);
+  if (options.guarded && options.step_gain > 0) {
+    working_->guard = std::make_shared<RangeGuard>(spec, options, step,
+                                                   zero_point.defined() ? zero_point : offset);
+    impl(step).update_guard = working_->guard;
+  }
 }
 
 Grid LsqQuanter::grid() const {
   return {spec().format, spec().granularity, step, zero_point, offset};
 }
 
-void LsqQuanter::blend(const Grid& estimate, float share) {
-  const auto move = [&](const Tensor& own, const Tensor& target) {
-    if (own.defined()) own.copy_from(share == 1 ? target : own * (1 - share) + target * share);
-  };
-  move(step, estimate.scales);
-  move(zero_point, estimate.zero_points);
-  move(offset, estimate.offsets);
+void LsqQuanter::assign(const Grid& values) {
+  step.copy_from(values.scales);
+  if (zero_point.defined()) zero_point.copy_from(values.zero_points);
+  if (offset.defined()) offset.copy_from(values.offsets);
 }
 
 void LsqQuanter::seed(const Range& range) {
   const NoGrad unrecorded;
-  blend(covering(range), 1);
-  set_batches(batch_init_);
+  assign(covering(range));
+  set_flag(kConstant, false);
+  set_batches(options_.batch_init);
+}
+
+// The range that values with the extremes `seen` suggest: those, or a signed weight's three sigmas.
+Range LsqQuanter::start_for(const Tensor& x, const Range& seen) const {
+  const Format& format = spec().format;
+  if (!site().weight_shape || spec().offset != Offset::None || format.lowest() == 0) return seen;
+  const float half_range = format.is_integer() ? format.highest() + 1 : format.highest();
+  const Tensor sums = across_ranks(sums_by_step(x, spec().granularity), distributed::Reduce::Sum);
+  const Tensor top = three_sigma_reach(sums, steps_shape()) * (format.highest() / half_range);
+  Range papers{-top, top};
+  if (!options_.guarded) return papers;
+
+  // Three sigmas miss the few large values of a sparse weight.
+  const Tensor table =
+      across_ranks(errors_by_step(x, covering(papers), covering(seen)), distributed::Reduce::Sum);
+  std::vector<bool> misses;
+  misses.reserve(table.size(0));
+  for (int64_t row = 0; row < table.size(0); ++row)
+    misses.push_back(is_far_worse({data<double>(table) + kErrorColumns * row, kErrorColumns}));
+  const Tensor missed = tensor(misses, steps_shape());
+  return {where(missed, seen.min, papers.min), where(missed, seen.max, papers.max)};
+}
+
+// Whether all values of the pass so far are the same, and there are several.
+bool LsqQuanter::is_constant(const Tensor& x, const Range& seen) const {
+  if (!options_.guarded || min(seen.min).item() != max(seen.max).item()) return false;
+  return across_ranks(full({}, static_cast<double>(x.numel())), distributed::Reduce::Sum).item() >
+         1;
+}
+
+// A second calibration measures anew. What was learned or seeded stays if it suits the first batch
+// that shows a range.
+void LsqQuanter::restart_if_stale(const Tensor& x) {
+  bool stale = !calibrated() || flag(kOnlyCalibrated);
+  if (!stale) {
+    const Range seen = extremes(x);
+    if (is_constant(x, seen)) return;
+    const Tensor table = across_ranks(errors_by_step(x, grid(), covering(start_for(x, seen))),
+                                      distributed::Reduce::Sum);
+    std::array<double, kErrorColumns> totals{};
+    for (int64_t i = 0; i < table.numel(); ++i)
+      totals.at(i % kErrorColumns) += data<double>(table)[i];
+    stale = is_far_worse(totals);
+  }
+  calibration_begins_ = false;
+  set_flag(kOnlyCalibrated, stale);
+  if (stale) set_batches(0);
+}
+
+void LsqQuanter::begin_pass() {
+  Working& pass = *working_;
+  pass.earlier_batches = batches();
+  pass.after_constants = batches() == 1 && flag(kConstant);
+  pass.measures =
+      batches() < options_.batch_init || pass.after_constants || (calibrating_ && options_.guarded);
+  pass.seen = pass.start = {};
+  if (!pass.measures) return;
+  pass.before = grid();
+  for (Tensor* part : {&pass.before.scales, &pass.before.zero_points, &pass.before.offsets}) {
+    if (part->defined()) *part = snapshot(*part);
+  }
+}
+
+// For each step, how much of the way it goes from where the pass found it to an estimate.
+Tensor LsqQuanter::share_of(const Grid& estimate) const {
+  const Working& pass = *working_;
+  const bool warming = pass.earlier_batches < options_.batch_init;
+  Tensor share = full(steps_shape(), warming ? kWarmUpShare : 0);
+  if (!options_.guarded) return share;
+  // With many codes, clipping costs far more than a range that is too wide.
+  const float far = warming ? std::min(1 + 64 / Codes(spec()).count(), kFarOff) : kFarOff;
+  return where(estimate.scales > far * pass.before.scales, 1, share);
+}
+
+// All calls of one pass make one batch, so each starts again from the grid that the pass found.
+// Returns whether the batch counts towards the warm-up.
+bool LsqQuanter::warm_up(const Tensor& x) {
+  Working& pass = *working_;
+  const Range seen = extremes(passing(x));
+  pass.seen = united(pass.seen, seen);
+  pass.start = united(pass.start, start_for(x, seen));
+  Grid estimate = covering(pass.start);
+  const bool constant = is_constant(x, pass.seen);
+  if (pass.earlier_batches == 0 || pass.after_constants) {
+    // Constant batches are covered, and forgotten as soon as another kind comes.
+    const bool adds = constant && pass.after_constants;
+    assign(adds ? covering(united(reach_of(pass.before), pass.start)) : estimate);
+    set_flag(kConstant, constant);
+    return !pass.after_constants;
+  }
+  // Zeros say nothing about the range, and no constant may move a grid that is yet to be judged.
+  if (constant && (calibration_begins_ || max(pass.seen.max).item() == 0)) return false;
+  const Tensor share = share_of(estimate);
+  const auto blend = [&](Tensor& target, const Tensor& own) {
+    if (own.defined()) target = own * (1 - share) + target * share;
+  };
+  blend(estimate.scales, pass.before.scales);
+  blend(estimate.zero_points, pass.before.zero_points);
+  blend(estimate.offsets, pass.before.offsets);
+  assign(estimate);
+  return true;
 }
 
 void LsqQuanter::observe(const Tensor& x) {
-  if (batches() >= batch_init_) return;
-  Grid estimate = covering(extremes(passing(x)));
-  if (site().weight_shape && spec().offset == Offset::None && spec().format.lowest() < 0) {
-    const Format& format = spec().format;
-    const float half_range = format.is_integer() ? format.highest() + 1 : format.highest();
-    const Tensor sums =
-        across_ranks(sums_by_step(x, spec().granularity, steps_shape()), distributed::Reduce::Sum);
-    estimate.scales = maximum(three_sigma_reach(sums, steps_shape()) / half_range, kLeastStep);
+  Working& pass = *working_;
+  if (!pass.passes.repeats() || !calibrated()) {
+    if (pass.guard && !step.grad().defined()) pass.guard->forget();
+    if (calibration_begins_) restart_if_stale(x);
+    if (!calibrating_) set_flag(kOnlyCalibrated, false);
+    begin_pass();
   }
-  blend(estimate, calibrated() ? kWarmUpShare : 1);
+  const bool counts = !pass.measures || warm_up(x);
+  // The caller adds one.
+  set_batches(pass.earlier_batches - (counts ? 0 : 1));
 }
 
 Tensor LsqQuanter::apply(const Tensor& x) {
@@ -148,7 +242,11 @@ Tensor LsqQuanter::apply(const Tensor& x) {
     if (part->defined() && frozen()) *part = detach(*part);
     if (part->defined() && spans_ranks) *part = fan_out(*part);
   }
-  return fake_quantize(x, learned, {gradient_scale(x, spec(), site(), steps_shape(), spans_ranks)});
+  const FakeQuantizeOptions options{gradient_scale(x, spec(), site(), steps_shape(), spans_ranks)};
+  const std::shared_ptr<RangeGuard>& guard = working_->guard;
+  if (!guard || frozen()) return fake_quantize(x, learned, options);
+  return watched_fake_quantize(x, learned, options,
+                               [guard, spans_ranks](auto seen) { guard->take(seen, spans_ranks); });
 }
 
 QuanterFactory lsq(const Spec& spec, const LsqOptions& options) {

@@ -1,5 +1,8 @@
 #include "model_file.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include <stepgrad/quant/converted.hpp>
 
 #include "core/kernels/quantize.hpp"
@@ -38,6 +41,18 @@ void unpack_codes(ModelFile& file, const std::string& name, const json& entry) {
   file.codes[name] = format;
 }
 
+// An infinity may be meant, as a mask or a bound.
+void expect_numbers(nn::Layer& model, std::string_view pass) {
+  for (const auto& list : {model.named_parameters(), model.named_buffers()}) {
+    for (const auto& [name, values] : list) {
+      if (values.dtype() != DType::Float32) continue;
+      const std::span all(data(values), values.numel());
+      if (std::ranges::any_of(all, [](float value) { return std::isnan(value); }))
+        fail_diverged(pass, fmt::format("\"{}\" holds NaN", name));
+    }
+  }
+}
+
 }  // namespace
 
 ModelFile ModelFile::of(nn::Layer& model, std::string_view pass) {
@@ -48,6 +63,7 @@ ModelFile ModelFile::of(nn::Layer& model, std::string_view pass) {
          "the model still has this quanter; convert it first, or write a Checkpoint to go on "
          "training");
   }
+  expect_numbers(model, pass);
   ModelFile file{model.state_dict(), {}};
   // A tied tensor is stored once, under its first name.
   file.state.tensors.clear();

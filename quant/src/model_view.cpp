@@ -27,6 +27,16 @@ bool has_grid(const Graph::Node& node) {
   return node.op == "fake_quantize" || node.op == "dequantize" || node.op == "quantize";
 }
 
+// The program for one sample, with that batch size. A model that mixes samples may need two, as
+// when a BatchNorm takes its statistics from the batch; every model has run on two.
+std::pair<std::shared_ptr<const Program>, int64_t> smallest_program(const Engine& engine) {
+  try {
+    return {engine.program(1), 1};
+  } catch (const Error&) {
+    return {engine.program(2), 2};
+  }
+}
+
 }  // namespace
 
 std::vector<ValueInfo> Model::inputs() const {
@@ -86,8 +96,16 @@ QuantizedTensor Model::quantized(const std::string& name) const {
   fail("Model", "\"{}\" is not quantized", name);
 }
 
-std::vector<KernelInfo> Model::kernels() const { return content_->engine.program(1)->kernels(); }
+std::vector<KernelInfo> Model::kernels() const {
+  const auto [program, batch] = smallest_program(content_->engine);
+  std::vector<KernelInfo> list = program->kernels();
+  for (KernelInfo& info : list) info.multiply_accumulates /= batch;
+  return list;
+}
 
-int64_t Model::peak_activation_bytes() const { return content_->engine.program(1)->peak_bytes(); }
+int64_t Model::peak_activation_bytes() const {
+  const auto [program, batch] = smallest_program(content_->engine);
+  return program->peak_bytes() / batch;
+}
 
 }  // namespace stepgrad::quant

@@ -6,6 +6,8 @@
 
 #include "core/fail.hpp"
 #include "core/kernels/quantize.hpp"
+#include "nn/pass_watch.hpp"
+#include "ranges.hpp"
 #include "shared_factory.hpp"
 
 namespace stepgrad::quant {
@@ -22,14 +24,28 @@ class ExtremesObserver : public Observer {
   // A seed counts as the first batch. A plain observer is there to measure anew, and takes none.
   void seed(const Range& range) override {
     if (!quantizes()) return;
-    take(range);
+    take(range, false);
     set_batches(1);
   }
 
  protected:
   ExtremesObserver(const Spec& spec, const Site& site) : Observer(spec, site) {}
-  void observe(const Tensor& x) final { take(extremes(x)); }
-  virtual void take(const Range& batch) = 0;
+  // All that one forward pass shows it is one batch.
+  void observe(const Tensor& x) final {
+    const Range seen = extremes(x);
+    if (!passes_.repeats() || !calibrated()) batch_ = {};
+    // Zeros fit any grid, and the grid for zeros fits nothing else.
+    if (calibrated() && max(symmetric(seen).max).item() == 0) return;
+    const bool revised = batch_.min.defined();
+    batch_ = united(batch_, seen);
+    take(batch_, revised);
+  }
+  // A `revised` batch stands in place of the one before it, which it contains.
+  virtual void take(const Range& batch, bool revised) = 0;
+
+ private:
+  detail::PassWatch passes_;
+  Range batch_;
 };
 
 // The extremes of all batches, or of the latest; if shared, that would be one place's alone.
@@ -41,10 +57,17 @@ class MinMaxObserver : public ExtremesObserver {
   Range range() const override { return {clone(min_), clone(max_)}; }
 
  protected:
-  void take(const Range& batch) override {
-    const bool fresh = latest_only_ || !calibrated();
-    min_.copy_from(fresh ? batch.min : minimum(min_, batch.min));
-    max_.copy_from(fresh ? batch.max : maximum(max_, batch.max));
+  void take(const Range& batch, bool /*revised*/) override {
+    Range kept = batch;
+    if (calibrated() && latest_only_) {
+      // A channel of zeros keeps its range.
+      const Tensor blank = symmetric(batch).max == 0;
+      kept = {where(blank, min_, batch.min), where(blank, max_, batch.max)};
+    } else if (calibrated()) {
+      kept = united({min_, max_}, batch);
+    }
+    min_.copy_from(kept.min);
+    max_.copy_from(kept.max);
   }
 
  private:
@@ -71,15 +94,19 @@ class MovingAverageObserver : public ExtremesObserver {
   }
 
  protected:
-  void take(const Range& seen) override {
+  void take(const Range& seen, bool revised) override {
     const Range batch = spec().offset == Offset::None ? symmetric(seen) : seen;
-    state_.copy_from(state_ * rate_ + 1);
-    min_accum_.copy_from(min_accum_ * rate_ + batch.min);
-    max_accum_.copy_from(max_accum_ * rate_ + batch.max);
+    if (!revised) {
+      state_.copy_from(state_ * rate_ + 1);
+      faded_ = {min_accum_ * rate_, max_accum_ * rate_};
+    }
+    min_accum_.copy_from(faded_.min + batch.min);
+    max_accum_.copy_from(faded_.max + batch.max);
   }
 
  private:
   float rate_;
+  Range faded_;  // What earlier batches still add.
   Tensor state_ = buffer("state", zeros({}));
   Tensor min_accum_ = buffer("min_accum", zeros(steps_shape()));
   Tensor max_accum_ = buffer("max_accum", zeros(steps_shape()));

@@ -4,13 +4,16 @@
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/lsq.hpp>
 #include <stepgrad/quant/observers.hpp>
 #include <stepgrad/quant/passes.hpp>
 
+#include "autograd/update_guard.hpp"
 #include "core/tensor_impl.hpp"
 #include "edit.hpp"
 #include "nn/layer_access.hpp"
 #include "places.hpp"
+#include "ranges.hpp"
 #include "rules.hpp"
 #include "sharding.hpp"
 #include "shared_factory.hpp"
@@ -24,12 +27,7 @@ namespace {
 // What an observer has measured, or else the values of a grid's lowest and highest code.
 Range range_of(const Quanter& quanter) {
   if (const auto* observer = dynamic_cast<const Observer*>(&quanter)) return observer->range();
-  const Grid grid = quanter.grid();
-  const auto value_of = [&](float code) {
-    const Tensor level = code - (grid.zero_points.defined() ? round(grid.zero_points) : zeros({}));
-    return level * grid.scales + (grid.offsets.defined() ? grid.offsets : zeros({}));
-  };
-  return {value_of(grid.format.lowest()), value_of(grid.format.highest())};
+  return reach_of(quanter.grid());
 }
 
 // Looked up anew for each layer, because a mapping may have moved it into a slot of its own.
@@ -59,8 +57,13 @@ class Preparation {
                              [](const Place& place) { return bool{place.child}; })) {
       fail("prepare", "the config gives no layer of this {} a quanter", model.type_name());
     }
-    for (const auto& [quanter, range] : seeds_) quanter->seed(range);
-    for (const Tensor& parameter : model.parameters()) ++impl(parameter).generation;
+    start_quanters();
+    const Tensors parameters = model.parameters();
+    for (const Tensor& parameter : parameters) ++impl(parameter).generation;
+    // The ranks among which a model is divided all see the same batches.
+    const bool divided = std::ranges::any_of(
+        parameters, [](const Tensor& parameter) { return impl(parameter).shard.has_value(); });
+    for (const auto& guard : guards_of(parameters)) guard->same_batches = divided;
     edit_.commit();
   }
 
@@ -93,7 +96,7 @@ class Preparation {
         const std::shared_ptr<Quanter> quanter = quanter_for(slot, factory);
         if (quanter) {
           quanter->train(layer.training());
-          note_seed(quanter, dynamic_cast<const Quanter*>(slot.child.get().get()));
+          note_seed(quanter, slot, dynamic_cast<const Quanter*>(slot.child.get().get()));
         }
         edit_.replace(slot.child, quanter);
       }
@@ -139,14 +142,29 @@ class Preparation {
   }
 
   // A quanter of several places starts from a range that covers them all.
-  void note_seed(const std::shared_ptr<Quanter>& quanter, const Quanter* earlier) {
+  void note_seed(const std::shared_ptr<Quanter>& quanter, const QuanterSlot& slot,
+                 const Quanter* earlier) {
     if (earlier == nullptr || earlier == quanter.get() || !earlier->calibrated() ||
         earlier->spec().granularity != quanter->spec().granularity) {
       return;
     }
-    const Range range = range_of(*earlier);
-    Range& all = seeds_.try_emplace(quanter, range).first->second;
-    all = {minimum(all.min, range.min), maximum(all.max, range.max)};
+    // The best range for a weight depends much on the width, and the weight is at hand.
+    if (slot.weight.defined() && !quanter->site().shared &&
+        quanter->spec().format.bits != earlier->spec().format.bits &&
+        dynamic_cast<const LsqQuanter*>(quanter.get()) != nullptr) {
+      weights_.emplace_back(quanter, slot.weight);
+    } else {
+      seeds_[quanter] = united(seeds_[quanter], range_of(*earlier));
+    }
+  }
+
+  void start_quanters() {
+    for (const auto& [quanter, range] : seeds_) quanter->seed(range);
+    for (const auto& [quanter, weight] : weights_) {
+      Edit mode;
+      mode.train(*quanter, true);
+      (*quanter)(weight);
+    }
   }
 
   static const nn::Child* output_stub(const nn::Layer& layer) {
@@ -184,6 +202,8 @@ class Preparation {
   Edit edit_;
   std::map<const void*, std::shared_ptr<Quanter>> first_made_;
   std::map<std::shared_ptr<Quanter>, Range> seeds_;
+  // In the order of the layers, since measuring a divided weight takes all ranks.
+  std::vector<std::pair<std::shared_ptr<Quanter>, Tensor>> weights_;
 };
 
 }  // namespace

@@ -108,7 +108,7 @@ Range Quanter::extremes(const Tensor& x) const {
       poison += values[i] * 0;
     }
     if (std::isnan(poison)) {
-      fail(kWho, "input {} holds NaN or infinity; has training diverged?", to_string(x.shape()));
+      fail_diverged(kWho, fmt::format("input {} holds NaN or infinity", to_string(x.shape())));
     }
     lows[step] = low;
     highs[step] = high;
@@ -120,20 +120,21 @@ Range Quanter::extremes(const Tensor& x) const {
 }
 
 Grid Quanter::covering(const Range& range) const {
-  const float lowest = spec_.format.lowest();
-  const float highest = spec_.format.highest();
-  Grid grid{spec_.format, spec_.granularity};
-  const Tensor low = spec_.offset == Offset::Real ? range.min : minimum(range.min, 0);
-  const Tensor high = spec_.offset == Offset::Real ? range.max : maximum(range.max, 0);
-  if (spec_.offset != Offset::None) {
-    grid.scales = (high - low) / (highest - lowest);
-  } else {
-    grid.scales = lowest < 0 ? maximum(high / highest, low / lowest) : high / highest;
+  const Codes codes(spec_);
+  // The two ends broadcast against each other.
+  const Tensor ones_of_both = ones((range.min + range.max).shape());
+  const std::vector<float> lows = (range.min * ones_of_both).to_vector();
+  const std::vector<float> highs = (range.max * ones_of_both).to_vector();
+  std::vector<float> steps(lows.size());
+  std::vector<float> shifts(lows.size());
+  for (size_t i = 0; i < lows.size(); ++i) {
+    steps[i] = codes.covering_step({lows[i], highs[i]});
+    shifts[i] = codes.covering_shift({lows[i], highs[i]}, steps[i]);
   }
-  grid.scales = maximum(grid.scales, kLeastStep);
-  if (spec_.offset == Offset::ZeroPoint)
-    grid.zero_points = clamp(lowest - low / grid.scales, lowest, highest);
-  if (spec_.offset == Offset::Real) grid.offsets = low - grid.scales * lowest;
+  const Shape& shape = ones_of_both.shape();
+  Grid grid{spec_.format, spec_.granularity, tensor(steps, shape)};
+  if (spec_.offset == Offset::ZeroPoint) grid.zero_points = tensor(shifts, shape);
+  if (spec_.offset == Offset::Real) grid.offsets = tensor(shifts, shape);
   return grid;
 }
 

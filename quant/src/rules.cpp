@@ -1,6 +1,7 @@
 #include "rules.hpp"
 
 #include <fnmatch.h>
+#include <locale.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +11,15 @@
 
 namespace stepgrad::quant {
 namespace {
+
+// In the C locale, since the host's would decide what "[a-z]" and "?" match.
+bool matches_pattern(const std::string& pattern, const std::string& path) {
+  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  const locale_t hosts = uselocale(plain);
+  const bool matches = fnmatch(pattern.c_str(), path.c_str(), 0) == 0;
+  uselocale(hosts);
+  return matches;
+}
 
 using By = Selector::By;
 
@@ -33,7 +43,7 @@ bool selects(const Selector& selector, const std::string& path, const nn::Layer&
     // A rule for Conv2d still holds when a model is prepared again and has a QuantedConv2d there.
     case By::Type:
       return layer.type_name() == selector.text || layer.type_name() == "Quanted" + selector.text;
-    case By::Pattern: return fnmatch(selector.text.c_str(), path.c_str(), 0) == 0;
+    case By::Pattern: return matches_pattern(selector.text, path);
     case By::Name: return path == selector.text;
     case By::Instance: return &layer == selector.instance;
   }

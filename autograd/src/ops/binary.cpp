@@ -5,6 +5,7 @@
 
 #include "autograd/fusion.hpp"
 #include "autograd/op_table.hpp"
+#include "core/dtype_table.hpp"
 #include "core/kernels/elementwise.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -13,6 +14,10 @@ namespace stepgrad {
 using namespace detail;
 using kernels::Binary;
 using kernels::Comparison;
+
+struct detail::OperandAccess {
+  static const auto& exact(const Operand& operand) { return operand.exact_; }
+};
 
 namespace {
 
@@ -158,9 +163,28 @@ Tensor of(const Operand& a, const Operand& b, Arguments... arguments) {
   return call<Kind>({a.tensor, b.tensor}, arguments...);
 }
 
+// Beside floats of up to 32 bits a number is rounded as their elements were, so that x == 0.1 can
+// hold. Beside anything else it keeps its value, in a wider dtype if float32 cannot hold that.
+Tensor comparable(const Operand& operand, const Operand& other) {
+  constexpr int64_t kWholeInFloat = int64_t{1} << 24;
+  const DType beside = other.tensor.dtype();
+  if (row_of(beside).floating && beside != DType::Float64) return operand.tensor;
+  if (const auto* whole = std::get_if<int64_t>(&OperandAccess::exact(operand))) {
+    const bool fits = *whole >= -kWholeInFloat && *whole <= kWholeInFloat;
+    return fits ? operand.tensor : tensor<int64_t>({*whole}, {});
+  }
+  const auto* real = std::get_if<double>(&OperandAccess::exact(operand));
+  if (real == nullptr || *real == *data(operand.tensor)) return operand.tensor;
+  return full({}, *real, DType::Float64);
+}
+
+Tensor compared(const Operand& a, const Operand& b, Comparison relation) {
+  return call<Compare>({comparable(a, b), comparable(b, a)}, relation);
+}
+
 }  // namespace
 
-Operand::Operand(double number) : tensor(full({}, number)) {}
+Operand::Operand(double number) : tensor(full({}, number)), exact_(number) {}
 
 Tensor operator+(const Operand& a, const Operand& b) { return of<Add>(a, b); }
 Tensor operator-(const Operand& a, const Operand& b) { return of<Subtract>(a, b); }
@@ -171,21 +195,17 @@ Tensor pow(const Operand& base, const Operand& exponent) { return of<Power>(base
 Tensor minimum(const Operand& a, const Operand& b) { return of<Extreme>(a, b, Binary::Minimum); }
 Tensor maximum(const Operand& a, const Operand& b) { return of<Extreme>(a, b, Binary::Maximum); }
 
-Tensor operator==(const Operand& a, const Operand& b) {
-  return of<Compare>(a, b, Comparison::Equal);
-}
+Tensor operator==(const Operand& a, const Operand& b) { return compared(a, b, Comparison::Equal); }
 Tensor operator!=(const Operand& a, const Operand& b) {
-  return of<Compare>(a, b, Comparison::NotEqual);
+  return compared(a, b, Comparison::NotEqual);
 }
-Tensor operator<(const Operand& a, const Operand& b) { return of<Compare>(a, b, Comparison::Less); }
+Tensor operator<(const Operand& a, const Operand& b) { return compared(a, b, Comparison::Less); }
 Tensor operator<=(const Operand& a, const Operand& b) {
-  return of<Compare>(a, b, Comparison::LessEqual);
+  return compared(a, b, Comparison::LessEqual);
 }
-Tensor operator>(const Operand& a, const Operand& b) {
-  return of<Compare>(a, b, Comparison::Greater);
-}
+Tensor operator>(const Operand& a, const Operand& b) { return compared(a, b, Comparison::Greater); }
 Tensor operator>=(const Operand& a, const Operand& b) {
-  return of<Compare>(a, b, Comparison::GreaterEqual);
+  return compared(a, b, Comparison::GreaterEqual);
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {

@@ -191,7 +191,12 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   }
   const Conv2dOptions rows{{1, options.stride}, padding,      {1, options.dilation},
                            options.groups,      options.bias, options.padding_mode};
-  return squeeze(conv2d(unsqueeze(x, 2), unsqueeze(weight, 2), bias, rows), 2);
+  // One by one: compilers differ in the order of arguments, and it names the graph's values.
+  const Tensor kernel = unsqueeze(weight, 2);
+  const Tensor image = conv2d(unsqueeze(x, 2), kernel, bias, rows);
+  Tensor y = squeeze(image, 2);
+  impl(y).as_image = image;
+  return y;
 }
 
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,

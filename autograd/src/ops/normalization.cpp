@@ -144,7 +144,15 @@ Tensor scaled_and_shifted(Tensor x, const Tensor& weight, const Tensor& bias, co
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, BatchNormFuncOptions options) {
-  return call<BatchNorm>({x, weight, bias, running_mean, running_var}, options);
+  const auto normalized = [&](const Tensor& values) {
+    return call<BatchNorm>({values, weight, bias, running_mean, running_var}, options);
+  };
+  // BatchNorm folds only into a product that it reads directly, and conv1d's lies behind a view.
+  // Inputs that do not fit are refused in the shape that the caller knows.
+  const Tensor image = x.defined() ? impl(x).as_image : Tensor();
+  if (!image.defined() || image.requires_grad() != x.requires_grad()) return normalized(x);
+  BatchNorm(options).check({x, weight, bias, running_mean, running_var});
+  return squeeze(normalized(image), 2);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,

@@ -3,6 +3,7 @@
 #include "autograd/coded.hpp"
 #include "autograd/fusion.hpp"
 #include "autograd/op_table.hpp"
+#include "autograd/watched_quantize.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad {
@@ -64,8 +65,9 @@ struct Dequantize final : GridOp {
 };
 
 struct FakeQuantize final : GridOp {
-  explicit FakeQuantize(const Grid& grid = {}, FakeQuantizeOptions chosen = {})
-      : GridOp(grid), options(std::move(chosen)) {}
+  explicit FakeQuantize(const Grid& grid = {}, FakeQuantizeOptions chosen = {},
+                        CoverageWatcher watching = {})
+      : GridOp(grid), options(std::move(chosen)), watcher(std::move(watching)) {}
   std::string_view name() const override { return "fake_quantize"; }
 
   struct Kept {
@@ -96,11 +98,12 @@ struct FakeQuantize final : GridOp {
     if (fused) {
       kernels::ChainSums totals;
       grads = fused->backward(context, grad, totals);
-      sums = {{}, full({}, totals.step), full({}, totals.outside)};
+      sums = {{}, full({}, totals.step), full({}, totals.outside), {totals.coverage}};
     } else {
       sums = kernels::quantize_gradients(context.saved(0), grid, grad);
       grads = {sums.input};
     }
+    if (watcher) watcher(sums.coverage);
     const auto deliver = [&](const auto& sum) {
       const size_t edge = grads.size();
       grads.push_back(context.needs(edge)
@@ -114,6 +117,7 @@ struct FakeQuantize final : GridOp {
   }
 
   FakeQuantizeOptions options;
+  CoverageWatcher watcher;
 };
 
 Tensors operands(const Tensor& x, const Grid& grid) {
@@ -132,6 +136,11 @@ Tensor dequantize(const Tensor& codes, const Grid& grid) {
 
 Tensor fake_quantize(const Tensor& x, const Grid& grid, FakeQuantizeOptions options) {
   return call<FakeQuantize>(operands(x, grid), grid, std::move(options));
+}
+
+Tensor detail::watched_fake_quantize(const Tensor& x, const Grid& grid, FakeQuantizeOptions options,
+                                     CoverageWatcher watcher) {
+  return call<FakeQuantize>(operands(x, grid), grid, std::move(options), std::move(watcher));
 }
 
 void detail::list_quantize_ops(OpTable& table) {

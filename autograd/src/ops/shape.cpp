@@ -2,6 +2,7 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "autograd/coded.hpp"
+#include "autograd/moves.hpp"
 #include "autograd/op_table.hpp"
 #include "core/budget.hpp"
 #include "core/dtype_table.hpp"
@@ -13,29 +14,11 @@ using namespace detail;
 
 namespace {
 
-// Moves the codes instead of the floats where one step serves them all, so that a quantized value
-// stays one. `move` also receives the code, or the float, that stands for 0.
-template <class F>
-Tensor moved(const Tensor& x, const F& move) {
-  const auto coded = Coded::of(x);
-  if (!coded || !coded->has_one_step() || !coded->is_linear()) return move(x, 0.0F);
-  const Tensor& zero_point = coded->grid.zero_points;
-  return Coded::tensor(move(coded->codes, zero_point.defined() ? *data(zero_point) : 0),
-                       coded->grid);
-}
-
 struct Reshaping : Op {
   virtual Shape target(const Shape& from) const = 0;
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    const Shape shape = target(in[0].shape());
-    // Steps along axis 0 survive too if that axis does, as when conv1d unsqueezes its weight.
-    const auto coded = Coded::of(in[0]);
-    if (coded && coded->grid.granularity == per_channel(0) && !shape.empty() &&
-        shape[0] == in[0].size(0)) {
-      return Coded::tensor(kernels::reshape(coded->codes, shape), coded->grid);
-    }
-    return moved(in[0], [&](const Tensor& x, float) { return kernels::reshape(x, shape); });
+    return moves::reshape(in[0], target(in[0].shape()));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return {kernels::reshape(grad, context.shape(0))};
@@ -111,7 +94,7 @@ struct Permute final : Op {
       refuse("{} does not name each axis of {} once", to_string(Shape(axes.begin(), axes.end())),
              to_string(in[0].shape()));
     }
-    return moved(in[0], [&](const Tensor& x, float) { return kernels::permute(x, axes); });
+    return moves::permute(in[0], axes);
   }
   Tensors backward(const Context& /*context*/, const Tensor& grad) const override {
     Order inverse(axes.size());
@@ -136,9 +119,7 @@ struct Slice final : Op {
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     if (step < 1) refuse("the step {} is not positive", step);
     const int along = wrap_axis(name(), axis, in[0].rank());
-    return moved(in[0], [&](const Tensor& x, float) {
-      return kernels::take(x, along, indices(x.size(along)));
-    });
+    return moves::take(in[0], along, indices(in[0].size(along)));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const int along = wrap_axis(name(), axis, grad.rank());
@@ -175,14 +156,18 @@ struct Pad final : Op {
       refuse("{} is not a pair for each of the last axes of {}", to_string(amounts),
              to_string(in[0].shape()));
     }
-    const auto padded = [&](Tensor x, float fill) {
-      x = snapshot(x);
-      for (int pair = 0; pair < pairs(); ++pair) {
-        x = kernels::take(x, x.rank() - 1 - pair, indices(in[0].shape(), pair), fill);
-      }
-      return x;
-    };
-    return options.value == 0 ? moved(in[0], padded) : padded(in[0], options.value);
+    if (pairs() == 0) {
+      const auto coded = Coded::of(in[0]);
+      return coded ? Coded::tensor(coded->codes, coded->grid) : snapshot(in[0]);
+    }
+    Tensor y = in[0];
+    for (int pair = 0; pair < pairs(); ++pair) {
+      const int axis = y.rank() - 1 - pair;
+      const Shape from = indices(in[0].shape(), pair);
+      y = options.value == 0 ? moves::take(y, axis, from)
+                             : kernels::take(y, axis, from, options.value);
+    }
+    return y;
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     Tensor dx = grad;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <string>
@@ -33,8 +33,23 @@ class PathScope {
 /// Throws `where in "layer.path": message`.
 template <class... Args>
 [[noreturn]] void fail(std::string_view where, fmt::format_string<Args...> format, Args&&... args) {
+#if FMT_VERSION >= 100000
+  throw_error(where, format.get(), fmt::make_format_args(args...));
+#else
   throw_error(where, format, fmt::make_format_args(args...));
+#endif
 }
+
+/// The error for a NaN or an infinity where training should have left a number.
+struct Diverged : Error {
+  explicit Diverged(std::string found)
+      : Error(found + "; has training diverged? Try a lower learning rate"),
+        finding(std::move(found)) {}
+  std::string finding;  ///< The message without its remedy, for a program that knows a better one.
+};
+
+/// Throws Diverged as `fail` throws Error.
+[[noreturn]] void fail_diverged(std::string_view where, std::string_view finding);
 
 /// "prefix.name", or the one of them that is not empty.
 std::string dotted(std::string_view prefix, std::string_view name);

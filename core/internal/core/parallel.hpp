@@ -26,8 +26,25 @@ class RangeBody {
 /// `item_cost` is roughly the elements that one item touches. An exception reaches the caller.
 void parallel_for(int64_t count, int64_t item_cost, RangeBody body);
 
-/// The threads that a kernel started here may use: 1 inside a parallel_for.
+/// The threads that a kernel started here may ask for: 1 inside any parallel region, and after
+/// fork.
 int available_threads();
+
+/// Those of them that OpenMP is sure to grant, for a kernel that divides its work beforehand.
+int assured_threads();
+
+/// While one lives, OpenMP's setting for the calling thread is `assured_threads()`. oneDNN reads it
+/// when it makes a primitive, and computes nonsense or hangs if fewer threads then arrive.
+class AssuredTeam {
+ public:
+  AssuredTeam();
+  AssuredTeam(const AssuredTeam&) = delete;
+  AssuredTeam& operator=(const AssuredTeam&) = delete;
+  ~AssuredTeam();
+
+ private:
+  int hosts_threads_;
+};
 
 /// Lowers the default thread count to a share of the machine.
 void share_cpus_among(int processes);

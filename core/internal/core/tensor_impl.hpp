@@ -18,6 +18,7 @@ struct UpdateRule;
 namespace stepgrad::detail {
 
 struct Node;
+class UpdateGuard;
 
 /// Every tensor is dense; its Order lists the axes from the outermost in memory to the innermost.
 using Order = std::vector<int>;
@@ -63,7 +64,9 @@ struct TensorImpl {
   bool is_parameter = false;
   Tensor grad;
   std::shared_ptr<Node> node;
+  Tensor as_image;  ///< For the result of conv1d, the [N, C, 1, L] that it is a view of.
   std::shared_ptr<const UpdateRule> update_rule;
+  std::weak_ptr<UpdateGuard> update_guard;
   int generation = 0;  ///< Counts the passes that made optimizers of this parameter stale.
 
   static TensorImpl& of(const Tensor& tensor);

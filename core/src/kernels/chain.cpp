@@ -83,7 +83,8 @@ bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_
 
 // `sums` holds the step's and the outside sum, then dz's and the centered one for each channel.
 template <bool kPool, bool kQuantize, bool kGain>
-void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile, float* sums) {
+void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile, float* sums,
+                   Coverage& coverage) {
   const Rounder rounder(chain.lattice.value_or(Lattice{}));
   const V low = splat(chain.low);
   const V high = splat(chain.high);
@@ -93,6 +94,7 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
   const int64_t right = tile.channels;
   const int64_t down = chain.width * tile.channels;
   StepSums steps;
+  Covered covered;
   for_vectors(tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
     const Front front(chain, c, n);
     const auto channel = [&](const float* values)
@@ -136,7 +138,9 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
       fetch_ahead(grad);
       V dz = load(grad, n);
       if constexpr (kQuantize) {
-        const V v = rounder.scaled(bounded(y, low, high));
+        const V x = bounded(y, low, high);
+        const V v = rounder.scaled(x);
+        if constexpr (!kGain) covered.add(rounder, x, v, n);
         dz = kGain ? hn::IfThenElseZero(rounder.inside(v), dz)
                    : steps.add(rounder, v, rounder.level(v), dz);
       }
@@ -157,7 +161,8 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
       accumulate(centered_sum, sums + 2 + tile.channels + c, n);
     }
   });
-  if constexpr (kQuantize) {
+  if constexpr (kQuantize && !kGain) {
+    coverage += covered.total(tile.pixels * tile.channels);
     sums[0] += sum_of(steps.step);
     sums[1] += sum_of(steps.outside);
   }
@@ -168,12 +173,14 @@ auto backward_for(const ChainBackward& pass) {
   return pass.gain ? backward_tile<kPool, kQuantize, true> : backward_tile<kPool, kQuantize, false>;
 }
 
-void backward_tiles(const Chain& chain, const ChainBackward& pass, const Tiles& tiles,
-                    int64_t begin, int64_t end, float* sums) {
+Coverage backward_tiles(const Chain& chain, const ChainBackward& pass, const Tiles& tiles,
+                        int64_t begin, int64_t end, float* sums) {
   const auto kernel =
       chain.pool ? (chain.lattice ? backward_for<true, true> : backward_for<true, false>)(pass)
                  : (chain.lattice ? backward_for<false, true> : backward_for<false, false>)(pass);
-  for (int64_t i = begin; i < end; ++i) kernel(chain, pass, tiles[i], sums);
+  Coverage coverage;
+  for (int64_t i = begin; i < end; ++i) kernel(chain, pass, tiles[i], sums, coverage);
+  return coverage;
 }
 
 }  // namespace
@@ -206,13 +213,16 @@ ChainSums chain_backward(const Chain& chain, const ChainBackward& pass) {
   const int64_t stride = ceil_div(2 + 2 * channels, 16) * 16;
   const Tensor partial = zeros({partition.parts, stride});
   float* sums = mutable_data(partial);
+  std::vector<Coverage> coverage(partition.parts);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(backward_tiles)(chain, pass, tiles, begin, end, sums + part * stride);
+    coverage[part] =
+        HWY_DYNAMIC_DISPATCH(backward_tiles)(chain, pass, tiles, begin, end, sums + part * stride);
   });
   ChainSums total{std::vector<double>(channels), std::vector<double>(channels)};
   for (int64_t part = 0; part < partition.parts; ++part, sums += stride) {
     total.step += sums[0];
     total.outside += sums[1];
+    total.coverage += coverage[part];
     for (int64_t c = 0; c < channels; ++c) {
       total.dz[c] += sums[2 + c];
       total.dz_centered[c] += sums[2 + channels + c];

@@ -21,6 +21,8 @@ namespace {
 
 constexpr int kExactInFloat = 1 << 24;
 
+uint32_t wrapped(float sum) { return static_cast<uint32_t>(static_cast<int32_t>(sum)); }
+
 struct RowSums {
   int positive = 0;
   int negative = 0;
@@ -92,7 +94,7 @@ struct IntegerConv::Plan {
   Tensor taps;
   std::optional<PairedConv> paired;
   Tensors parts;
-  std::vector<int32_t> corrections;  // Cancel what `zero` adds to each channel's sum.
+  std::vector<uint32_t> corrections;  // Cancel what `zero` adds to each channel's sum.
 
   // The parts in each layout that a primitive has asked for.
   std::mutex mutex;
@@ -203,7 +205,7 @@ IntegerConv::IntegerConv(const ConvGeometry& geometry, const Tensor& levels, For
       const RowSums& row = sums[c];
       largest = std::max(largest, row.largest);
       fits = fits && row.largest <= limit && std::max(row.positive, row.negative) <= budget;
-      plan.corrections[c] = plan.zero * (row.negative - row.positive);
+      plan.corrections[c] = plan.zero * static_cast<uint32_t>(row.negative - row.positive);
     }
   }
   if (paired) {
@@ -243,19 +245,19 @@ void IntegerConv::run(const std::byte* codes, int64_t images, float* sums) const
   }
   if (others == 0 && plan.zero == 0) return;
   parallel_for(pixels, channels, [&](int64_t begin, int64_t end) {
-    std::vector<int32_t> corrections = plan.corrections;
-    int32_t* correction = corrections.data();
+    std::vector<uint32_t> corrections = plan.corrections;
+    uint32_t* correction = corrections.data();
     for (int64_t at = begin * channels; at < end * channels; at += channels) {
       if (others > 0) std::ranges::copy(plan.corrections, correction);
       for (int64_t part = 0; part < others; ++part) {
         const float* other = other_sums + part * count + at;
 #pragma omp simd
-        for (int64_t c = 0; c < channels; ++c) correction[c] += static_cast<int32_t>(other[c]);
+        for (int64_t c = 0; c < channels; ++c) correction[c] += wrapped(other[c]);
       }
       float* out = sums + at;
 #pragma omp simd
       for (int64_t c = 0; c < channels; ++c) {
-        out[c] = static_cast<float>(static_cast<int32_t>(out[c]) + correction[c]);
+        out[c] = static_cast<float>(static_cast<int32_t>(wrapped(out[c]) + correction[c]));
       }
     }
   });

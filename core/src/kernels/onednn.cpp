@@ -31,6 +31,8 @@ const dnnl::engine& engine() {
 dnnl::primitive_attr attributes() {
   dnnl::primitive_attr attr;
   attr.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // Otherwise ONEDNN_DEFAULT_FPMATH_MODE, which the host may set for itself, lowers our precision.
+  attr.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return attr;
 }
 
@@ -59,11 +61,12 @@ class Cache {
   // Primitives divide their work when they are made, so the thread count is part of every key.
   template <class Fits, class Make>
   const Primitive& get(Shape key, const Fits& fits, const Make& make) {
-    key.push_back(available_threads());
+    key.push_back(assured_threads());
     auto [found, last] = entries_.equal_range(key);
     while (found != last && !fits(found->second.primitive)) ++found;
     if (found == last) {
       make_room();
+      const AssuredTeam team;
       found = entries_.emplace(std::move(key), Entry{make()});
     }
     found->second.used = ++clock_;
@@ -136,8 +139,8 @@ void append(Shape& key, const Shape& numbers) {
 }  // namespace
 
 void Primitive::operator()(std::initializer_list<Argument> arguments) const {
+  const AssuredTeam team;
   thread_local dnnl::stream stream(engine());
-  available_threads();
   if (memories.empty()) {
     for (const Argument& argument : arguments)
       memories.emplace_back(argument.desc, engine(), nullptr);

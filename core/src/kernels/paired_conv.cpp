@@ -31,7 +31,7 @@ struct Panel {
   int64_t lanes;
   int64_t lanes_in_16_bits;
   const std::byte* weights;
-  alignas(32) std::array<int32_t, kBlock> corrections;
+  alignas(32) std::array<uint32_t, kBlock> corrections;
   float* sums;
   int64_t row;  // Floats from one pixel's sums to the next.
 };
@@ -42,7 +42,7 @@ bool cpu_can() { return __builtin_cpu_supports("avx2"); }
 
 // Sums of these types stay in their registers; GCC copies an __m256i about.
 using Sums16 [[gnu::vector_size(32)]] = int16_t;
-using Sums32 [[gnu::vector_size(32)]] = int32_t;
+using Sums32 [[gnu::vector_size(32)]] = uint32_t;
 
 template <int kRows, bool kWords>
 [[gnu::target("avx2"), gnu::always_inline]] inline void sum_rows(const Panel& panel,
@@ -175,7 +175,7 @@ PairedConv::PairedConv(const ConvGeometry& geometry, const Tensor& levels, int l
   packer(levels, stretches, weights_.get());
 }
 
-void PairedConv::run(const std::byte* input, int64_t images, const int32_t* corrections,
+void PairedConv::run(const std::byte* input, int64_t images, const uint32_t* corrections,
                      float* sums) const {
   const ConvGeometry& g = geometry_;
   const Pair output = g.output();

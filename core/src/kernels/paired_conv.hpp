@@ -24,7 +24,7 @@ class PairedConv {
 
   /// Channels-last images, with their padding written out, to their sums plus each channel's
   /// correction.
-  void run(const std::byte* input, int64_t images, const int32_t* corrections, float* sums) const;
+  void run(const std::byte* input, int64_t images, const uint32_t* corrections, float* sums) const;
 
  private:
   ConvGeometry geometry_;

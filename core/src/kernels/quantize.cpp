@@ -49,16 +49,21 @@ void dequantize_run(const Lattice& lattice, const void* in, float* out, int64_t 
   });
 }
 
+// Returns the sums for the step and for what lies outside.
 std::pair<float, float> gradient_run(const Lattice& lattice, const float* in, const float* grad,
-                                     float* out, int64_t count) {
+                                     float* out, int64_t count, Coverage* coverage) {
   const Rounder rounder(lattice);
   const bool floats = is_float(lattice);
   StepSums sums;
+  Covered covered;
   for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
-    const V v = rounder.scaled(load(in + i, n));
+    const V x = load(in + i, n);
+    const V v = rounder.scaled(x);
     const V level = floats ? rounder.float_level(v, lattice.encoding) : rounder.level(v);
     store(sums.add(rounder, v, level, load(grad + i, n)), out + i, n);
+    covered.add(rounder, x, v, n);
   });
+  *coverage = covered.total(count);
   return {sum_of(sums.step), sum_of(sums.outside)};
 }
 
@@ -92,7 +97,7 @@ AnyValues::~AnyValues() { --any_values_scopes; }
 
 void refuse_nan() {
   if (any_values_scopes > 0) return;
-  fail("quantize", "a value is NaN, which no integer code can hold; has training diverged?");
+  fail_diverged("quantize", "a value is NaN, which no integer code can hold");
 }
 
 Tensor quantize(const Tensor& x, const Grid& grid) {
@@ -136,21 +141,23 @@ QuantizeGradients quantize_gradients(const Tensor& x, const Grid& grid, const Te
   const Tensor values = to_order(x, runs.order());
   const Tensor upstream = to_order(grad, runs.order());
   QuantizeGradients result{empty_like(values), zeros(grid.scales.shape()),
-                           zeros(grid.scales.shape())};
+                           zeros(grid.scales.shape()), std::vector<Coverage>(grid.scales.numel())};
   const float* in = data(values);
   const float* dy = data(upstream);
   float* dx = mutable_data(result.input);
   std::vector<std::pair<float, float>> sums(runs.count());
+  std::vector<Coverage> coverage(runs.count());
   for_runs(runs, grid, [&](int64_t run, const Lattice& lattice) {
     const int64_t at = runs.begin(run);
-    sums[run] =
-        HWY_DYNAMIC_DISPATCH(gradient_run)(lattice, in + at, dy + at, dx + at, runs.length(run));
+    sums[run] = HWY_DYNAMIC_DISPATCH(gradient_run)(lattice, in + at, dy + at, dx + at,
+                                                   runs.length(run), &coverage[run]);
   });
   float* step = mutable_data(result.step);
   float* outside = mutable_data(result.outside);
   for (int64_t run = 0; run < runs.count(); ++run) {
     step[runs.step_of(run)] += sums[run].first;
     outside[runs.step_of(run)] += sums[run].second;
+    result.coverage[runs.step_of(run)] += coverage[run];
   }
   return result;
 }

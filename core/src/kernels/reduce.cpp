@@ -29,31 +29,27 @@ HWY_INLINE V identity(Reduction reduction) {
                                              : INFINITY);
 }
 
-// [rows, length] to [rows].
-void reduce_rows(Reduction reduction, const float* in, int64_t rows, int64_t length, float* out) {
-  for (int64_t row = 0; row < rows; ++row, in += length) {
-    V total = identity(reduction);
-    for_vectors(length, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
-      total = hn::IfThenElse(first_lanes(n), combine(reduction, total, load(in + i, n)), total);
-    });
-    if (reduction == Reduction::Sum || !hn::AllFalse(Floats(), hn::IsNaN(total))) {
-      out[row] = sum_of(total);
-    } else {
-      out[row] = hn::GetLane(reduction == Reduction::Max ? hn::MaxOfLanes(Floats(), total)
-                                                         : hn::MinOfLanes(Floats(), total));
-    }
-  }
+// Combines `count` floats of `more` into `totals`.
+HWY_INLINE void fold(Reduction reduction, const float* more, int64_t count, float* totals) {
+  for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
+    store(combine(reduction, load(totals + i, n), load(more + i, n)), totals + i, n);
+  });
 }
 
-// [length, inner] to [inner].
-void reduce_columns(Reduction reduction, const float* in, int64_t length, int64_t inner,
-                    float* out) {
-  for_vectors(inner, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-    V total = identity(reduction);
-    for (int64_t i = 0; i < length; ++i)
-      total = combine(reduction, total, load(in + i * inner + c, n));
-    store(total, out + c, n);
-  });
+// [length, inner] to [inner]. Term t joins strand t % 16, and then the upper half of the strands
+// joins the lower until one is left. `strands` has room for [min(length, 16), inner].
+void reduce_block(Reduction reduction, const float* in, int64_t length, int64_t inner,
+                  float* strands, float* out) {
+  int64_t count = std::clamp<int64_t>(length, 1, kStrands);
+  for_vectors(count * inner, [&](int64_t i, int64_t n)
+                                 STEPGRAD_INLINE { store(identity(reduction), strands + i, n); });
+  for (int64_t first = 0; first < length; first += kStrands)
+    fold(reduction, in + first * inner, std::min(kStrands, length - first) * inner, strands);
+  for (int64_t half = kStrands / 2; half > 0; half /= 2) {
+    if (count > half) fold(reduction, strands + half * inner, (count - half) * inner, strands);
+    count = std::min(count, half);
+  }
+  std::copy_n(strands, inner, out);
 }
 
 }  // namespace
@@ -63,8 +59,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace stepgrad::detail::kernels {
 
-HWY_EXPORT(reduce_rows);
-HWY_EXPORT(reduce_columns);
+HWY_EXPORT(reduce_block);
 
 namespace {
 
@@ -72,22 +67,19 @@ namespace {
 // blocks, which bounds the rounding error and gives every thread work.
 void reduce_middle(Reduction reduction, const float* in, int64_t outer, int64_t length,
                    int64_t inner, float* out) {
-  const int64_t block = inner == 1 ? 2048 : 128;
-  const int64_t blocks = std::max<int64_t>(1, ceil_div(length, block));
+  constexpr int64_t kBlock = 1024;
+  const int64_t blocks = std::max<int64_t>(1, ceil_div(length, kBlock));
   const Tensor partial = blocks > 1 ? empty({outer, blocks, inner}) : Tensor();
   float* to = blocks > 1 ? mutable_data(partial) : out;
-  parallel_for(outer * blocks, std::min(length, block) * inner, [&](int64_t begin, int64_t end) {
-    if (inner == 1 && blocks == 1) {
-      return HWY_DYNAMIC_DISPATCH(reduce_rows)(reduction, in + begin * length, end - begin, length,
-                                               to + begin);
-    }
+  const int64_t cost = (std::min(length, kBlock) + kStrands) * inner;
+  parallel_for(outer * blocks, cost, [&](int64_t begin, int64_t end) {
+    const Tensor room = empty({std::clamp<int64_t>(length, 1, kStrands), inner});
+    float* strands = mutable_data(room);
     for (int64_t i = begin; i < end; ++i) {
-      const int64_t start = i % blocks * block;
-      const int64_t size = std::min(block, length - start);
-      const float* from = in + (i / blocks * length + start) * inner;
-      inner == 1
-          ? HWY_DYNAMIC_DISPATCH(reduce_rows)(reduction, from, 1, size, to + i)
-          : HWY_DYNAMIC_DISPATCH(reduce_columns)(reduction, from, size, inner, to + i * inner);
+      const int64_t start = i % blocks * kBlock;
+      HWY_DYNAMIC_DISPATCH(reduce_block)
+      (reduction, in + (i / blocks * length + start) * inner, std::min(kBlock, length - start),
+       inner, strands, to + i * inner);
     }
   });
   if (blocks > 1) reduce_middle(reduction, to, outer, blocks, inner, out);
@@ -95,24 +87,33 @@ void reduce_middle(Reduction reduction, const float* in, int64_t outer, int64_t 
 
 }  // namespace
 
-// Each pass takes the innermost stretch of reduced axes that are neighbours in memory.
+// The reduced axes must lie side by side and in their own order. They gather at the outermost of
+// them, which copies nothing if they do already, as in an image of either layout.
 Tensor reduce(Reduction reduction, const Tensor& x, const std::vector<int>& axes) {
-  const Order order = order_of(x);
+  Order reduced = axes;
+  std::erase_if(reduced, [&](int axis) { return x.size(axis) == 1; });
+  if (reduced.empty()) return snapshot(x);
+  std::ranges::sort(reduced);
+  const auto is_reduced = [&](int axis) { return std::ranges::binary_search(reduced, axis); };
+  Order order = order_of(x);
+  const auto place = std::ranges::find_if(order, is_reduced) - order.begin();
+  std::erase_if(order, is_reduced);
+  order.insert(order.begin() + place, reduced.begin(), reduced.end());
+
   Shape shape = x.shape();
   int64_t outer = 1;
   int64_t length = 1;
   int64_t inner = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (outer == 1 && std::ranges::count(axes, *axis) > 0) {
-      length *= std::exchange(shape[*axis], 1);
+  for (int64_t i = 0; i < std::ssize(order); ++i) {
+    if (is_reduced(order[i])) {
+      length *= std::exchange(shape[order[i]], 1);
     } else {
-      (length == 1 ? inner : outer) *= shape[*axis];
+      (i < place ? outer : inner) *= shape[order[i]];
     }
   }
-  if (shape == x.shape()) return snapshot(x);
-  const Tensor result = empty(shape, DType::Float32, order);
-  reduce_middle(reduction, data(x), outer, length, inner, mutable_data(result));
-  return reduce(reduction, result, axes);
+  Tensor result = empty(shape, DType::Float32, order);
+  reduce_middle(reduction, data(to_order(x, order)), outer, length, inner, mutable_data(result));
+  return result;
 }
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {

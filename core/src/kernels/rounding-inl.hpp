@@ -6,6 +6,8 @@
 #define STEPGRAD_ROUNDING_INL
 #endif
 
+#include <cmath>
+
 #include "core/kernels/quantize.hpp"
 #include "kernels/simd-inl.hpp"
 
@@ -78,6 +80,43 @@ struct StepSums {
 
   V step;
   V outside;
+};
+
+/// A Coverage in the making.
+struct Covered {
+  HWY_INLINE Covered()
+      : above(zero()),
+        below(zero()),
+        zeros(zero()),
+        least(splat(INFINITY)),
+        most(splat(-INFINITY)) {}
+
+  /// Takes in the first n lanes of the values x, which lie at v.
+  HWY_INLINE void add(const Rounder& rounder, V x, V v, int64_t n) {
+    if (n < kLanes) {
+      // No comparison holds for NaN.
+      x = hn::IfThenElse(first_lanes(n), x, hn::NaN(Floats()));
+      v = hn::IfThenElse(first_lanes(n), v, hn::NaN(Floats()));
+    }
+    above = above + hn::IfThenElseZero(v > rounder.highest, splat(1));
+    below = below + hn::IfThenElseZero(v < rounder.lowest, splat(1));
+    zeros = zeros + hn::IfThenElseZero(x == zero(), splat(1));
+    least = at_most(least, x);
+    most = at_least(most, x);
+  }
+
+  /// The result for the `count` values that it has taken in.
+  HWY_INLINE Coverage total(int64_t count) const {
+    return {sum_of(above), sum_of(below), static_cast<double>(count) - sum_of(zeros),
+            hn::GetLane(hn::MinOfLanes(Floats(), least)),
+            hn::GetLane(hn::MaxOfLanes(Floats(), most))};
+  }
+
+  V above;
+  V below;
+  V zeros;
+  V least;
+  V most;
 };
 
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE

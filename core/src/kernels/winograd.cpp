@@ -118,10 +118,12 @@ HWY_INLINE Line<3> kernel_gradient_rule(const Line<6>& m) {
 // Applies a rule down the columns and then along the rows of a square.
 template <int kIn, int kOut, Line<kOut> (*kRule)(const Line<kIn>&), class Read, class Write>
 HWY_INLINE void transform(const Read& read, const Write& write) {
-  Line<kIn> half[kOut];
+  // With braces, since GCC compiles std::array's own constructor for no instruction set in
+  // particular.
+  Line<kIn> half[kOut] = {};
   HWY_UNROLL(6)
   for (int column = 0; column < kIn; ++column) {
-    Line<kIn> line;
+    Line<kIn> line = {};
     HWY_UNROLL(6)
     for (int row = 0; row < kIn; ++row) line[row] = read(row, column);
     const Line<kOut> result = kRule(line);
@@ -365,7 +367,7 @@ Tensor weight_gradient(const ConvGeometry& g, int64_t images, const float* x, co
   const int64_t pairs = g.in_channels * g.out_channels;
   const Pair tiles = tiles_over(g.output());
   const int64_t count = images * tiles.h * tiles.w;
-  const int64_t parts = std::clamp<int64_t>(count / kBlock, 1, available_threads());
+  const int64_t parts = std::clamp<int64_t>(count / kBlock, 1, assured_threads());
   const Tensor partial = empty({parts, 3, 3, g.out_channels, g.in_channels});
   float* taps = mutable_data(partial);
   parallel_for(parts, count * pairs, [&](int64_t begin, int64_t end) {

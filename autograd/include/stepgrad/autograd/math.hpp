@@ -1,9 +1,15 @@
 #pragma once
 
+#include <concepts>
 #include <initializer_list>
+#include <variant>
 #include <vector>
 
 #include <stepgrad/core/tensor.hpp>
+
+namespace stepgrad::detail {
+struct OperandAccess;
+}
 
 namespace stepgrad {
 
@@ -11,7 +17,17 @@ namespace stepgrad {
 struct Operand {
   Operand(Tensor values) : tensor(std::move(values)) {}
   Operand(double number);
+  template <std::integral T>
+  Operand(T number) : Operand(static_cast<double>(number)) {
+    if (std::is_signed_v<T> || static_cast<int64_t>(number) >= 0)
+      exact_ = static_cast<int64_t>(number);
+  }
   Tensor tensor;
+
+ private:
+  friend struct detail::OperandAccess;
+  // A number before it was rounded to float32, for comparing it with integers and float64.
+  std::variant<std::monostate, int64_t, double> exact_;
 };
 
 /// Elementwise arithmetic in float32, broadcasting as NumPy does.
@@ -24,7 +40,7 @@ Tensor pow(const Operand& base, const Operand& exponent);
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
 
-/// Elementwise comparisons of any dtypes, giving bool tensors.
+/// Elementwise comparisons of any dtypes, giving bool tensors; beside float32, a number is one too.
 Tensor operator==(const Operand& a, const Operand& b);
 Tensor operator!=(const Operand& a, const Operand& b);
 Tensor operator<(const Operand& a, const Operand& b);

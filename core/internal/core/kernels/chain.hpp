@@ -44,6 +44,7 @@ struct ChainSums {
   std::vector<double> dz_centered;  ///< Of dz * (source - mean), likewise.
   double step = 0;                  ///< As QuantizeGradients::step.
   double outside = 0;
+  Coverage coverage = {};
 };
 
 /// Recomputes the chain from its source instead of reading saved intermediates.

@@ -9,12 +9,10 @@
 namespace stepgrad::detail::kernels {
 
 /// The exact sums of (input code - zero point) * weight level, each rounded once to float32.
+/// They must fit 32 bits; what is added on the way to them wraps around.
 /// A matrix product is the 1x1 convolution of 1x1 images.
 class IntegerConv {
  public:
-  /// The most products in one sum for which 32 bits always suffice.
-  static constexpr int64_t kMaxDepth = 33000;
-
   /// `levels` are int8 or int16 in the weight's shape. `geometry.input` counts the input after
   /// `spacing - 1` zeros are put between its pixels, which is how a transposed convolution runs.
   IntegerConv(const ConvGeometry& geometry, const Tensor& levels, Format input, int zero_point,

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
+#include <vector>
 
 #include <stepgrad/core/grid.hpp>
 
@@ -70,10 +72,29 @@ Tensor dequantize(const Tensor& codes, const Grid& grid);
 /// The values of `count` integer codes of one step.
 void dequantize(const Lattice& lattice, const std::byte* codes, int64_t count, float* values);
 
+/// How the values of one step lie against the ends of its grid.
+struct Coverage {
+  double above = 0;  ///< The count of those beyond the highest code.
+  double below = 0;
+  double nonzero = 0;
+  float least = std::numeric_limits<float>::infinity();
+  float most = -std::numeric_limits<float>::infinity();
+
+  Coverage& operator+=(const Coverage& more) {
+    above += more.above;
+    below += more.below;
+    nonzero += more.nonzero;
+    least = std::min(least, more.least);
+    most = std::max(most, more.most);
+    return *this;
+  }
+};
+
 struct QuantizeGradients {
   Tensor input;    ///< dy inside the grid's range, else 0.
   Tensor step;     ///< For each step, the sum of dy * (level - v inside, the bound outside).
   Tensor outside;  ///< For each step, the sum of dy outside.
+  std::vector<Coverage> coverage;
 };
 QuantizeGradients quantize_gradients(const Tensor& x, const Grid& grid, const Tensor& grad);
 

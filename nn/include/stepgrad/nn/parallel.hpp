@@ -13,7 +13,7 @@ struct DataParallelOptions {
 /// Readies a model for ranks that train on different data: all get rank 0's state.
 void make_data_parallel(Layer& model, DataParallelOptions options = {});
 
-/// Averages the gradients, and BatchNorm's running statistics, over all ranks in one all-reduce.
+/// Averages the gradients, and BatchNorm's running statistics, over all ranks.
 void average_gradients(Layer& model);
 
 /// Without `gather_output`, each rank gets only its share of the outputs.

@@ -10,6 +10,9 @@ struct LsqOptions {
   int batch_init = 20;    ///< The first batches, during which the data sets them too.
   float step_gain = 10;   ///< An optimizer's update u takes a step s to s * exp(-step_gain * u).
   float offset_gain = 1;  ///< It moves an offset by offset_gain * u times the whole range.
+  /// Whether a start or an update that would leave a useless range is corrected; the papers' are
+  /// not.
+  bool guarded = true;
 };
 
 /// An activation is unsigned with a zero point, and otherwise signed unless `all_positive`.
@@ -45,8 +48,21 @@ class LsqQuanter : public Quanter {
   Tensor apply(const Tensor& x) override;
 
  private:
-  void blend(const Grid& estimate, float share);
-  int batch_init_;
+  friend void calibrate(nn::Layer& model, const std::function<void()>& run);
+  struct Working;
+
+  Range start_for(const Tensor& x, const Range& seen) const;
+  bool is_constant(const Tensor& x, const Range& seen) const;
+  void restart_if_stale(const Tensor& x);
+  void begin_pass();
+  Tensor share_of(const Grid& estimate) const;
+  bool warm_up(const Tensor& x);
+  void assign(const Grid& values);
+
+  LsqOptions options_;
+  std::shared_ptr<Working> working_;
+  bool calibrating_ = false;
+  bool calibration_begins_ = false;
 };
 
 /// Learned steps for any format, granularity and offset.

@@ -11,7 +11,8 @@ namespace stepgrad::quant {
 /// Puts quanters into a model; where it has calibrated ones already, they seed the new.
 void prepare(nn::Layer& model, const Config& config);
 
-/// Shows the quanters the batches that `run` feeds the model, which is otherwise in evaluation.
+/// Shows the quanters the batches that `run` feeds the model, which is otherwise in evaluation;
+/// zeros alone are an error.
 void calibrate(nn::Layer& model, const std::function<void()>& run);
 
 /// With `remain_weight`, weights stay in float and are quantized at each call.
