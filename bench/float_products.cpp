@@ -1,5 +1,5 @@
 // How far the engine's logits lie from the trained convnet's when its products run in float.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "logits.hpp"
 #include "models.hpp"

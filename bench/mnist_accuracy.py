@@ -12,7 +12,7 @@ from markdown_table import print_table
 SEEDS = (0, 1, 2)
 MNIST_SIZES = (60_000, 10_000)
 MIN_MEAN_ACCURACY = {4: 99.1, 2: 99.0}
-MIN_AGREEMENT = 9_995
+MIN_AGREEMENT = 10_000
 MAX_4_BIT_BYTES = 230_000
 PEAK_LIMIT_MB = 300
 

@@ -1,5 +1,5 @@
 // For reading.py: reads a dataset as --data does, and prints the cost and the result as JSON.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <fstream>

@@ -1,6 +1,6 @@
 // For deployment.py: counts the test images whose logits differ in any bit between the trained
 // model, the converted one and the engine, at two batch sizes and thread counts.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

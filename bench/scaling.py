@@ -9,7 +9,6 @@ import random
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -31,8 +30,6 @@ BITS = 4
 THREADS = 2
 # Memory counts as flat while it stays within this factor.
 FLAT = 1.05
-# For so long after a disturbance the threads still sleep instead of spin, which is slower.
-CALMING_SECONDS = 2.1
 CHECKS = ("threads", "busy", "batch", "long", "changing", "affinity")
 
 
@@ -96,7 +93,6 @@ def busy_neighbour(model: str, args: argparse.Namespace) -> Target:
             alone = statistics.mean(worker.burst(1, args.seconds))
             with busy_process():
                 pairs.append((statistics.mean(worker.burst(1, args.seconds)), alone))
-            time.sleep(CALMING_SECONDS)
     ratio, detail = medians(pairs)
     return Target(f"{model}: time beside a busy process against alone", ratio, "at most", 3, detail)
 

@@ -47,11 +47,11 @@ function(stepgrad_module name)
   endforeach()
 endfunction()
 
-# A program that uses the library through its public headers.
+# A program that uses the library, and whose threads soon go to sleep when they wait.
 function(stepgrad_program name)
   add_executable(${name} ${ARGN})
   stepgrad_flags(${name})
-  target_link_libraries(${name} PRIVATE stepgrad::stepgrad)
+  target_link_libraries(${name} PRIVATE stepgrad::stepgrad short_waits)
 endfunction()
 
 # Tells a source where the clone is. Few are told, so that the others compile alike in every clone.

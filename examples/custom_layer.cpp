@@ -1,5 +1,5 @@
 // An op and a layer of your own: checked, trained with LSQ+, converted and exported.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // An exporter of your own, on the read-only view: each product's codes and grids as .npy files.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

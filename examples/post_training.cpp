@@ -1,6 +1,7 @@
 // Post-training quantization of a float checkpoint: prepare, calibrate, convert.
 #include "command_line.hpp"
 #include "data_flags.hpp"
+#include "float_note.hpp"
 #include "models.hpp"
 #include "training_data.hpp"
 
@@ -66,6 +67,7 @@ void run(const Settings& settings) {
   quant::Model model = quant::freeze(*net, example);
   model.metadata = data.metadata;
   model.save(settings.out);
+  note_float_products(model);
   fmt::print("accuracy in float: {:.2f}%\naccuracy quantized: {:.2f}%\n", in_float,
              data.test.accuracy(data.test.predict(model)));
 }

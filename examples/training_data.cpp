@@ -1,6 +1,6 @@
 #include "training_data.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stepgrad/core/distributed.hpp>
 

@@ -3,6 +3,9 @@ find_package(CLI11 REQUIRED)
 add_subdirectory(datasets)
 add_subdirectory(pictures)
 
+add_library(short_waits OBJECT short_waits.cpp)
+stepgrad_flags(short_waits)
+
 # Flag parsing is large and runs once, so it is not worth optimizing.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -1,6 +1,6 @@
 #include "commands.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
@@ -17,12 +17,21 @@ int64_t class_count(const Model& model) {
   const std::vector<quant::ValueInfo> outputs = model.outputs();
   const bool logits = outputs.size() == 1 && outputs[0].shape.size() == 2 &&
                       outputs[0].dtype == DType::Float32 && outputs[0].shape[0] == -1;
-  return logits ? std::max<int64_t>(outputs[0].shape[1], 0) : 0;
+  return logits && outputs[0].shape[1] > 1 ? outputs[0].shape[1] : 0;
+}
+
+bool gives_one_value(const Model& model) {
+  const std::vector<quant::ValueInfo> outputs = model.outputs();
+  if (outputs.size() != 1 || outputs[0].dtype != DType::Float32) return false;
+  const Shape& shape = outputs[0].shape;
+  return !shape.empty() && shape[0] == -1 && std::ranges::count(shape, 1) == std::ssize(shape) - 1;
 }
 
 void evaluate(const Model& model, const std::string& data, datasets::Options options) {
   if (model.inputs().size() != 1 || class_count(model) == 0)
-    throw Error("eval needs a model of one input whose one output is logits [N, classes]");
+    throw Error(
+        "eval needs a model of one input whose one output is logits [N, classes], of two classes "
+        "or more");
   const Shape wanted = model.inputs()[0].shape;
   const bool flat = wanted.size() == 2;
   if (flat) options.image_size = {1, wanted[1]};

@@ -26,14 +26,19 @@ struct BenchOptions {
   bool json = false;
 };
 
-/// The classes of a model whose one output is float32 logits [N, classes]; 0 for any other.
+/// The classes of a model whose one output is float32 logits [N, classes], of at least two; 0
+/// for any other.
 int64_t class_count(const Model& model);
+
+/// Whether a model's one output is one float32 number for each sample.
+bool gives_one_value(const Model& model);
 
 /// Prints the inputs, outputs, metadata, kernels and totals.
 void inspect(const Model& model);
 /// Prints the accuracy on a dataset's test images.
 void evaluate(const Model& model, const std::string& data, datasets::Options options);
-/// Runs the model on .npy files or pictures. Without outputs to write, it prints the classes.
+/// Runs the model on .npy files or pictures. Without outputs to write, it prints the classes,
+/// or the one value.
 void run(const Model& model, const RunOptions& options);
 /// Prints the time of a call on random inputs.
 void bench(const Model& model, const BenchOptions& options);

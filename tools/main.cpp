@@ -6,6 +6,7 @@
 #include "command_line.hpp"
 #include "commands.hpp"
 #include "data_flags.hpp"
+#include "float_note.hpp"
 
 namespace {
 
@@ -32,7 +33,9 @@ void export_model(const CLI::App& command, const Flags& flags) {
     Model::load(flags.model).export_onnx(flags.exported, flags.onnx);
   } else if (extension == ".h") {
     if (flags.onnx.int4) throw CLI::ValidationError("--int4 is for .onnx only");
-    Model::load(flags.model).export_header(flags.exported, flags.header);
+    const Model model = Model::load(flags.model);
+    model.export_header(flags.exported, flags.header);
+    note_float_products(model);
   } else {
     throw CLI::ValidationError("--output must end in .onnx or .h");
   }
@@ -64,7 +67,8 @@ void dispatch(const CLI::App& command, const Flags& flags) {
   if (name == "bench") return commands::bench(model, flags.bench);
   if (model.inputs().size() != 1)
     expect_count("--input", flags.run.inputs.size(), model.inputs().size());
-  if (!flags.run.outputs.empty() || commands::class_count(model) == 0)
+  if (!flags.run.outputs.empty() ||
+      (commands::class_count(model) == 0 && !commands::gives_one_value(model)))
     expect_count("--output", flags.run.outputs.size(), model.outputs().size());
   check_outputs(flags);
   commands::run(model, flags.run);
@@ -104,7 +108,8 @@ int main(int argc, char** argv) {
       ->allow_extra_args(false);
   run->add_option("files", flags.more_inputs, "More such files, or all of them without --input");
   run->add_option("--output", flags.run.outputs,
-                  "A .npy file to write, once for each output (default: print the classes)")
+                  "A .npy file to write, once for each output (default: print the classes, or the "
+                  "one value)")
       ->allow_extra_args(false);
   run->add_flag("--invert", flags.run.invert,
                 "Swap black and white in pictures; MNIST is white on black");

@@ -1,5 +1,5 @@
-// `stepgrad run`: from .npy files and pictures to .npy files or classes.
-#include <fmt/core.h>
+// `stepgrad run`: from .npy files and pictures to .npy files, classes or values.
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -79,14 +79,27 @@ Tensors load_inputs(const std::vector<quant::ValueInfo>& wanted, const RunOption
   return given;
 }
 
-void print_classes(const std::string& path, const Tensor& logits,
-                   const std::vector<std::string>& names) {
+void print_answers(const std::string& path, const std::vector<std::string>& answers) {
+  for (size_t i = 0; i < answers.size(); ++i)
+    fmt::print("{}{}: {}\n", path, answers.size() == 1 ? "" : fmt::format("[{}]", i), answers[i]);
+}
+
+std::vector<std::string> classes_of(const Tensor& logits, const std::vector<std::string>& names) {
   const auto classes = argmax(logits, 1).read<int64_t>();
   const auto shares = softmax(logits, 1).read<float>();
+  std::vector<std::string> answers;
+  answers.reserve(classes.size());
   for (size_t i = 0; i < classes.size(); ++i) {
-    fmt::print("{}{}: {} ({:.1f}%)\n", path, classes.size() == 1 ? "" : fmt::format("[{}]", i),
-               datasets::printable(names[classes[i]]), 100 * shares[i * names.size() + classes[i]]);
+    answers.push_back(fmt::format("{} ({:.1f}%)", datasets::printable(names[classes[i]]),
+                                  100 * shares[i * names.size() + classes[i]]));
   }
+  return answers;
+}
+
+std::vector<std::string> values_of(const Tensor& output) {
+  std::vector<std::string> answers;
+  for (const float value : output.read<float>()) answers.push_back(fmt::format("{}", value));
+  return answers;
 }
 
 }  // namespace
@@ -94,7 +107,8 @@ void print_classes(const std::string& path, const Tensor& logits,
 void run(const Model& model, const RunOptions& options) {
   const std::vector<quant::ValueInfo> wanted = model.inputs();
   std::vector<std::string> names;
-  if (options.outputs.empty()) names = datasets::class_names(model.metadata, class_count(model));
+  if (options.outputs.empty() && class_count(model) > 0)
+    names = datasets::class_names(model.metadata, class_count(model));
   std::vector<Tensors> results(options.outputs.size());
   // A model of one input takes any number of files, one after another.
   for (size_t first = 0; first < options.inputs.size(); first += wanted.size()) {
@@ -106,7 +120,10 @@ void run(const Model& model, const RunOptions& options) {
       if (wanted.size() > 1) throw;
       throw Error(fmt::format("{}: {}", options.inputs[first], error.what()));
     }
-    if (results.empty()) print_classes(options.inputs[first], outputs[0], names);
+    if (results.empty()) {
+      print_answers(options.inputs[first],
+                    names.empty() ? values_of(outputs[0]) : classes_of(outputs[0], names));
+    }
     for (size_t i = 0; i < results.size(); ++i) results[i].push_back(outputs[i]);
   }
   for (size_t i = 0; i < results.size(); ++i)

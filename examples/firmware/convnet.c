@@ -14,6 +14,11 @@ typedef char sizes_match[model_input_size == CONVNET_PIXELS && model_output_size
                              ? 1
                              : -1];
 
+/* Its 16 ops are four products with a quantizer each, two BatchNorms, a flatten and these. */
+#if model_ops != 16 || model_ops_relu != 3 || model_ops_max_pool2d != 2
+#error "model.h holds another network than this code runs: convnet with ReLU"
+#endif
+
 static int32_t zero_point(const model_grid* grid, int32_t channel) {
   return grid->zero_points ? grid->zero_points[grid->count > 1 ? channel : 0] : 0;
 }
@@ -58,15 +63,17 @@ static float product(const model_product* p, const uint8_t* in, int32_t channel,
   return scaled + p->shifts[channel];
 }
 
-/* A product, ReLU, max pooling over pool x pool, and the quantization that `next` wants. */
+/* A product, ReLU, max pooling over pool x pool, and the quantization that `next` wants. A side of
+ * one pixel is not pooled. */
 static void layer(const model_product* p, int32_t pool, const model_product* next,
                   const uint8_t* in, uint8_t* out) {
+  const int32_t high = p->out_size[0] > 1 ? pool : 1, wide = p->out_size[1] > 1 ? pool : 1;
   for (int32_t channel = 0; channel < p->out_channels; ++channel) {
-    for (int32_t row = 0; row + pool <= p->out_size[0]; row += pool) {
-      for (int32_t column = 0; column + pool <= p->out_size[1]; column += pool) {
+    for (int32_t row = 0; row + high <= p->out_size[0]; row += high) {
+      for (int32_t column = 0; column + wide <= p->out_size[1]; column += wide) {
         float most = 0;
-        for (int32_t i = 0; i < pool * pool; ++i) {
-          const float y = product(p, in, channel, row + i / pool, column + i % pool);
+        for (int32_t i = 0; i < high * wide; ++i) {
+          const float y = product(p, in, channel, row + i / wide, column + i % wide);
           if (y > most) most = y;
         }
         *out++ = quantize(next->input, most);

@@ -1,6 +1,6 @@
 #include "mnist_qat/report_page.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,13 +1,14 @@
 // From the flags to the files in --out.
-#include <fmt/core.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <cstring>
 #include <numeric>
+#include <optional>
 
+#include "float_note.hpp"
+#include "mnist_qat/divergence.hpp"
+#include "mnist_qat/output_folder.hpp"
 #include "mnist_qat/report_page.hpp"
 #include "mnist_qat/training.hpp"
 #include "models.hpp"
@@ -18,39 +19,11 @@ using namespace stepgrad;
 
 namespace {
 
-constexpr const char* kOutputs[] = {"checkpoint.safetensors", "model.safetensors", "model.onnx",
-                                    "report.html", "metrics.json"};
-
 quant::Config config_of(const Settings& settings) {
   const quant::Offset offset = settings.offset == "none"   ? quant::Offset::None
                                : settings.offset == "real" ? quant::Offset::Real
                                                            : quant::Offset::ZeroPoint;
   return models::recipe(settings.model, settings.weight_bits, settings.act_bits, offset);
-}
-
-// Finds out before training, rather than after it, whether results can be written.
-void make_writable_folder(const Settings& settings) {
-  std::error_code failure;
-  std::filesystem::create_directories(settings.out, failure);
-  if (failure)
-    throw Error(fmt::format("{}: cannot make the folder: {}", settings.out, failure.message()));
-  const std::filesystem::path probe = settings.output(".writable");
-  try {
-    write_file(probe, "yes");
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    throw Error(fmt::format("{}: cannot write into the folder{}", settings.out,
-                            message.substr(message.rfind(':'))));
-  }
-  std::filesystem::remove(probe, failure);
-  for (const char* name : kOutputs) {
-    const std::filesystem::path path = settings.output(name);
-    const bool folder = is_directory(path, failure);
-    if (folder || (access(path.c_str(), W_OK) != 0 && errno != ENOENT)) {
-      throw Error(fmt::format("{}: cannot replace it: {}", path.string(),
-                              std::strerror(folder ? EISDIR : errno)));
-    }
-  }
 }
 
 // The training is in the checkpoint by now, so a full disk need not cost it.
@@ -96,7 +69,8 @@ void run(const Settings& settings) {
   const bool leads = distributed::rank() == 0;
   set_num_threads(settings.threads);
   const datasets::Dataset data = training_data(settings.data, settings.data_options);
-  if (leads) make_writable_folder(settings);
+  std::optional<OutputFolder> folder;
+  if (leads) folder.emplace(settings);
   manual_seed(settings.seed);
   const models::Options shape{data.train.image_size(), std::ssize(data.classes),
                               settings.activation == "swish" ? swish : relu, data.train.channels()};
@@ -122,14 +96,18 @@ void run(const Settings& settings) {
   const distributed::Alone alone;
   net->eval();
   const Tensor example = (*data.test.loader({.batch_size = 128}).begin()).input;
-  if (!std::isfinite(sum((*net)(example)).item())) {
-    throw Error("training diverged in its last step; try a lower --lr");
-  }
-  const std::vector<int64_t> trained = data.test.predict(*net);
-  const quant::Report report = settings.in_float ? quant::Report() : quant::report(*net, example);
-  if (!settings.in_float) quant::convert(*net);
+  std::vector<int64_t> trained;
+  quant::Report report;
+  quant::Model frozen = unless_diverged(history.steps(), [&] {
+    expect_finite("the sum of the logits", sum((*net)(example)).item());
+    trained = data.test.predict(*net);
+    if (!settings.in_float) {
+      report = quant::report(*net, example);
+      quant::convert(*net);
+    }
+    return quant::freeze(*net, example);
+  });
   const std::filesystem::path path = settings.output("model.safetensors");
-  quant::Model frozen = quant::freeze(*net, example);
   frozen.metadata = data.metadata;
   write_result([&] { frozen.save(path); });
 
@@ -161,4 +139,7 @@ void run(const Settings& settings) {
     write_file(settings.output("metrics.json"), metrics);
   });
   for (const auto& [name, value] : results) fmt::print("{:21}{}\n", name, value);
+  std::fflush(stdout);
+  note_float_products(saved);
+  warn_at_chance(data.test, read_back, history);
 }

@@ -1,12 +1,14 @@
 #include "mnist_qat/training.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <cmath>
 #include <csignal>
 #include <optional>
 
+#include "mnist_qat/divergence.hpp"
+#include "mnist_qat/lone_images.hpp"
 #include "mnist_qat/progress.hpp"
 
 using namespace stepgrad;
@@ -130,21 +132,25 @@ History train(nn::Layer& net, const datasets::Samples& samples, const Settings& 
   std::optional<Profiler> profiler;
   if (settings.profile && leads) profiler.emplace();
   Progress progress(history.steps(), total, loader.size());
+  LoneImages lone(net);
   Outcome outcome;
   while (history.steps() < total && !outcome.stop) {
     Clock::time_point start = Clock::now();
-    for (const auto& [x, y] : loader) {
+    for (const nn::Example& batch : loader) {
+      const int64_t step = history.steps();
+      lone.images = std::min(settings.batch_size,
+                             samples.size() - step % loader.size() * settings.batch_size);
       optimizer->zero_grad();
-      const Tensor logits = net(x);
-      const Tensor loss = cross_entropy(logits, y);
-      backward(loss * loader.loss_weight());
-      // Any wait for a slower rank falls here, so the time of the exchange below is its own.
-      outcome = outcome_of(logits, y, loss);
-      if (!std::isfinite(outcome.loss)) {
-        if (!leads) return history;
-        throw Error(fmt::format("training diverged: the loss is {} at step {}; try a lower --lr",
-                                outcome.loss, history.steps() + 1));
-      }
+      outcome = unless_diverged(step + 1, [&] {
+        const Tensor logits = net(batch.input);
+        const Tensor loss = cross_entropy(logits, batch.target);
+        backward(loss * loader.loss_weight());
+        // Any wait for a slower rank falls here, so the time of the exchange below is its own.
+        const Outcome found = outcome_of(logits, batch.target, loss);
+        if (leads) expect_finite("the loss", found.loss);
+        return found;
+      });
+      if (!std::isfinite(outcome.loss)) return history;
       const Clock::time_point before_exchange = Clock::now();
       nn::average_gradients(net);
       history.exchange_milliseconds.push_back(Milliseconds(Clock::now() - before_exchange).count());

@@ -1,6 +1,8 @@
 #include "datasets/arrays.hpp"
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 #include <stepgrad/autograd/shape.hpp>
 
@@ -105,6 +107,56 @@ void note_skipped(const std::string& file, const detail::SkippedArrays& skipped,
         fmt::format("{}: left out what is no array of numbers: {}.", file, listed(names)));
 }
 
+bool is_of_indices(const std::string& key) { return lowered(key).ends_with("idx"); }
+
+// How surely an array is the images or labels of its split: 2 if its name says that and no more, 1
+// if it has further words, as y_train_names has, and 0 if it names no role.
+int certainty(const std::string& key) {
+  const Name name = parse_name(key);
+  if (name.role == Role::None) return 0;
+  return name.dataset.empty() && !is_of_indices(key) ? 2 : 1;
+}
+
+// The arrays that are neither images nor labels, such as indices, means and class names. Unless
+// the archive names its labels, any vector but one of indices may be them.
+std::set<std::string> extras_of(const StateDict& archive, bool names_labels) {
+  std::map<std::pair<Split, bool>, std::vector<std::string>> rivals;  // By split, and if labels.
+  std::set<std::string> extras;
+  for (const auto& [key, values] : archive.tensors) {
+    const Name name = parse_name(key);
+    const bool labels = name.role == Role::Labels;
+    const bool no_images = values.rank() == 1 && !labels && certainty(key) < 2;
+    if (values.rank() == 0 || (no_images && (names_labels || is_of_indices(key)))) {
+      extras.insert(key);
+    } else if (names_labels) {
+      rivals[{name.split, labels}].push_back(key);
+    }
+  }
+  const auto partners_of = [&](std::pair<Split, bool> place) {
+    const auto found = rivals.find({place.first, !place.second});
+    return found == rivals.end() ? std::vector<std::string>() : found->second;
+  };
+  const bool any_pair = std::ranges::any_of(
+      rivals, [&](const auto& entry) { return !partners_of(entry.first).empty(); });
+  for (const auto& entry : rivals) {
+    const std::vector<std::string> partners = partners_of(entry.first);
+    // Among unsure names, an array as long as its partner wins.
+    const auto merit = [&](const std::string& key) {
+      const auto as_long = [&](const std::string& other) {
+        return archive.at(other).size(0) == archive.at(key).size(0);
+      };
+      const int sure = certainty(key);
+      return std::tuple(sure == 2, std::ranges::any_of(partners, as_long), sure);
+    };
+    const std::string best = std::ranges::max(entry.second, {}, merit);
+    const bool stray = any_pair && partners.empty() && certainty(best) < 2;
+    for (const std::string& key : entry.second) {
+      if (stray || merit(key) < merit(best)) extras.insert(key);
+    }
+  }
+  return extras;
+}
+
 }  // namespace
 
 Part read_arrays(const Array& images, const Array& labels, Reading& reading) {
@@ -141,21 +193,18 @@ std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes
          "x_test and y_test, or images and labels",
          listed(names));
   };
+  const std::set<std::string> extras = extras_of(archive, any_role);
   std::map<Split, ArrayPair> splits;
   for (const auto& [key, values] : archive.tensors) {
     Name name = parse_name(key);
-    if (values.rank() == 0) continue;
-    if (name.role == Role::None && any_role && name.split == Split::None &&
-        (values.rank() < 2 || archive.tensors.size() > 2)) {
-      continue;
-    }
+    if (extras.contains(key)) continue;
     if (name.role == Role::None)
       name.role = !any_role && looks_like_labels(values) ? Role::Labels : Role::Images;
     const auto slot = [&](Split split) -> Array& {
       return name.role == Role::Labels ? splits[split].labels : splits[split].images;
     };
     // np.savez numbers the arrays that it is given without names.
-    if (key.starts_with("arr_") && archive.tensors.size() == 4)
+    if (key.starts_with("arr_") && archive.tensors.size() - extras.size() == 4)
       name.split = slot(Split::Train).values.defined() ? Split::Test : Split::Train;
     if (slot(name.split).values.defined()) unclear();
     slot(name.split) = {fmt::format("{} ({})", file, printable(key)), values};
@@ -176,6 +225,12 @@ std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes
     }
   }
   note_skipped(file, skipped, notes);
+  std::vector<std::string> unused;
+  std::ranges::transform(extras, std::back_inserter(unused), cited);
+  if (!unused.empty()) {
+    notes.push_back(
+        fmt::format("{}: left out what is neither images nor labels: {}.", file, listed(unused)));
+  }
   return splits;
 }
 

@@ -1,6 +1,6 @@
 #include "datasets/samples.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stepgrad/stepgrad.hpp>
 
