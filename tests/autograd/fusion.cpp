@@ -63,8 +63,7 @@ void check_same(const Tensors& actual, const Tensors& expected) {
     REQUIRE(actual[i].defined() == expected[i].defined());
     if (!actual[i].defined()) continue;
     // A bias before batch statistics has a gradient of zero, so only an absolute bound is fair.
-    const auto with_one = [](const Tensor& x) { return concat({reshape(x, {-1}), ones({1})}); };
-    CHECK(close(with_one(actual[i]), with_one(expected[i]), 1e-4));
+    CHECK(close(actual[i], expected[i], 1e-4, 1));
   }
 }
 

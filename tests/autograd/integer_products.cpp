@@ -151,8 +151,8 @@ TEST_CASE("integer linear layers are exact at any rank") {
 TEST_CASE("sums far beyond 2^24 are rounded only once") {
   manual_seed(2);
   const auto near = [](const Shape& shape, float low) { return floor(rand(shape) * 16) + low; };
-  for (const ConvGeometry& g : {ConvGeometry{1500, 3}, ConvGeometry{IntegerConv::kMaxDepth, 3},
-                                ConvGeometry{256, 3, 1, 3, 3, 1, 1, 1, 1}}) {
+  for (const ConvGeometry& g :
+       {ConvGeometry{1500, 3}, ConvGeometry{33025, 3}, ConvGeometry{256, 3, 1, 3, 3, 1, 1, 1, 1}}) {
     CAPTURE(g.in_channels);
     const Tensor bright = near(g.input_shape(2), 240);
     check_conv(g, {bright, {"uint8"}}, {near(g.weight_shape(), 112), {"int8"}});

@@ -1,5 +1,6 @@
 #include "core/kernels/elementwise.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -78,8 +79,9 @@ TEST_CASE("unary functions and their slopes match the formulas") {
       values.push_back(plain(function, v));
     }
     on_each_path([&] {
-      CHECK(close(kernels::unary(function, x), rounded(values, x.shape()), 1e-6));
-      CHECK(close(kernels::unary_gradient(function, x, dy), rounded(slopes, x.shape())));
+      // The tails of GELU and of tanh's slope are differences from 1.
+      CHECK(close(kernels::unary(function, x), rounded(values, x.shape()), 1e-6, 1));
+      CHECK(close(kernels::unary_gradient(function, x, dy), rounded(slopes, x.shape()), 1e-5, 0.1));
     });
   }
 }
@@ -90,9 +92,9 @@ TEST_CASE("unary functions hold at extreme values") {
       for (const float x : kExtremes) {
         INFO("function ", which, " of ", x);
         const auto function = static_cast<Unary>(which);
-        // The 1 lets results that underflow be judged by their absolute error.
-        const Tensor expected = rounded({plain(function, x), plain(function, 1)}, {2});
-        CHECK(close(kernels::unary(function, tensor({x, 1})), expected));
+        // A result may underflow to 0.
+        CHECK(close(kernels::unary(function, full({1}, x)), rounded({plain(function, x)}, {1}),
+                    1e-5, 1e-30));
       }
     }
   });
@@ -166,6 +168,21 @@ TEST_CASE("comparisons and where match their definitions") {
       }
     });
   }
+}
+
+TEST_CASE("a number keeps its value beside integers and float64, and rounds beside float32") {
+  const auto holds = [](const Tensor& truth) { return truth.item<bool>(); };
+  const Tensor odd = tensor<int64_t>({16777217});
+  CHECK(holds(odd == 16777217));
+  CHECK(holds(16777217.0 == odd));
+  CHECK(holds(odd != 16777216));
+  CHECK(holds(odd < 16777217.5));
+  CHECK(holds(cast(odd, DType::Int32) >= 16777217U));
+  CHECK(holds(tensor<int64_t>({INT64_MAX - 1}) < INT64_MAX));
+  CHECK(holds(odd < UINT64_MAX));
+  CHECK(holds(tensor<uint8_t>({1}) < 1 + 1e-9));
+  CHECK(holds(tensor<double>({0.1}) == 0.1));
+  CHECK(holds(tensor<float>({0.1F}) == 0.1));
 }
 
 TEST_CASE("labels beyond float32's whole numbers compare exactly") {

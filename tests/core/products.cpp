@@ -31,7 +31,8 @@ void check_passes(const ConvGeometry& g, int64_t images) {
       const Tensor weight = kernels::to_order(w, order);
       const Tensor grad = kernels::to_order(dy, order);
       CHECK(close(kernels::conv_forward(g, input, weight), rounded(y, dy.shape())));
-      CHECK(close(kernels::conv_input_gradient(g, grad, weight), rounded(dx, x.shape())));
+      // Winograd rounds a few times more coarsely than a direct sum.
+      CHECK(close(kernels::conv_input_gradient(g, grad, weight), rounded(dx, x.shape()), 3e-5));
       CHECK(close(kernels::conv_weight_gradient(g, input, grad), rounded(dw, w.shape())));
     }
   });

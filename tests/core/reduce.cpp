@@ -64,6 +64,35 @@ TEST_CASE("a long sum stays accurate and does not depend on the thread count") {
   CHECK(identical(sums[0], sums[1]));
 }
 
+TEST_CASE("a sum has the documented order in any layout, on any CPU and beside any other rows") {
+  const auto in_order = [](std::vector<float> terms) {
+    do {
+      std::vector<float> blocks;
+      for (size_t first = 0; first < terms.size(); first += 1024) {
+        std::vector<float> strands(16);
+        for (size_t t = first; t < std::min(first + 1024, terms.size()); ++t)
+          strands[t % 16] += terms[t];
+        for (const size_t half : {8, 4, 2, 1}) {
+          for (size_t i = 0; i < half; ++i) strands[i] += strands[i + half];
+        }
+        blocks.push_back(strands[0]);
+      }
+      terms = blocks;
+    } while (terms.size() > 1);
+    return terms[0];
+  };
+  for (const Shape& shape : {Shape{3, 5, 2}, Shape{7, 19, 9}, Shape{50, 3, 47}}) {
+    const Tensor x = Generator(1).normal(shape);
+    std::vector<float> expected(shape[1]);
+    for (int64_t i = 0; i < shape[1]; ++i)
+      expected[i] = in_order(slice(x, 1, i, i + 1).to_vector());
+    on_each_path([&] {
+      for (const Tensor& arranged : in_each_order(x))
+        CHECK(identical(sum(arranged, {2, 0}), tensor(expected)));
+    });
+  }
+}
+
 TEST_CASE("the sum of nothing is zero") {
   CHECK(identical(kernels::sum_to(zeros({0, 3}), {3}), zeros({3})));
   CHECK(identical(kernels::sum_to(zeros({3, 0}), {3, 1}), zeros({3, 1})));

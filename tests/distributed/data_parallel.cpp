@@ -218,6 +218,21 @@ TEST_CASE("a warming quanter that only some ranks reach is an error, not a hang"
   CHECK(fails([&] { net(ones({0, 2})); }, {"empty on every rank"}));
 }
 
+TEST_CASE("a range that must widen does so alike on all ranks, by what any of them saw") {
+  nn::Sequential net{quant::Stub()};
+  quant::prepare(net, {quant::lsq_plus_act({.learning = {.batch_init = 1}})});
+  net(tensor<float>({0, 1}));
+  optim::SGD sgd(net.parameters(), {.lr = 1e-9});
+  for (int step = 0; step < 10; ++step) {
+    sgd.zero_grad();
+    backward(sum(net(tensor<float>({0.5F, rank() == size() - 1 ? 10.0F : 1.0F}))));
+    nn::average_gradients(net);
+    sgd.step();
+  }
+  CHECK(same_on_all_ranks(net.state_dict()));
+  CHECK(255 * net.find("0.quanter").as<quant::Quanter>().grid().scales.item() >= 10);
+}
+
 TEST_CASE("a data-parallel checkpoint resumes in one process, and the reverse") {
   const SharedFile file;
   Run run(19, 7);

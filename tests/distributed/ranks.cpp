@@ -33,7 +33,10 @@ StateDict joined(StateDict state, const StateDict& whole) {
   return state;
 }
 
-Verdict matches(const Tensor& actual, const Tensor& single) { return close(actual, single, 1e-5); }
+// A mean or a gradient may be what is left of terms that cancel, in another order on each rank.
+Verdict matches(const Tensor& actual, const Tensor& single) {
+  return close(actual, single, 1e-5, 0.01);
+}
 
 Verdict matches(const StateDict& actual, const StateDict& single) {
   const StateDict all = joined(actual, single);
@@ -46,14 +49,7 @@ Verdict matches(const StateDict& actual, const StateDict& single) {
 }
 
 Verdict same_gradients(const nn::Layer& actual, const nn::Layer& single) {
-  StateDict both[] = {gradients(actual), gradients(single)};
-  for (StateDict& state : both) {
-    for (auto& [name, values] : state.tensors) {
-      if (values.rank() == 0 && name.find("quanter.") != std::string::npos)
-        values = concat({reshape(values, {1}), full({1}, 0.1)});
-    }
-  }
-  return matches(both[0], both[1]);
+  return matches(gradients(actual), gradients(single));
 }
 
 Verdict same_on_all_ranks(const StateDict& state) {

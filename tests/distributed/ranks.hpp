@@ -25,8 +25,7 @@ StateDict joined(StateDict state, const StateDict& whole);
 Verdict matches(const Tensor& actual, const Tensor& single);
 /// The same for each tensor, once the divided ones are joined.
 Verdict matches(const StateDict& actual, const StateDict& single);
-/// The same for the parameters' gradients. A quanter's lone step or offset gets a sum of terms near
-/// 1 that may cancel, so its magnitude counts as 0.1 at least.
+/// The same for the parameters' gradients.
 Verdict same_gradients(const nn::Layer& actual, const nn::Layer& single);
 /// The same bytes as on rank 0.
 Verdict same_on_all_ranks(const StateDict& state);

@@ -71,7 +71,7 @@ TEST_CASE_FIXTURE(Reader, "training.md: layers, data and the profiler") {
 #include "training/data.inc"
 #include "training/layers.inc"
   const auto [x, y] = *loader.begin();
-#include "training/threads_and_profiling.inc"
+#include "training/profiling.inc"
   const std::string text = printed();
   CHECK(text.find("BatchNorm2d") < text.find("backward ms"));
   CHECK(text.find("conv2d") != std::string::npos);

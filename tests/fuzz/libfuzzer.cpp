@@ -1,5 +1,5 @@
 // libFuzzer's way into the target that STEPGRAD_FUZZ_TARGET names; without one, it lists them.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -214,6 +214,17 @@ def test_c_reproduces_the_engine(bits, stepgrad, trained, engine, repo_root, dat
     assert_same_bits(np.loadtxt(text.splitlines(), np.float32), engine(model))
 
 
+def test_c_refuses_another_network(stepgrad, bin_dir, repo_root, data, tmp_path):
+    flags = ["--data", data, "--max-steps", 1, "--activation", "swish", "--out", tmp_path]
+    run(bin_dir / "mnist_qat", *flags)
+    stepgrad("export", tmp_path / "model.safetensors", "--output", tmp_path / "model.h")
+    source = repo_root / "examples" / "firmware" / "convnet.c"
+    words = [*STRICT_C, "-fsyntax-only", "-I", tmp_path, source]
+    result = subprocess.run(words, capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "another network" in result.stderr
+
+
 def test_header_survives_odd_names_and_values(stepgrad, tmp_path):
     values = np.array([0.1, -0.0, 1e-45, -np.inf], np.float32)
     names = ["a.b", "a_b", "a.b_values", "grid", 'é */ "\\\n#error ??/']

@@ -82,7 +82,7 @@ def test_metrics_describe_the_run(epoch):
     metrics = read_metrics(out)
     assert (metrics["train_samples"], metrics["test_samples"]) == (10_000, 2_000)
     assert 93 < metrics["accuracy"] <= 100
-    assert metrics["agreement"] >= 1_999
+    assert metrics["agreement"] == 2_000
     assert metrics["qat_accuracy"] == pytest.approx(metrics["accuracy"], abs=0.051)
     assert 0 < metrics["step_ms"] < math.inf
     assert metrics["model_bytes"] == (out / "model.safetensors").stat().st_size
@@ -154,7 +154,10 @@ def test_a_few_steps_give_a_model_that_reads_back(train, out, flags):
     assert result.returncode == 0, result.stderr
     metrics = read_metrics(out)
     assert (metrics["train_samples"], metrics["test_samples"]) == (512, 100)
-    assert metrics["agreement"] >= 99
+    # Real offsets leave the products in float, which is said, and not exact.
+    in_float = "real" in flags
+    assert ("run in float" in result.stderr) == in_float
+    assert metrics["agreement"] >= (99 if in_float else 100)
 
 
 @pytest.mark.parametrize("name", [TRAIN_IMAGES, TRAIN_LABELS, TEST_IMAGES, TEST_LABELS])

@@ -141,6 +141,38 @@ def test_an_error_on_one_rank_ends_the_job(mpirun, endless, stopped, tmp_path):
     assert_resumes(mpirun, 2, endless, out)
 
 
+def test_a_failing_rank_ends_the_job_where_the_launcher_would_not(
+    mpirun, endless, stopped, tmp_path
+):
+    # As srun does, this launcher lets the other ranks go on.
+    lenient = "--mca orte_abort_on_non_zero_status 0 --mca orte_allowed_exit_without_sync 1"
+    out = shutil.copytree(stopped, tmp_path / "out")
+    first, second = ([*endless, "--out", folder] for folder in (out, tmp_path / "elsewhere"))
+    result = run(*mpirun, *lenient.split(), "-n", "1", *first, ":", "-n", "1", *second)
+    assert re.search(r"error: .*elsewhere/checkpoint", result.stderr)
+    assert "MPI_ABORT" in result.stderr
+
+
+@pytest.mark.usefixtures("mpirun")
+def test_the_launcher_of_another_mpi_is_an_error(bin_dir, sample_dir, tmp_path):
+    # What MPICH's mpiexec tells the first of two processes.
+    launcher = ["env", "PMI_SIZE=2", "PMI_RANK=0"]
+    flags = ["--data", sample_dir, "--max-steps", "1", "--out", tmp_path / "out"]
+    result = run(*launcher, bin_dir / "mnist_qat", *flags)
+    assert result.returncode == 1
+    assert "2 processes were launched, but MPI sees this one alone" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_share_of_one_small_image_trains(mpirun, bin_dir, sample_dir, tmp_path):
+    for path in sample_dir.glob("*.gz"):
+        array = read_idx(path)[:11]
+        write_idx(tmp_path / path.stem, array[:, ::7, ::7] if array.ndim == 3 else array)
+    flags = ["--data", tmp_path, "--model", "mobilenet", "--batch-size", "8", "--threads", "1"]
+    result = run(*mpirun, "-n", "2", bin_dir / "mnist_qat", *flags, "--out", tmp_path / "out")
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_killed_rank_ends_the_job(mpirun, endless, tmp_path):
     text = stop_last_rank(mpirun, 2, endless, tmp_path, signal.SIGKILL)
     assert "signal 9" in text

@@ -16,6 +16,7 @@ from onnx import numpy_helper
 from safetensors import safe_open
 
 from ort_session import FLOAT_PRODUCTS, Session, kernels
+from tolerance import assert_close
 
 
 @dataclass
@@ -67,7 +68,7 @@ def assert_matches(case):
         if ours.dtype != np.float32:
             np.testing.assert_array_equal(theirs, ours)
         elif case.step == 0:
-            np.testing.assert_allclose(theirs, ours, rtol=1e-5, atol=1e-5 * np.abs(ours).max())
+            assert_close(theirs, ours)
         else:
             # A value next to a tie may round the other way, by one step.
             steps = np.abs(theirs - ours) / case.step

@@ -12,6 +12,8 @@ from paddle.nn.quant import lsq, quant_layers
 from paddle.quantization.observers.abs_max import AbsmaxObserverLayer
 from paddle.quantization.observers.groupwise import GroupWiseWeightObserverLayer
 
+from tolerance import assert_close
+
 WIDTHS = [2, 3, 4, 8]
 
 
@@ -27,11 +29,6 @@ def leaf(values):
 
 def highest(bits):
     return 2 ** (bits - 1) - 1
-
-
-def assert_close(ours, theirs, tolerance=1e-5):
-    theirs = np.asarray(theirs)
-    assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())
 
 
 @pytest.mark.parametrize("bits", WIDTHS)

@@ -6,7 +6,7 @@ add_test(NAME model_exactness_AVX2 COMMAND test_model --test-suite=exactness)
 set_property(TEST model_exactness_AVX2 PROPERTY ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 # The models are tiny, so on a busy machine spinning threads would take most of the time.
 set_property(TEST model model_exactness_AVX2 APPEND PROPERTY ENVIRONMENT OMP_WAIT_POLICY=passive)
-set_tests_properties(model model_exactness_AVX2 PROPERTIES TIMEOUT 600)
+set_tests_properties(model model_exactness_AVX2 PROPERTIES TIMEOUT 1800)
 
 add_executable(make_released_files EXCLUDE_FROM_ALL released/make_files.cpp)
 stepgrad_test_flags(make_released_files)

@@ -1,8 +1,10 @@
 // The trained model, the converted one, the engine and the reloaded engine give the same bits.
 #include <algorithm>
+#include <cstdlib>
 
+#include "exact.hpp"
 #include "models.hpp"
-#include "nets.hpp"
+#include "random_net.hpp"
 
 using namespace stepgrad;
 using namespace stepgrad::testing;
@@ -10,156 +12,6 @@ using namespace stepgrad::testing;
 namespace {
 
 using X = const Tensor&;
-
-// Converts a trained model. Smaller batches are the first samples of the largest.
-quant::Model check_exact(nn::Layer& model, const Shape& sample, int64_t largest = 9,
-                         quant::ConvertOptions options = {}) {
-  const NoGrad unrecorded;
-  const Tensor x = samples(largest, sample) * 1.5;
-  model.eval();
-  const Tensor expected = model(x);
-  quant::convert(model, options);
-  quant::Model engine = quant::freeze(model, x);
-  const quant::Model loaded = reloaded(engine);
-  for (const int threads : {1, 2}) {
-    for (const int64_t batch : {threads == 1 ? int64_t{1} : int64_t{3}, largest}) {
-      INFO("a batch of ", batch, " on ", threads, " threads");
-      const Threads limit(threads);
-      const Tensor part = slice(x, 0, 0, batch);
-      const Tensor wanted = slice(expected, 0, 0, batch);
-      CHECK(identical(model(part), wanted));
-      CHECK(identical(engine(part), wanted));
-      CHECK(identical(loaded(part), wanted));
-    }
-  }
-  return engine;
-}
-
-// Builds a graph step by step; each step reads the latest value, and some an earlier one too.
-class RandomNet : public nn::Layer {
- public:
-  static inline const Shape kSample = {4, 8, 8};
-
-  explicit RandomNet(uint64_t seed) : random_(seed) {
-    manual_seed(seed);
-    values_ = {samples(2, kSample)};
-    convolve();
-    for (int step = 0; step < 9; ++step) grow();
-    then([](X x) { return flatten(x, 1); });
-    then_layer(nn::Linear(latest().size(1), 6));
-    if (random_.below(2) == 0) normalize(nn::BatchNorm1d(6));
-  }
-
-  quant::Config config() {
-    const auto format = [&](int64_t encodings) {
-      return Format{static_cast<Encoding>(random_.below(encodings)), one_of({2, 3, 4, 7, 8, 8})};
-    };
-    const auto offset = [&] { return one_of({quant::Offset::None, quant::Offset::ZeroPoint}); };
-    return {quant::lsq({format(3), per_tensor(), offset()}),
-            quant::lsq({format(2), one_of({per_tensor(), per_channel()}), offset()})};
-  }
-
- protected:
-  Tensor forward(const Tensor& x) override {
-    Tensors values = {x};
-    for (const Step& step : steps_) values.push_back(step(values));
-    return values.back();
-  }
-
- private:
-  using Step = std::function<Tensor(const Tensors&)>;
-
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[random_.below(std::ssize(choices))];
-  }
-  const Tensor& latest() const { return values_.back(); }
-  void append(const Step& step) {
-    steps_.push_back(step);
-    values_.push_back(detach(step(values_)));
-  }
-  void then(const std::function<Tensor(X)>& function) {
-    append([function](const Tensors& values) { return function(values.back()); });
-  }
-  nn::Child adopt(nn::AnyLayer layer) {
-    return child(std::to_string(steps_.size()), std::move(layer));
-  }
-  void then_layer(nn::AnyLayer layer) { then(adopt(std::move(layer))); }
-
-  template <class Norm>
-  void normalize(Norm norm) {
-    std::ranges::copy(std::vector{0.0F, 100.0F, -0.01F},
-                      norm.weight.template write<float>().begin());
-    then_layer(std::move(norm));
-  }
-
-  void convolve() {
-    const int64_t in = latest().size(1);
-    const int64_t groups = one_of<int64_t>({1, 1, 2, in});
-    const int64_t out = groups == in || random_.below(2) == 0 ? in : 6;
-    const bool bias = random_.below(2) == 0;
-    const int64_t side = std::min(latest().size(2), latest().size(3));
-    const auto mode = static_cast<PaddingMode>(side > 2 ? random_.below(4) : 0);
-    const int64_t kind = random_.below(5);
-    if (kind == 0 && side <= 8) {
-      then_layer(nn::ConvTranspose2d(in, out, 3, {2, 1, 1, groups, bias}));
-    } else if (kind == 1) {
-      const Shape shape = {-1, out, latest().size(2), latest().size(3)};
-      then([](X x) { return flatten(x, 2); });
-      then_layer(nn::Conv1d(in, out, 3, {1, 1, 1, groups, bias, mode}));
-      if (bias) normalize(nn::BatchNorm1d(out));
-      then([shape](X x) { return reshape(x, shape); });
-    } else {
-      const int64_t stride = one_of({1, 1, 1, 2});
-      const int64_t dilation = one_of({1, 2});
-      const int64_t kernel = one_of({1, 2, 3});
-      then_layer(
-          nn::Conv2d(in, out, kernel, {stride, Padding::same(), dilation, groups, bias, mode}));
-    }
-    if (random_.below(3) > 0) normalize(nn::BatchNorm2d(out));
-  }
-
-  void join() {
-    std::vector<size_t> alike;
-    for (size_t i = 0; i < values_.size(); ++i) {
-      if (values_[i].shape() == latest().shape()) alike.push_back(i);
-    }
-    const size_t other = alike[random_.below(std::ssize(alike))];
-    const int64_t kind = random_.below(4);
-    if (kind == 0) return append([other](const Tensors& v) { return v.back() + v[other]; });
-    if (kind == 1) return append([other](const Tensors& v) { return v[other] + v.back(); });
-    const nn::Child layer = kind == 2 ? adopt(quant::Add()) : adopt(quant::Concat());
-    append([layer, other](const Tensors& v) { return layer(v[other], v.back()); });
-  }
-
-  void pool() {
-    const int64_t kind = latest().size(2) < 2 || latest().size(3) < 2 ? 0 : random_.below(6);
-    if (kind == 0) return then([](X x) { return max_pool2d(x, 3, {.stride = 1, .padding = 1}); });
-    if (kind == 1) return then([](X x) { return avg_pool2d(x, 2); });
-    if (kind > 2) return then([](X x) { return max_pool2d(x, 2); });
-    then_layer(quant::Stub());
-    then([](X x) { return adaptive_avg_pool2d(x, 1); });
-  }
-
-  void grow() {
-    switch (random_.below(10)) {
-      case 0: return then(one_of({relu, relu6}));
-      case 1: return then_layer(quant::Stub());
-      case 2: return pool();
-      case 3: return normalize(nn::BatchNorm2d(latest().size(1)));
-      case 4: return then([](X x) { return transpose(x, 2, 3); });
-      case 5:
-        return then([](X x) { return reshape(x, {x.size(0), x.size(1), x.size(3), x.size(2)}); });
-      case 6:
-      case 7: return join();
-      default: return convolve();
-    }
-  }
-
-  Generator random_;
-  std::vector<Step> steps_;
-  Tensors values_;  // Of one run while it is built, for their shapes.
-};
 
 nn::Sequential two_linears(const Tensor& first, const Tensor& second) {
   return nn::Sequential(nn::Linear(first), nn::ReLU(), nn::Linear(second));
@@ -183,16 +35,16 @@ TEST_CASE("the reference models are exact at 8, 4 and 2 bits") {
   }
 }
 
+// STEPGRAD_RANDOM_NETS asks for more of them.
 TEST_CASE("random graphs are exact") {
-  for (uint64_t seed = 0; seed < 40; ++seed) {
+  const char* asked = std::getenv("STEPGRAD_RANDOM_NETS");
+  const uint64_t count = asked != nullptr ? std::stoull(asked) : 60;
+  for (uint64_t seed = 0; seed < count; ++seed) {
     CAPTURE(seed);
     RandomNet net(seed);
-    train(net, net.config(), RandomNet::kSample);
-    const quant::Model engine =
-        check_exact(net, RandomNet::kSample, 5, {.remain_weight = seed % 5 == 0});
-    for (const quant::KernelInfo& info : engine.kernels()) {
-      if (info.multiply_accumulates > 0) CHECK_FALSE(info.in_float);
-    }
+    train(net, net.config(), net.sample());
+    CHECK(float_products(check_exact(net, net.sample(), 5, {.remain_weight = seed % 5 == 0}))
+              .empty());
   }
 }
 

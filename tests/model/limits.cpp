@@ -1,5 +1,6 @@
 // Graphs that no `freeze` would make, written out by hand.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,6 @@
 // What a Model shows of itself and carries along.
+#include <cmath>
+
 #include "nets.hpp"
 
 using namespace stepgrad;
@@ -103,4 +105,25 @@ TEST_CASE("quant::load reads a file with a graph into the layers") {
 
   quant::save(net, folder / "tensors");
   CHECK(fails([&] { quant::Model::load(folder / "tensors"); }, {"no graph", "quant::load"}));
+}
+
+TEST_CASE("a model that needs two samples still lists its kernels, for one") {
+  nn::Sequential net(nn::Linear(4, 3), nn::BatchNorm1d(3, {.track_running_stats = false}));
+  const quant::Model model = reloaded(quant::freeze(net, samples(2, {4})));
+  CHECK(kernel_names(model) == std::vector<std::string>{"float linear", "float batch_norm"});
+  CHECK(model.kernels()[0].multiply_accumulates == 12);
+  CHECK(model.peak_activation_bytes() > 0);
+}
+
+TEST_CASE("a model whose training has diverged is neither frozen nor saved") {
+  const Scratch folder;
+  for (const char* name : {"fc.bias", "norm.weight", "norm.running_var"}) {
+    nn::Sequential net = small_convnet();
+    train(net, quant::presets::lsq_plus(4, 4), {2, 6, 6});
+    quant::convert(net);
+    net.state_dict().at(name).write<float>()[1] = NAN;
+    CHECK(fails([&] { quant::freeze(net, samples(1, {2, 6, 6})); }, {name, "learning rate"}));
+    CHECK(fails([&] { quant::save(net, folder / "model"); }, {name, "NaN"}));
+  }
+  CHECK(!exists(folder / "model"));
 }

@@ -1,6 +1,6 @@
 #include "cases.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -51,7 +51,7 @@ StateDict answers_to(const std::string& torch) {
 }
 
 // Each element is held to its own size, so that a huge one cannot excuse the others; those near 0
-// come from cancellation and are held to the size of the largest, or 1 if that is less.
+// come from cancellation and are held to the median size, or 1 if that is less.
 void expect(const std::string& name, const Tensor& actual, const Tensor& expected) {
   if (!actual.defined() || actual.shape() != expected.shape() ||
       actual.dtype() != expected.dtype()) {
@@ -59,8 +59,7 @@ void expect(const std::string& name, const Tensor& actual, const Tensor& expecte
   }
   const auto got = cast(actual, DType::Float64).to_vector<double>();
   const auto wanted = cast(expected, DType::Float64).to_vector<double>();
-  double least = 0;
-  for (const double value : wanted) least = std::fmax(least, std::min(std::abs(value), 1.0));
+  const double least = std::min(median_size(wanted), 1.0);
   const bool exact = expected.dtype() != DType::Float32;
   for (size_t i = 0; i < got.size(); ++i) {
     if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;

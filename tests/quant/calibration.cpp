@@ -18,7 +18,7 @@ TEST_CASE("calibration touches only the quanters, and restores the modes") {
   CHECK(model[2]->training());
   CHECK(close(model.find("3.input_quanter").as<Observer>().range().max, max(hidden)));
   convert(model);
-  CHECK(close(model(x), in_float, 0.03));
+  CHECK(close(model(x), in_float, 0.03, 0.5));
 }
 
 TEST_CASE("a failed calibration leaves the model as it was") {

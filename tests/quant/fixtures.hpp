@@ -73,8 +73,8 @@ inline Tensor on_grid(const Tensor& x, const Grid& grid) {
 
 inline Tensor scalar(double value) { return full({}, value); }
 
-inline quant::Quanter& quanter_at(nn::Layer& model, const std::string& path) {
-  return model.find(path).as<quant::Quanter>();
+inline quant::Quanter& quanter_at(nn::Layer& model, std::string_view path) {
+  return model.find(std::string(path)).as<quant::Quanter>();
 }
 
 /// Linear 6-5, ReLU and Linear 5-3, named "0", "1" and "2"; the same weights for the same seed.

@@ -70,7 +70,8 @@ void check_round_trip(const Subject& subject, const Config& config,
   model.eval();
 
   const Tensor x = randn(subject.input) * 1.5;
-  const auto& layer = model[0].as<QuantedProduct>();
+  const nn::Child first = model[0];
+  const auto& layer = first.as<QuantedProduct>();
   const Quanter& input = quanter_at(model, "0.input_quanter");
   const Quanter& weight = quanter_at(model, "0.weight_quanter");
   const std::string summary = nn::summary(model);

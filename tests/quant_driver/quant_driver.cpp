@@ -6,7 +6,7 @@
 //   dequantize  codes as uint8 bytes, scales, [zero_points] -> y
 //   lsq         x, upstream, step, [offset] -> y, dx, dstep, [doffset]; "weight" marks x as one
 //   the others  a stack of batches x -> each one's output y and scales, and the last one's dx
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stepgrad/stepgrad.hpp>
 

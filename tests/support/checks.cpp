@@ -1,6 +1,6 @@
 #include "support/checks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -16,21 +16,29 @@ std::string kind_of(const Tensor& x) {
 
 }  // namespace
 
+double median_size(std::vector<double> values) {
+  std::erase_if(values, [](double value) { return value == 0 || !std::isfinite(value); });
+  if (values.empty()) return 0;
+  for (double& value : values) value = std::abs(value);
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
 doctest::String toString(const Verdict& verdict) { return verdict.fault.c_str(); }
 
-Verdict close(const Tensor& actual, const Tensor& expected, double tolerance) {
+Verdict close(const Tensor& actual, const Tensor& expected, double tolerance,
+              double size_of_terms) {
   if (!actual.defined() || kind_of(actual) != kind_of(expected)) {
     return {fmt::format("got {}, expected {}", kind_of(actual), kind_of(expected))};
   }
   const auto got = cast(actual, DType::Float64).to_vector<double>();
   const auto wanted = cast(expected, DType::Float64).to_vector<double>();
-  double largest = 0;
-  for (const double value : wanted) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
+  const double least = tolerance > 0 ? std::max(median_size(wanted), size_of_terms) : 0;
   for (size_t i = 0; i < got.size(); ++i) {
     const bool same = got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]));
-    if (!same && !(std::abs(got[i] - wanted[i]) <= tolerance * largest)) {
+    const double allowed = tolerance * std::max(std::abs(wanted[i]), least);
+    if (!same && !(std::isfinite(wanted[i]) && std::abs(got[i] - wanted[i]) <= allowed)) {
       return {fmt::format("element {} of {} is {}, expected {}", i, kind_of(actual), got[i],
                           wanted[i])};
     }

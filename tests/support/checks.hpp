@@ -18,8 +18,14 @@ struct Verdict {
 };
 doctest::String toString(const Verdict& verdict);
 
-/// Equal shapes and dtypes, and values within `tolerance` times the largest expected magnitude.
-Verdict close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-5);
+/// The median magnitude of the values that are finite and not 0.
+double median_size(std::vector<double> values);
+
+/// Equal shapes and dtypes, and each value within `tolerance` times its expected magnitude. A small
+/// value may be what is left of terms that cancel, so it is held to the median of the magnitudes
+/// other than 0, or to `size_of_terms` if that is more. A few large values loosen nothing.
+Verdict close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-5,
+              double size_of_terms = 0);
 /// Equal shapes, dtypes and bytes.
 Verdict identical(const Tensor& actual, const Tensor& expected);
 Verdict identical(const StateDict& actual, const StateDict& expected);

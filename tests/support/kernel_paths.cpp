@@ -12,6 +12,12 @@
 
 namespace stepgrad::testing {
 
+#ifdef HWY_NEON_WITHOUT_AES
+constexpr auto kNeon = HWY_NEON_WITHOUT_AES;
+#else
+constexpr auto kNeon = HWY_NEON;
+#endif
+
 void on_each_thread_count(const std::function<void()>& body) {
   const struct Restore {
     ~Restore() { set_num_threads(0); }
@@ -29,7 +35,7 @@ void on_each_path(const std::function<void()>& body) {
   } restore;
   const int64_t supported = hwy::SupportedTargets();
   // The last falls back to the portable code, whichever form of it the compiler was given.
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_NEON, HWY_SCALAR}) {
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, kNeon, HWY_SCALAR}) {
     if (target != HWY_SCALAR && (supported & target) == 0) continue;
     INFO("target ", std::string(hwy::TargetName(target)));
     hwy::SetSupportedTargetsForTest(target);

@@ -1,5 +1,5 @@
 // Finding a dataset's files, and reading the arrays in them.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>
@@ -138,6 +138,41 @@ TEST_CASE_FIXTURE(Data, "archives may hold a split each, an array each, or array
     put(folder / "a.npz", npz({{"arr_0", x}, {"arr_1", test_x}, {"arr_2", y}, {"arr_3", test_y}}));
   }
   CHECK(is_read_from(folder));
+}
+
+TEST_CASE_FIXTURE(Data, "further arrays in an archive are left out, with a note") {
+  for (const auto& [name, values] : {std::pair("train_idx", y),
+                                     {"test_idx", test_y},
+                                     {"val_idx", y},
+                                     {"x_train_idx", y},
+                                     {"y_train_idx", y},
+                                     {"train_boxes", noise({12, 4})},
+                                     {"x_train_mean", noise({4, 6})},
+                                     {"y_test_coarse", test_y},
+                                     {"label_names", cycle(3, 3)}}) {
+    INFO(std::string(name));
+    put(folder / "a.npz", npz({{name, values},
+                               {"x_train", x},
+                               {"y_train", y},
+                               {"x_test", test_x},
+                               {"y_test", test_y}}));
+    CHECK(is_read_from(folder));
+    CHECK(says(datasets::read(folder).notes, fmt::format("nor labels: \"{}\"", name)));
+  }
+}
+
+TEST_CASE_FIXTURE(Data, "further arrays are also told from images whose names give no role") {
+  put(folder / "a.npz", npz({{"train", x},
+                             {"train_labels", y},
+                             {"test", test_x},
+                             {"test_labels", test_y},
+                             {"x_train_mean", noise({4, 6})}}));
+  CHECK(is_read_from(folder));
+  put(folder / "a.npz",
+      npz({{"arr_0", x}, {"arr_1", y}, {"arr_2", test_x}, {"arr_3", test_y}, {"train_idx", y}}));
+  CHECK(is_read_from(folder));
+  put(folder / "a.npz", npz({{"digits", x}, {"labels", y}, {"train_idx", y}, {"test_idx", y}}));
+  CHECK(holds(datasets::read_test(folder / "a.npz", {}, {}, 3).test, x, y));
 }
 
 TEST_CASE_FIXTURE(Data, "text in an archive is left out, unless it is needed") {

@@ -1,6 +1,7 @@
 // mnist_qat and the stepgrad command, as a user runs them.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -218,6 +219,73 @@ TEST_CASE_FIXTURE(Shell, "every program and subcommand has --help with examples,
   CHECK(ends(run({"mnist_qat", "--image-size", "28x"}), 2, "HEIGHTxWIDTH"));
   stdout_path = "/dev/full";
   CHECK(ends(run({"mnist_qat", "--help"}), 1, "standard output: No space left"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a model of one real output gives its value, and no accuracy") {
+  nn::Sequential net(nn::Linear(tensor<float>({1, -2}, {1, 2})));
+  const fs::path file = scratch / "line.safetensors";
+  quant::freeze(net, ones({1, 2})).save(file);
+  save_npy(tensor<float>({0.5F, 2, 7, 1}, {2, 2}), scratch / "x.npy");
+  const Result result = run({"stepgrad", "run", file, scratch / "x.npy"});
+  CHECK(ends(result, 0, "x.npy[0]: -3.5\n"));
+  CHECK(ends(result, 0, "x.npy[1]: 5\n"));
+  CHECK(ends(run({"stepgrad", "eval", file, "--data", stripes()}), 1, "two classes"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a second run on one --out is refused while the first lives") {
+  fs::create_directories(out);
+  const int first = open(out.c_str(), O_RDONLY | O_CLOEXEC);
+  REQUIRE(flock(first, LOCK_EX) == 0);
+  CHECK(ends(train(stripes(), {"--max-steps", "1"}), 1, "another run"));
+  CHECK(fs::is_empty(out));
+  ::close(first);
+  CHECK(ends(train(stripes(), {"--max-steps", "1"}), 0));
+}
+
+TEST_CASE_FIXTURE(Shell, "a last batch of one image trains, though it shrinks to one pixel") {
+  const fs::path data = put(scratch / "small.npz", npz({{"x_train", noise({129, 4, 4})},
+                                                        {"y_train", cycle(129, 3)},
+                                                        {"x_test", noise({5, 4, 4})},
+                                                        {"y_test", cycle(5, 3)}}));
+  REQUIRE(ends(train(data, {"--model", "mobilenet", "--epochs", "2"}), 0));
+  const StateDict state = load_safetensors(out / "checkpoint.safetensors");
+  CHECK(state.at("model.stem.norm.num_batches_tracked").item<int64_t>() == 4);
+  CHECK(state.at("model.blocks.4.pointwise.norm.num_batches_tracked").item<int64_t>() == 2);
+  CHECK(state.metadata.at("model.blocks.4.pointwise.norm.frozen") == "false");
+}
+
+TEST_CASE_FIXTURE(Shell, "a run that diverges or ends at chance says so, with the remedy") {
+  const Result diverged = train(stripes(), {"--lr", "1e30", "--epochs", "20"});
+  CHECK(ends(diverged, 1, "training diverged at step "));
+  CHECK(says(diverged.errors, "try a lower --lr"));
+  CHECK(!exists(model));
+
+  const Tensor same = cast(full({30, 4, 4}, 9), DType::UInt8);
+  const fs::path blank = put(scratch / "blank.npz", npz({{"x_train", same},
+                                                         {"y_train", cycle(30, 3)},
+                                                         {"x_test", same},
+                                                         {"y_test", cycle(30, 3)}}));
+  const Result guessed = train(blank, {});
+  CHECK(ends(guessed, 0, "33.33%"));
+  CHECK(says(guessed.errors, "no better than chance"));
+  CHECK(says(guessed.errors, "--lr"));
+  CHECK(train(stripes(), {"--epochs", "30"}).errors.find("chance") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Shell, "the programs' threads spin only briefly, unless the user has chosen") {
+  const auto settings = [&](const std::string& choice) {
+    const fs::path command = fs::read_symlink("/proc/self/exe").parent_path() / "stepgrad";
+    // The dynamic loader prints its table at each start, and choosing takes a second start.
+    return run({"/usr/bin/env", "-u", "OMP_WAIT_POLICY", choice, "LD_SHOW_AUXV=1", command,
+                "--version"})
+        .out;
+  };
+  const auto starts = [](const std::string& text) {
+    return text.find("AT_EXECFN") == text.rfind("AT_EXECFN") ? 1 : 2;
+  };
+  CHECK(starts(settings("UNRELATED=1")) == 2);
+  CHECK(starts(settings("OMP_WAIT_POLICY=active")) == 1);
+  CHECK(starts(settings("GOMP_SPINCOUNT=5")) == 1);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // CSV as spreadsheets and data frames save it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tools/users_files.hpp"
 

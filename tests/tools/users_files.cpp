@@ -1,6 +1,6 @@
 #include "tools/users_files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>
