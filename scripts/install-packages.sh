@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: install-packages.sh GROUP...
-# Installs what the groups lack on Debian and Ubuntu; elsewhere names it and fails.
+# Installs what the groups lack where there is apt-get; elsewhere names it and fails.
 set -euo pipefail
 
 # Presence is probed, not asked of dpkg, so that a tool or library installed in any way counts.
@@ -21,6 +21,7 @@ build    libpng-dev             header        png.h
 build    libjpeg-dev            header        jpeglib.h
 build    libexif-dev            header        libexif/exif-data.h
 build    libutf8proc-dev        header        utf8proc.h
+test     locales                path          /usr/share/i18n/locales/de_DE
 data     curl                   command       curl
 data     ca-certificates        command       curl
 data     gzip                   command       gzip
@@ -32,15 +33,18 @@ sanitize libomp-dev             clang_header  omp.h
 lint     shellcheck             command       shellcheck
 mpi      libopenmpi-dev         mpi_header    mpi.h
 mpi      openmpi-bin            command       mpirun
-fashion  dataset-fashion-mnist  folder        /usr/share/datasets/fashion-mnist
+fashion  dataset-fashion-mnist  path          /usr/share/datasets/fashion-mnist
 package  dpkg-dev               command       dpkg-shlibdeps
 package  file                   command       file
 cache    ccache                 command       ccache
+aarch64  g++-aarch64-linux-gnu  command       aarch64-linux-gnu-g++
+aarch64  qemu-user              command       qemu-aarch64
+aarch64  mmdebstrap             command       mmdebstrap
 "
 
 has_command() { command -v "${1%% *}" >/dev/null; }
 
-has_folder() { [[ -d $1 ]]; }
+has_path() { [[ -e $1 ]]; }
 
 has_header() {
   local compiler prefixes prefix
