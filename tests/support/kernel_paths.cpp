@@ -34,7 +34,6 @@ void on_each_path(const std::function<void()>& body) {
     ~Restore() { hwy::SetSupportedTargetsForTest(0); }
   } restore;
   const int64_t supported = hwy::SupportedTargets();
-  // The last falls back to the portable code, whichever form of it the compiler was given.
   for (const int64_t target : {HWY_AVX3, HWY_AVX2, kNeon, HWY_SCALAR}) {
     if (target != HWY_SCALAR && (supported & target) == 0) continue;
     INFO("target ", std::string(hwy::TargetName(target)));
