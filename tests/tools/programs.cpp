@@ -211,8 +211,10 @@ TEST_CASE_FIXTURE(Shell, "every program and subcommand has --help with examples,
     CAPTURE(command.back());
     Words words = command;
     words.emplace_back("--help");
-    CHECK(ends(run(words), 0,
-               "Examples:\n  " + command[0] + (command.size() > 1 ? " " + command[1] : "")));
+    Result help = run(words);
+    // Only older versions of CLI11 keep the examples' indentation.
+    std::erase(help.out, ' ');
+    CHECK(ends(help, 0, "Examples:\n" + command[0] + (command.size() > 1 ? command[1] : "")));
     words.back() = "--version";
     CHECK(run(words).out == fmt::format("stepgrad {}\n", version()));
   }
