@@ -1,4 +1,6 @@
 // Where float training of a model works, LSQ+ with default options works.
+#include <fmt/format.h>
+
 #include <optional>
 
 #include "quant/fixtures.hpp"
@@ -107,7 +109,8 @@ Grid after_update(const LsqOptions& options, const Tensor& x, const Tensor& upst
 TEST_CASE("a regression on large targets converges under SGD") {
   for (const auto& [scale, lr] : {std::pair{30.0, 1e-3}, {1000.0, 1e-5}}) {
     for (uint64_t seed = 0; seed < 5; ++seed) {
-      INFO("targets times ", scale, ", seed ", seed);
+      const std::string run = fmt::format("targets times {}, seed {}", scale, seed);
+      INFO(run);
       REQUIRE(unexplained({}, seed, scale, lr) < 1e-3);
       CHECK(unexplained(presets::lsq_plus(8, 8), seed, scale, lr) < 2e-3);
       CHECK(unexplained(presets::lsq_symmetric_int8(), seed, scale, lr) < 2e-3);
@@ -131,7 +134,8 @@ TEST_CASE("constant first batches leave no trace") {
   const double in_float = Mlp().train({.lr = 3e-4}).accuracy();
   for (const auto& [value, count] : {std::pair{0.0, 40}, {1e-6, 1}, {1000.0, 1}, {100.0, 40}}) {
     for (const int bits : {8, 4}) {
-      INFO(count, " batches of ", value, " at ", bits, " bits");
+      const std::string run = fmt::format("{} batches of {} at {} bits", count, value, bits);
+      INFO(run);
       Mlp mlp;
       mlp.at_bits(bits);
       for (int batch = 0; batch < count; ++batch) mlp.net(full({4, 196}, value));

@@ -150,14 +150,15 @@ TEST_CASE_FIXTURE(Data, "further arrays in an archive are left out, with a note"
                                      {"x_train_mean", noise({4, 6})},
                                      {"y_test_coarse", test_y},
                                      {"label_names", cycle(3, 3)}}) {
-    INFO(std::string(name));
-    put(folder / "a.npz", npz({{name, values},
+    const std::string further = name;
+    CAPTURE(further);
+    put(folder / "a.npz", npz({{further, values},
                                {"x_train", x},
                                {"y_train", y},
                                {"x_test", test_x},
                                {"y_test", test_y}}));
     CHECK(is_read_from(folder));
-    CHECK(says(datasets::read(folder).notes, fmt::format("nor labels: \"{}\"", name)));
+    CHECK(says(datasets::read(folder).notes, fmt::format("nor labels: \"{}\"", further)));
   }
 }
 
