@@ -6,6 +6,21 @@ namespace {
 // doctest owns main.
 [[maybe_unused]] const bool in_job = (distributed::init(), true);
 
+constexpr double kTolerance = 1e-5;
+// A mean or a gradient may be what is left of terms that cancel, in another order on each rank.
+constexpr double kSizeOfTerms = 0.01;
+
+Verdict each_matches(const StateDict& actual, const StateDict& single, double for_quanters) {
+  const StateDict all = joined(actual, single);
+  if (all.tensors.size() != single.tensors.size()) return {"the numbers of tensors differ"};
+  for (const auto& [name, values] : single.tensors) {
+    const double tolerance = name.find("quanter.") == std::string::npos ? kTolerance : for_quanters;
+    if (const Verdict same = close(all.at(name), values, tolerance, kSizeOfTerms); !same)
+      return {name + ": " + same.fault};
+  }
+  return {};
+}
+
 }  // namespace
 
 Tensor own(const Tensor& x, int axis) {
@@ -33,23 +48,16 @@ StateDict joined(StateDict state, const StateDict& whole) {
   return state;
 }
 
-// A mean or a gradient may be what is left of terms that cancel, in another order on each rank.
 Verdict matches(const Tensor& actual, const Tensor& single) {
-  return close(actual, single, 1e-5, 0.01);
+  return close(actual, single, kTolerance, kSizeOfTerms);
 }
 
 Verdict matches(const StateDict& actual, const StateDict& single) {
-  const StateDict all = joined(actual, single);
-  if (all.tensors.size() != single.tensors.size()) return {"the numbers of tensors differ"};
-  for (const auto& [name, values] : single.tensors) {
-    if (const Verdict same = matches(all.at(name), values); !same)
-      return {name + ": " + same.fault};
-  }
-  return {};
+  return each_matches(actual, single, kTolerance);
 }
 
 Verdict same_gradients(const nn::Layer& actual, const nn::Layer& single) {
-  return matches(gradients(actual), gradients(single));
+  return each_matches(gradients(actual), gradients(single), 10 * kTolerance);
 }
 
 Verdict same_on_all_ranks(const StateDict& state) {

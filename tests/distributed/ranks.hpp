@@ -21,11 +21,12 @@ StateDict gradients(const nn::Layer& layer);
 
 /// The state with those tensors joined over the ranks that are smaller than in `whole`.
 StateDict joined(StateDict state, const StateDict& whole);
-/// Within 1e-5 of the largest magnitude in the single process's tensor.
+/// Each value within 1e-5 of the single process's, as `close` measures it.
 Verdict matches(const Tensor& actual, const Tensor& single);
 /// The same for each tensor, once the divided ones are joined.
 Verdict matches(const StateDict& actual, const StateDict& single);
-/// The same for the parameters' gradients.
+/// The same for the parameters' gradients. That of a step or an offset adds up rounding errors of
+/// both signs, which nearly cancel, so it is held to 1e-4.
 Verdict same_gradients(const nn::Layer& actual, const nn::Layer& single);
 /// The same bytes as on rank 0.
 Verdict same_on_all_ranks(const StateDict& state);

@@ -1,6 +1,7 @@
 stepgrad_tests(host)
 target_link_libraries(test_host PRIVATE OpenMP::OpenMP_CXX)
-set_tests_properties(host PROPERTIES TIMEOUT 300)
+set_tests_properties(host PROPERTIES TIMEOUT 300
+  ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/foreign_leaks.txt)
 
 # The same convolutions when OpenMP may grant fewer threads than are asked for, and on the kernels
 # of an older CPU, which wait for their threads in other ways.
