@@ -18,13 +18,16 @@ function(stepgrad_flags target)
   endif()
 endfunction()
 
-# One of the five library modules. It sees the public and internal headers of the modules that it
-# USES, and nothing else.
+# One of the five library modules, of all the sources under src/ that do not match EXCEPT. It sees
+# the public and internal headers of the modules that it USES, and nothing else.
 function(stepgrad_module name)
-  cmake_parse_arguments(ARG "" "" "USES;SOURCES" ${ARGN})
+  cmake_parse_arguments(ARG "" EXCEPT USES ${ARGN})
   set(target stepgrad_${name})
-  list(TRANSFORM ARG_SOURCES PREPEND src/)
-  add_library(${target} ${ARG_SOURCES})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+  if(ARG_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX ${ARG_EXCEPT})
+  endif()
+  add_library(${target} ${sources})
   add_library(stepgrad::${name} ALIAS ${target})
   stepgrad_flags(${target})
   # Until 1.0, each minor version has a binary interface of its own.

@@ -1,12 +1,4 @@
-stepgrad_module(core SOURCES
-  checkpoint.cpp distributed.cpp dtype.cpp fail.cpp files.cpp grid.cpp idx.cpp npy.cpp pool.cpp
-  printing.cpp random.cpp safetensors.cpp shards.cpp state_dict.cpp tensor.cpp tensor_impl.cpp
-  threads.cpp version.cpp
-  budget.cpp cpu_quota.cpp first_rank.cpp inflated.cpp input_file.cpp json_limits.cpp
-  stored_tensor.cpp zip.cpp
-  kernels/binary.cpp kernels/chain.cpp kernels/conv.cpp kernels/integer_conv.cpp kernels/layout.cpp
-  kernels/moments.cpp kernels/onednn.cpp kernels/paired_conv.cpp kernels/pooling.cpp kernels/quantize.cpp
-  kernels/reduce.cpp kernels/unary.cpp kernels/update.cpp kernels/channelwise.cpp kernels/winograd.cpp)
+stepgrad_module(core EXCEPT transport_)
 
 target_link_libraries(stepgrad_core PRIVATE hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   OneDNN::OneDNN OpenMP::OpenMP_CXX ZLIB::ZLIB)
@@ -19,7 +11,7 @@ set(neon $<IF:$<VERSION_LESS:${hwy_VERSION},1.0.7>,HWY_NEON,HWY_NEON_WITHOUT_AES
 target_compile_definitions(stepgrad_core PRIVATE ZLIB_CONST HWY_BROKEN_EMU128=1
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|${neon}|HWY_SCALAR))")
 
-set_source_files_properties(src/version.cpp PROPERTIES
+set_source_files_properties(src/runtime/version.cpp PROPERTIES
   COMPILE_DEFINITIONS STEPGRAD_VERSION="${PROJECT_VERSION}")
 
 if(STEPGRAD_MPI)
@@ -30,9 +22,9 @@ endif()
 if(STEPGRAD_MPI AND MPI_CXX_FOUND)
   message(STATUS "stepgrad: with MPI")
   # Only one file sees MPI's headers and flags.
-  target_sources(stepgrad_core PRIVATE src/transport_mpi.cpp)
+  target_sources(stepgrad_core PRIVATE src/ranks/transport_mpi.cpp)
   list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_includes)
-  set_source_files_properties(src/transport_mpi.cpp PROPERTIES
+  set_source_files_properties(src/ranks/transport_mpi.cpp PROPERTIES
     COMPILE_OPTIONS "${mpi_includes};${MPI_CXX_COMPILE_OPTIONS}"
     COMPILE_DEFINITIONS "${MPI_CXX_COMPILE_DEFINITIONS}")
   set(STEPGRAD_HAS_MPI ON CACHE INTERNAL "")
@@ -40,6 +32,6 @@ if(STEPGRAD_MPI AND MPI_CXX_FOUND)
     "$<BUILD_INTERFACE:${MPI_CXX_LIBRARIES}>" $<INSTALL_INTERFACE:MPI::MPI_CXX>)
 else()
   message(STATUS "stepgrad: without MPI, so programs run as one rank")
-  target_sources(stepgrad_core PRIVATE src/transport_none.cpp)
+  target_sources(stepgrad_core PRIVATE src/ranks/transport_none.cpp)
   set(STEPGRAD_HAS_MPI OFF CACHE INTERNAL "")
 endif()

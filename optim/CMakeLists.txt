@@ -1,1 +1,1 @@
-stepgrad_module(optim USES core autograd SOURCES adam.cpp clip.cpp optimizer.cpp schedules.cpp sgd.cpp)
+stepgrad_module(optim USES core autograd)

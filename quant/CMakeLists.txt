@@ -1,5 +1,4 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/src src/*.cpp)
-stepgrad_module(quant USES core autograd nn SOURCES ${sources})
+stepgrad_module(quant USES core autograd nn)
 
 target_link_libraries(stepgrad_quant PRIVATE
   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX)

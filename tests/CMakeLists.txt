@@ -20,11 +20,13 @@ target_link_libraries(test_support PUBLIC hwy::hwy)
 # Builds the suites without the examples, benchmarks and drivers.
 add_custom_target(test_programs)
 
-# One program of the sources that follow the name, or else of all those in the calling folder.
+# One program of the sources that match the patterns after the name, or else of all those in and
+# below the calling folder.
 function(stepgrad_tests name)
-  set(sources ${ARGN})
-  if(NOT sources)
-    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  if(ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  else()
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   endif()
   add_executable(test_${name} ${sources})
   stepgrad_test_flags(test_${name})

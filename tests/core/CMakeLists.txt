@@ -4,4 +4,4 @@ target_include_directories(test_core PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
 
 add_test(NAME convolution_AVX2 COMMAND test_core "--test-case=the three passes*")
 set_tests_properties(convolution_AVX2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
-stepgrad_reads_source_tree(npz.cpp)
+stepgrad_reads_source_tree(io/npz.cpp)

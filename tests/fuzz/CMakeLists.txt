@@ -35,6 +35,6 @@ endforeach()
 target_compile_options(datasets PRIVATE -fsanitize=fuzzer-no-link)
 # Tracing the comparisons of the kernels' loops would take most of the time and guide nothing.
 # Highway's scalar code converts NaN to an integer with a cast, which the vector code does freely.
-file(GLOB kernels ${PROJECT_SOURCE_DIR}/core/src/kernels/*.cpp)
+file(GLOB_RECURSE kernels ${PROJECT_SOURCE_DIR}/core/src/kernels/*.cpp)
 set_property(SOURCE ${kernels} TARGET_DIRECTORY stepgrad_core APPEND PROPERTY
   COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link,float-cast-overflow)

@@ -77,7 +77,7 @@ Files npy_seeds() {
 Files npz_seeds() {
   Files files;
   for (const char* name : {"stored", "deflated", "zip64", "streamed", "repacked"})
-    files.push_back(read_file(STEPGRAD_SOURCE_DIR "/tests/core/archives/"s + name + ".npz"));
+    files.push_back(read_file(STEPGRAD_SOURCE_DIR "/tests/core/io/archives/"s + name + ".npz"));
   return files;
 }
 

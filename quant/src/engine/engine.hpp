@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
-#include "analysis.hpp"
 #include "engine/lowering.hpp"
+#include "plan/analysis.hpp"
 
 namespace stepgrad::quant {
 

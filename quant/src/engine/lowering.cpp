@@ -9,7 +9,7 @@
 #include "autograd/product_op.hpp"
 #include "core/kernels/layout.hpp"
 #include "engine/forms.hpp"
-#include "packing.hpp"
+#include "model/packing.hpp"
 
 namespace stepgrad::quant {
 

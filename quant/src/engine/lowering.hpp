@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "analysis.hpp"
 #include "autograd/integer_product.hpp"
 #include "engine/program.hpp"
+#include "plan/analysis.hpp"
 
 namespace stepgrad::quant {
 

@@ -5,8 +5,8 @@
 #include <stepgrad/core/files.hpp>
 
 #include "autograd/coded.hpp"
-#include "model_content.hpp"
-#include "places.hpp"
+#include "model/model_content.hpp"
+#include "passes/places.hpp"
 
 namespace stepgrad::quant {
 

@@ -4,8 +4,8 @@
 
 #include <stepgrad/quant/model.hpp>
 
-#include "analysis.hpp"
 #include "onnx/writer.hpp"
+#include "plan/analysis.hpp"
 
 namespace stepgrad::quant::onnx {
 

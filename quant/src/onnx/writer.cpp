@@ -5,7 +5,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "core/fail.hpp"
-#include "packing.hpp"
+#include "model/packing.hpp"
 
 namespace stepgrad::quant::onnx {
 namespace {

@@ -1,0 +1,331 @@
+// A model's numbers as C99. Names from the model appear in identifiers only, never in comments.
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include <stepgrad/core/files.hpp>
+
+#include "autograd/fusion.hpp"
+#include "autograd/product_op.hpp"
+#include "core/kernels/layout.hpp"
+#include "model/model_content.hpp"
+#include "model/packing.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+constexpr int64_t kRehearsedBatch = 2;
+constexpr size_t kLineWidth = 100;
+
+// @ stands for the prefix.
+constexpr std::string_view kPreamble = R"(/* Written by stepgrad. A pointer to nothing is null. */
+#ifndef @_H
+#define @_H
+
+#include <stdint.h>
+
+/* code = clamp(round((x - offset) / step) + zero_point, lowest, highest), with ties to even. */
+typedef struct {
+  const char *format;
+  int32_t bits, lowest, highest;
+  int32_t axis, group_size; /* -1 and 0 per tensor; group_size is 0 per channel too */
+  int32_t count;            /* of the steps, and of the zero points and offsets if there are any */
+  const float *steps;
+  const int16_t *zero_points;
+  const float *offsets;
+} @_grid;
+
+/* Row-major. Code i is bits i * b to (i + 1) * b - 1, from the lowest bit of the first byte on,
+   in two's complement if lowest < 0. */
+typedef struct {
+  const @_grid *grid;
+  int32_t rank;
+  const int32_t *shape;
+  const uint8_t *codes;
+} @_weight;
+
+/* y = (float)sum * multipliers[c] + shifts[c], with the exact sum of products of codes less their
+   zero points. A linear layer is a 1x1 convolution. Pairs are {height, width}. */
+typedef struct {
+  const @_grid *input;
+  const @_weight *weight;
+  int32_t transposed, in_channels, out_channels, groups;
+  int32_t in_size[2], out_size[2], kernel[2], stride[2], dilation[2], pad_before[2], pad_after[2];
+  const float *multipliers, *shifts;
+} @_product;
+
+typedef struct {
+  int32_t rank;
+  const int32_t *shape;
+  const float *values;
+} @_constant;
+)";
+
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+bool is_word(char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; }
+
+std::string literal(double value, std::string_view type) {
+  if (type != "float") return fmt::format("{}", static_cast<int64_t>(value));
+  // A freestanding compiler has no <math.h>.
+  if (std::isnan(value)) return "(0.0f / 0.0f)";
+  if (std::isinf(value)) return value < 0 ? "(-1.0f / 0.0f)" : "(1.0f / 0.0f)";
+  // Unlike printf's %a, this takes no decimal point from the locale.
+  std::array<char, 32> digits{};
+  const double size = std::abs(static_cast<float>(value));
+  char* end = std::to_chars(digits.begin(), digits.end(), size, std::chars_format::hex).ptr;
+  return fmt::format("{}0x{}f", std::signbit(value) ? "-" : "", std::string(digits.data(), end));
+}
+
+std::string braced(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w); }
+
+class HeaderWriter {
+ public:
+  HeaderWriter(const Analysis& analysis, std::string prefix)
+      : analysis_(analysis),
+        graph_(analysis.graph),
+        prefix_(std::move(prefix)),
+        values_(analysis.rehearse(kRehearsedBatch)) {}
+
+  std::string write() {
+    for (const char c : kPreamble) text_ += c == '@' ? prefix_ : std::string(1, c);
+    for (const char* name : {"H", "grid", "weight", "product", "constant"}) claim(name);
+    const std::string largest = claim("largest_input");
+    text_ += "\n/* The elements of one sample. */\n";
+    for (const int id : graph_.inputs) define(claim("input_size"), sample_size(id));
+    for (const int id : graph_.outputs) define(claim("output_size"), sample_size(id));
+
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Graph::Node& node = graph_.nodes[index];
+      if (!analysis_.varies(node.output) || folded_.contains(index)) continue;
+      if (has_grid(node)) {
+        entries_[node.output] = grid(name_of(node), analysis_.grid_of(index));
+      } else if (!integer_product(index)) {
+        for (const int input : node.inputs) constant(input);
+      }
+    }
+    for (const int output : graph_.outputs) constant(output);
+    // What follows comes last, so that it takes no name from what is above.
+    for (const Graph::Node& node : graph_.nodes) stored_weight(node);
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) epsilon(index);
+    op_counts();
+
+    text_ += "\n/* The most codes that an integer product reads for one sample. */\n";
+    define(largest, largest_input_);
+    return text_ + "\n#endif\n";
+  }
+
+ private:
+  static bool has_grid(const Graph::Node& node) {
+    return node.op == "fake_quantize" || node.op == "quantize" || node.op == "dequantize";
+  }
+  static std::string name_of(const Graph::Node& node) {
+    return node.layer.empty() ? node.op : node.layer;
+  }
+  int64_t sample_size(int id) const {
+    return values_[id].numel() / (analysis_.varies(id) ? kRehearsedBatch : 1);
+  }
+
+  // An identifier that nothing else has.
+  std::string claim(std::string name) {
+    std::ranges::replace_if(name, std::not_fn(is_word), '_');
+    std::string identifier = fmt::format("{}_{}", prefix_, name);
+    const auto [wanted, is_new] = uses_.emplace(identifier, 1);
+    if (is_new) return identifier;
+    while (!uses_.emplace(identifier, 1).second)
+      identifier = fmt::format("{}_{}", wanted->first, ++wanted->second);
+    return identifier;
+  }
+
+  void define(const std::string& identifier, int64_t value) {
+    text_ += fmt::format("#define {} {}\n", identifier, value);
+  }
+
+  // These write a definition and return a pointer to it.
+
+  std::string array(const std::string& name, std::string_view type, const Tensor& values) {
+    if (!values.defined() || values.numel() == 0) return "0";
+    std::string identifier = claim(name);
+    text_ += fmt::format("\nstatic const {} {}[{}] = {{", type, identifier, values.numel());
+    size_t column = kLineWidth;
+    for (const double value : kernels::cast(values, DType::Float64).read<double>()) {
+      const std::string word = " " + literal(value, type) + ",";
+      if (column + word.size() > kLineWidth) {
+        text_ += "\n ";
+        column = 1;
+      }
+      text_ += word;
+      column += word.size();
+    }
+    text_ += "\n};\n";
+    return identifier;
+  }
+
+  std::string record(const std::string& name, std::string_view type, const std::string& fields) {
+    const std::string identifier = claim(name);
+    text_ +=
+        fmt::format("\nstatic const {}_{} {} = {{\n  {}\n}};\n", prefix_, type, identifier, fields);
+    return "&" + identifier;
+  }
+
+  std::string grid(const std::string& name, const Grid& settled) {
+    const auto& [format, granularity, scales, zeros, shifts] = settled;
+    const std::string steps = array(name + "_steps", "float", scales);
+    const std::string zero_points = array(name + "_zero_points", "int16_t", zeros);
+    const std::string offsets = array(name + "_offsets", "float", shifts);
+    return record(
+        name, "grid",
+        fmt::format("\"{}\", {}, {}, {}, {}, {}, {},\n  {}, {}, {}", to_string(format), format.bits,
+                    format.lowest(), format.highest(), granularity.axis.value_or(-1),
+                    granularity.group_size, scales.numel(), steps, zero_points, offsets));
+  }
+
+  // A weight is named for the stored tensor that it is the quantized form of.
+  const std::string& constant_name(int id) const {
+    const int node = analysis_.producer[id];
+    const bool stored = node != Analysis::kNone && has_grid(graph_.nodes[node]);
+    return graph_.values[stored ? graph_.nodes[node].inputs[0] : id].name;
+  }
+
+  // A constant's elements and, if they are codes, their grid.
+  struct Elements {
+    std::string values;
+    std::string grid = {};
+  };
+
+  Elements elements(const std::string& name, const Tensor& value) {
+    const auto coded = Coded::of(value);
+    if (!coded) return {array(name + "_values", "float", value)};
+    const int bits = coded->grid.format.bits;
+    const Tensor packed =
+        bits < 8 ? pack(coded->codes, bits)
+                 : from_bytes(coded->codes.read_bytes(), {value.numel()}, DType::UInt8);
+    return {array(name + "_codes", "uint8_t", packed), grid(name + "_grid", coded->grid)};
+  }
+
+  // Written once, however many nodes read it; nothing for a value that is no constant. `same` is
+  // one that has been written, with the same elements in another shape.
+  std::string constant(int id, int same = Graph::kAbsent) {
+    if (id == Graph::kAbsent || analysis_.varies(id)) return {};
+    if (entries_.contains(id)) return entries_[id];
+    const std::string& name = constant_name(id);
+    const Tensor& value = values_[id];
+    const std::string shape = array(name + "_shape", "int32_t", tensor(value.shape()));
+    const Elements own = same == Graph::kAbsent ? elements(name, value) : elements_.at(same);
+    elements_[id] = own;
+    const std::string fields = fmt::format("{}, {}, {}", value.rank(), shape, own.values);
+    return entries_[id] = own.grid.empty() ? record(name, "constant", fields)
+                                           : record(name, "weight", own.grid + ", " + fields);
+  }
+
+  // A 1-D convolution reads its weight with one more axis; this writes it under its own name too.
+  void stored_weight(const Graph::Node& node) {
+    if (node.op != "unsqueeze" || analysis_.varies(node.output) || !elements_.contains(node.output))
+      return;
+    const auto before = Coded::of(values_[node.inputs[0]]);
+    const auto after = Coded::of(values_[node.output]);
+    const bool same_grid = before && after && before->grid.granularity == after->grid.granularity;
+    constant(node.inputs[0], same_grid || (!before && !after) ? node.output : Graph::kAbsent);
+  }
+
+  // What a BatchNorm that has not folded needs besides its constants.
+  void epsilon(int index) {
+    const Graph::Node& node = graph_.nodes[index];
+    if (node.op != "batch_norm" || !analysis_.varies(node.output) || folded_.contains(index))
+      return;
+    const double eps = std::get<double>(node.attributes.at("eps"));
+    text_ += fmt::format("\n#define {} {}\n", claim(name_of(node) + "_eps"), literal(eps, "float"));
+  }
+
+  // The order of the layers is left to the user's code, which can check its beliefs by these.
+  void op_counts() {
+    std::map<std::string, int64_t> counts;
+    int64_t all = 0;
+    for (const Graph::Node& node : graph_.nodes) {
+      if (!analysis_.varies(node.output)) continue;
+      ++counts[node.op];
+      ++all;
+    }
+    text_ += "\n/* The ops that run on each input: all of them, and those of each kind. */\n";
+    define(claim("ops"), all);
+    for (const auto& [op, count] : counts) define(claim("ops_" + op), count);
+  }
+
+  // `result` is that of the product `node`, or of a BatchNorm that has folded into it.
+  void product(const std::string& name, const Graph::Node& node, const ProductOp::Sizes& sizes,
+               const Tensor& result) {
+    const int x = node.inputs[0];
+    if (!entries_.contains(x)) entries_[x] = grid(name + "_input", Coded::of(values_[x])->grid);
+    largest_input_ = std::max(largest_input_, sample_size(x));
+    const std::string weight = constant(node.inputs[1]);
+    const auto fused = std::dynamic_pointer_cast<const Fused>(deferred_of(result));
+    const std::string multipliers = array(name + "_multipliers", "float", fused->scale);
+    const std::string shifts =
+        array(name + "_shifts", "float",
+              fused->shift.defined() ? fused->shift : zeros(fused->scale.shape()));
+
+    const kernels::ConvGeometry& g = sizes.geometry;
+    std::pair in(g.in_channels, g.input);
+    std::pair out(g.out_channels, g.output());
+    if (sizes.transposed) std::swap(in, out);
+    record(name, "product",
+           fmt::format("{}, {},\n  {:d}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {},\n  {}, {}",
+                       entries_[x], weight, sizes.transposed, in.first, out.first, g.groups,
+                       braced(in.second), braced(out.second), braced(g.kernel), braced(g.stride),
+                       braced(g.dilation), braced(g.pad_begin), braced(g.pad_end), multipliers,
+                       shifts));
+  }
+
+  // Writes the node if it is an integer product with constant weights.
+  bool integer_product(int index) {
+    const Graph::Node& node = graph_.nodes[index];
+    const auto* op = dynamic_cast<const ProductOp*>(analysis_.ops[index].get());
+    if (op == nullptr || !analysis_.only_first_varies(index)) return false;
+    const Tensor& x = values_[node.inputs[0]];
+    const Tensor& weight = values_[node.inputs[1]];
+    const ProductOp::Sizes sizes = op->sizes({x, weight, Tensor()});
+    if (!IntegerProduct::applies(sizes.geometry, x, weight, sizes.transposed)) return false;
+
+    // A BatchNorm that is not the only reader gets a copy of the product under its own name.
+    const int only_reader = analysis_.only_consumer(node.output);
+    for (const int reader : analysis_.consumers[node.output]) {
+      const Graph::Node& norm = graph_.nodes[reader];
+      if (norm.op != "batch_norm" || !analysis_.only_first_varies(reader) ||
+          std::get<int64_t>(norm.attributes.at("batch_statistics")) != 0 ||
+          !Fused::open_for(values_[node.output], Stage::Norm))
+        continue;
+      product(name_of(reader == only_reader ? node : norm), node, sizes,
+              analysis_.run(reader, values_));
+      folded_.insert(reader);
+    }
+    if (!folded_.contains(only_reader)) product(name_of(node), node, sizes, values_[node.output]);
+    return true;
+  }
+
+  const Analysis& analysis_;
+  const Graph& graph_;
+  std::string prefix_;
+  Tensors values_;
+  std::string text_;
+  std::map<std::string, int> uses_;  // How often each identifier has been wanted.
+  std::map<int, std::string>
+      entries_;                       // By value: its constant or weight, or an activation's grid.
+  std::map<int, Elements> elements_;  // By value.
+  std::set<int> folded_;              // BatchNorm nodes.
+  int64_t largest_input_ = 0;
+};
+
+}  // namespace
+
+void Model::export_header(const std::filesystem::path& path, const HeaderOptions& options) const {
+  const std::string& prefix = options.prefix;
+  if (prefix.empty() || !is_letter(prefix[0]) || !std::ranges::all_of(prefix, is_word))
+    fail("export_header", "the prefix \"{}\" is no C identifier that starts with a letter", prefix);
+  const AlwaysFusing fusing;
+  write_file(path, HeaderWriter(content_->analysis, prefix).write());
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,116 @@
+// Making, saving, loading and calling a Model.
+#include "core/budget.hpp"
+#include "core/file_limits.hpp"
+#include "core/kernels/layout.hpp"
+#include "model/graph_json.hpp"
+#include "model/model_content.hpp"
+#include "passes/edit.hpp"
+#include "passes/sharding.hpp"
+
+stepgrad::detail::ModelContent::ModelContent(quant::ModelFile stored, Graph graph)
+    : file(std::move(stored)), analysis(std::move(graph)), engine(analysis) {
+  const std::vector<Graph::Value>& values = analysis.graph.values;
+  for (int id = 0; id < std::ssize(values); ++id) ids[values[id].name] = id;
+  for (const Graph::Node& node : analysis.graph.nodes) {
+    nodes.push_back({node.op, node.layer, {}, values[node.output].name, node.attributes});
+    for (const int input : node.inputs)
+      nodes.back().inputs.push_back(input == Graph::kAbsent ? "" : values[input].name);
+  }
+}
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* kGraphKey = "stepgrad_graph";
+constexpr const char* kUsersPrefix = "stepgrad_user";
+
+std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUsersPrefix, name); }
+
+// Loading runs the graph on a few samples, so a damaged size would otherwise take all memory. The
+// margin is for the batch, the widest dtype and the kernels' scratch.
+Allowance trial_allowance(int64_t largest_value) {
+  return {std::min(0x1p25 + 256 * static_cast<double>(largest_value), limits::kTrialBufferBytes),
+          limits::kTrialHeldBytes, limits::kTrialOperations};
+}
+
+}  // namespace
+
+Model freeze(nn::Layer& model, const Tensors& example) {
+  const Reunited whole(model);
+  Edit temporary;
+  temporary.train(model, false);
+  ModelFile file = ModelFile::of(model, "freeze");
+  std::map<std::string, Tensor> live = model.state_dict().tensors;
+  std::erase_if(live, [&](const auto& entry) { return !file.state.tensors.contains(entry.first); });
+  Graph graph = trace([&](const Tensors& inputs) { return model(inputs); }, example, live);
+  // Laid out as a file would bring them, so that a saved model computes what this one does.
+  for (Graph::Value& value : graph.values) {
+    if (value.constant.defined())
+      file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
+  }
+  // What could not be loaded is not made.
+  const Budget budget(trial_allowance(limits::kValueElements));
+  return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
+}
+
+Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Tensors{example}); }
+
+void Model::save(const std::filesystem::path& path) const {
+  ModelFile file = content_->file;
+  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis.graph, file.state);
+  for (const auto& [name, text] : metadata) file.state.metadata[users_key(name)] = text;
+  file.write(path);
+}
+
+Model Model::load(const std::filesystem::path& path) {
+  ModelFile file = ModelFile::read(path);
+  const auto text = file.state.metadata.extract(kGraphKey);
+  if (!text) {
+    fail(path.string(),
+         "it holds tensors but no graph; read it with quant::load, or write it with Model::save");
+  }
+  auto users = file.state.under(kUsersPrefix).metadata;
+  for (const auto& entry : users) file.state.metadata.erase(users_key(entry.first));
+  try {
+    auto [graph, largest_value] = graph_from_json(text.mapped(), file.state);
+    const Budget budget(trial_allowance(largest_value));
+    Model model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
+    model.metadata = std::move(users);
+    return model;
+  } catch (const Error& error) {
+    fail(path.string(), "{}", error.what());
+  }
+}
+
+Tensors Model::operator()(const Tensors& inputs) const {
+  const Graph& graph = content_->analysis.graph;
+  if (inputs.size() != graph.inputs.size())
+    fail("Model", "it takes {} inputs, not {}", graph.inputs.size(), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Graph::Value& wanted = graph.values[graph.inputs[i]];
+    const Shape& shape = inputs[i].shape();
+    if (inputs[i].dtype() != wanted.dtype || shape.size() != wanted.shape.size() ||
+        !std::equal(shape.begin() + 1, shape.end(), wanted.shape.begin() + 1)) {
+      fail("Model", "\"{}\" is {} {}, but the model takes {} {}, with the batch size as -1",
+           wanted.name, to_string(inputs[i].dtype()), to_string(shape), to_string(wanted.dtype),
+           to_string(wanted.shape));
+    }
+    if (shape[0] != inputs[0].size(0)) {
+      fail("Model", "\"{}\" has a batch of {}, but the first input has one of {}", wanted.name,
+           shape[0], inputs[0].size(0));
+    }
+    if (read_guard() != nullptr) read_guard()(inputs[i]);
+  }
+  return content_->engine.run(inputs);
+}
+
+Tensor Model::operator()(const Tensor& x) const {
+  const size_t outputs = content_->analysis.graph.outputs.size();
+  if (outputs != 1) fail("Model", "it has {} outputs; call it with a list of tensors", outputs);
+  return (*this)(Tensors{x})[0];
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,99 @@
+#include "passes/convert.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include <stepgrad/autograd/quantize.hpp>
+#include <stepgrad/autograd/tape.hpp>
+#include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/passes.hpp>
+
+#include "core/kernels/layout.hpp"
+#include "nn/layer_access.hpp"
+#include "passes/sharding.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+// Whether every layer that has this place's weight reads it through this place's quanter. Codes
+// can replace the floats only then.
+bool is_only_reader(nn::Layer& model, const std::vector<Place>& places, const Place& place) {
+  const auto same_weight = [&](const Place& other) { return other.weight.is(place.weight); };
+  for (const Place& other : places) {
+    if (same_weight(other) && other.child.get() != place.child.get()) return false;
+  }
+  for (const auto& entry : model.named_layers()) {
+    for (const auto& parameter : LayerAccess::own_parameters(*entry.second)) {
+      const auto declares = [&](const Place& other) {
+        return same_weight(other) && other.owner == entry.second;
+      };
+      if (parameter.second.is(place.weight) && std::ranges::none_of(places, declares)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+void convert_places(nn::Layer& model, Edit& edit,
+                    const std::function<Fate(const Place&, const Quanter&)>& decide) {
+  const NoGrad unrecorded;
+  const std::vector<Place> places = places_of(model);
+  // A quanter's fixed form for each weight that it serves, or for its activations.
+  std::map<std::pair<const Quanter*, const void*>, std::shared_ptr<nn::Layer>> forms;
+  std::vector<std::pair<nn::Child, std::shared_ptr<nn::Layer>>> swaps;
+  for (const Place& place : places) {
+    const auto* quanter = place.holds<Quanter>();
+    if (quanter == nullptr) continue;
+    const auto scope = naming(place.path());
+    const bool is_weight = place.weight.defined();
+    const auto [form, is_new] =
+        forms.try_emplace({quanter, is_weight ? &impl(place.weight) : nullptr});
+    if (const Fate fate = is_new ? decide(place, *quanter) : Fate(); fate.grid) {
+      if (is_weight && !fate.remain_weight && is_only_reader(model, places, place)) {
+        form->second = std::make_shared<LinearDequanter>(*fate.grid);
+        edit.rebind(place.weight, kernels::to_row_major(quantize(place.weight, *fate.grid)));
+      } else {
+        form->second = std::make_shared<LinearQuanterDequanter>(*fate.grid);
+      }
+      mark_steps(*quanter, *form->second);
+    }
+    swaps.emplace_back(place.child, form->second);
+  }
+  for (const auto& [slot, layer] : swaps) edit.replace(slot, layer);
+  for (const auto& [path, layer] : model.named_layers()) {
+    if (dynamic_cast<const Quanter*>(layer) == nullptr) continue;
+    const auto scope = naming(path);
+    fail("convert",
+         "this quanter is in no slot of a ConvertibleQuantedLayer; declare it with "
+         "weight_quanter or activation_quanter, or put it in a Stub");
+  }
+  edit.train(model, false);
+}
+
+void convert(nn::Layer& model, ConvertOptions options) {
+  bool prepared = false;
+  for (const Place& place : places_of(model)) {
+    prepared |= place.holds<Quanter>() != nullptr;
+    if (place.holds<FixedGrid>() == nullptr) continue;
+    const auto scope = naming(place.owner_path);
+    fail("convert", "the layer is already converted");
+  }
+  Edit edit;
+  convert_places(model, edit, [&](const Place&, const Quanter& quanter) {
+    if (!quanter.enabled()) return Fate();
+    if (!quanter.calibrated()) {
+      fail("convert",
+           "the quanter has seen no data; train or calibrate the model through every "
+           "branch, or skip the layer");
+    }
+    return Fate{quanter.grid(), options.remain_weight};
+  });
+  if (!prepared) fail("convert", "the {} has no quanters; prepare it first", model.type_name());
+  edit.commit();
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,222 @@
+#include <algorithm>
+#include <map>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/tape.hpp>
+#include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/lsq.hpp>
+#include <stepgrad/quant/observers.hpp>
+#include <stepgrad/quant/passes.hpp>
+
+#include "autograd/update_guard.hpp"
+#include "core/tensor_impl.hpp"
+#include "nn/layer_access.hpp"
+#include "passes/edit.hpp"
+#include "passes/places.hpp"
+#include "passes/rules.hpp"
+#include "passes/sharding.hpp"
+#include "quanters/ranges.hpp"
+#include "quanters/shared_factory.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+// What an observer has measured, or else the values of a grid's lowest and highest code.
+Range range_of(const Quanter& quanter) {
+  if (const auto* observer = dynamic_cast<const Observer*>(&quanter)) return observer->range();
+  return reach_of(quanter.grid());
+}
+
+// Looked up anew for each layer, because a mapping may have moved it into a slot of its own.
+std::vector<nn::Child> holders_of(nn::Layer& model, const nn::Layer& layer) {
+  std::vector<nn::Child> holders;
+  for (const auto& parent : model.named_layers()) {
+    for (const auto& entry : parent.second->named_children()) {
+      if (entry.second.get().get() == &layer) holders.push_back(entry.second);
+    }
+  }
+  return holders;
+}
+
+class Preparation {
+ public:
+  void run(nn::Layer& model, const Config& config) {
+    for (const Choice& choice : choose(model, config)) {
+      const auto scope = naming(choice.path);
+      const std::vector<nn::Child> holders = holders_of(model, *choice.layer);
+      // The quanted form of its parent does without it.
+      if (holders.empty() && choice.layer != &model) continue;
+      nn::Layer& layer = choice.mapping != nullptr ? map(choice, holders) : *choice.layer;
+      if (choice.mapping == nullptr) fill(layer, choice.path, choice.activation, choice.weight);
+      quantize_output(layer, choice);
+    }
+    if (std::ranges::none_of(places_of(model),
+                             [](const Place& place) { return bool{place.child}; })) {
+      fail("prepare", "the config gives no layer of this {} a quanter", model.type_name());
+    }
+    start_quanters();
+    const Tensors parameters = model.parameters();
+    for (const Tensor& parameter : parameters) ++impl(parameter).generation;
+    // The ranks among which a model is divided all see the same batches.
+    const bool divided = std::ranges::any_of(
+        parameters, [](const Tensor& parameter) { return impl(parameter).shard.has_value(); });
+    for (const auto& guard : guards_of(parameters)) guard->same_batches = divided;
+    edit_.commit();
+  }
+
+ private:
+  // Swaps a float layer for its quanted form, unless that would have no quanter.
+  nn::Layer& map(const Choice& choice, const std::vector<nn::Child>& holders) {
+    const std::shared_ptr<ConvertibleQuantedLayer> quanted = choice.mapping->make(*choice.layer);
+    if (!quanted) return *choice.layer;
+    LayerAccess::inherit(*quanted, *choice.layer);
+    if (!fill(*quanted, choice.path, choice.activation, choice.weight)) return *choice.layer;
+    if (holders.empty()) {
+      fail("prepare", "the model is itself a {}, which cannot be replaced; put it in a Sequential",
+           choice.layer->type_name());
+    }
+    if (const nn::Child* stub = output_stub(*choice.layer))
+      LayerAccess::add_child(*quanted, kOutputStub, stub->get());
+    for (const nn::Child& holder : holders) edit_.replace(holder, quanted);
+    return *quanted;
+  }
+
+  // Returns whether the layer has a quanter afterwards.
+  bool fill(nn::Layer& layer, const std::string& path, const QuanterFactory& activation,
+            const QuanterFactory& weight) {
+    const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(&layer);
+    if (quanted == nullptr) return false;
+    bool any = false;
+    for (const QuanterSlot& slot : quanted->quanter_slots()) {
+      const auto scope = naming(dotted(path, slot.name));
+      if (const QuanterFactory& factory = slot.weight.defined() ? weight : activation) {
+        const std::shared_ptr<Quanter> quanter = quanter_for(slot, factory);
+        if (quanter) {
+          quanter->train(layer.training());
+          note_seed(quanter, slot, dynamic_cast<const Quanter*>(slot.child.get().get()));
+        }
+        edit_.replace(slot.child, quanter);
+      }
+      any = any || slot.child;
+    }
+    return any;
+  }
+
+  // A tied weight has one quanter, and so has a shared factory.
+  std::shared_ptr<Quanter> quanter_for(const QuanterSlot& slot, const QuanterFactory& factory) {
+    Site site = slot.site;
+    site.shared = SharedFactory::identity(factory) != nullptr;
+    std::shared_ptr<Quanter> made = factory(site);
+    if (!made) return nullptr;
+    mark_steps(*made, *made);
+    if (site.shared) {
+      const std::shared_ptr<Quanter>& first =
+          first_made_.try_emplace(SharedFactory::identity(factory), made).first->second;
+      if (first->describe() != made->describe() || first->steps_shape() != made->steps_shape()) {
+        fail("prepare", "the shared quanter has steps {} {} elsewhere, but needs {} {} here",
+             to_string(first->steps_shape()), to_string(first->spec().granularity),
+             to_string(made->steps_shape()), to_string(made->spec().granularity));
+      }
+      if (first->site().split != site.split) {
+        fail("prepare",
+             "the shared quanter's places are not divided among the ranks in the same way");
+      }
+      made = first;
+    }
+    if (!slot.weight.defined()) return made;
+    const std::shared_ptr<Quanter>& first =
+        first_made_.try_emplace(&impl(slot.weight), made).first->second;
+    const Spec& a = first->spec();
+    const Spec& b = made->spec();
+    if (a.format != b.format || a.offset != b.offset ||
+        a.granularity.sharing != b.granularity.sharing ||
+        a.granularity.group_size != b.granularity.group_size ||
+        first->type_name() != made->type_name()) {
+      fail("prepare", "the weight is tied to one that gets {}({}), but here it would get {}({})",
+           first->type_name(), first->describe(), made->type_name(), made->describe());
+    }
+    return first;
+  }
+
+  // A quanter of several places starts from a range that covers them all.
+  void note_seed(const std::shared_ptr<Quanter>& quanter, const QuanterSlot& slot,
+                 const Quanter* earlier) {
+    if (earlier == nullptr || earlier == quanter.get() || !earlier->calibrated() ||
+        earlier->spec().granularity != quanter->spec().granularity) {
+      return;
+    }
+    // The best range for a weight depends much on the width, and the weight is at hand.
+    if (slot.weight.defined() && !quanter->site().shared &&
+        quanter->spec().format.bits != earlier->spec().format.bits &&
+        dynamic_cast<const LsqQuanter*>(quanter.get()) != nullptr) {
+      weights_.emplace_back(quanter, slot.weight);
+    } else {
+      seeds_[quanter] = united(seeds_[quanter], range_of(*earlier));
+    }
+  }
+
+  void start_quanters() {
+    for (const auto& [quanter, range] : seeds_) quanter->seed(range);
+    for (const auto& [quanter, weight] : weights_) {
+      Edit mode;
+      mode.train(*quanter, true);
+      (*quanter)(weight);
+    }
+  }
+
+  static const nn::Child* output_stub(const nn::Layer& layer) {
+    for (const auto& [name, slot] : layer.named_children()) {
+      if (name == kOutputStub) return &slot;
+    }
+    return nullptr;
+  }
+
+  // A hook, rather than a wrapper, leaves the layer its type and its tensors their names.
+  void quantize_output(nn::Layer& layer, const Choice& choice) {
+    if (!choice.output) return;
+    const std::string path = dotted(choice.path, kOutputStub);
+    if (const nn::Child* existing = output_stub(layer))
+      return void(fill(**existing, path, choice.output, {}));
+    const auto* columns = dynamic_cast<const nn::ColumnParallelLinear*>(choice.layer);
+    const bool split = columns != nullptr && !columns->options.gather_output;
+    const auto stub = std::make_shared<Stub>(split ? ActivationAxes{-1, columns->out_features, true}
+                                                   : ActivationAxes{});
+    stub->train(layer.training());
+    if (!fill(*stub, path, choice.output, {})) return;
+    const nn::Child slot = LayerAccess::add_child(layer, kOutputStub, stub);
+    const nn::HookHandle hook =
+        layer.add_hook([slot](nn::Layer&, const Tensors&, Tensors& outputs) {
+          for (Tensor& output : outputs) {
+            if (output.dtype() == DType::Float32) output = slot(output);
+          }
+        });
+    edit_.on_undo([&layer, hook] {
+      hook.remove();
+      LayerAccess::remove_last_child(layer);
+    });
+  }
+
+  Edit edit_;
+  std::map<const void*, std::shared_ptr<Quanter>> first_made_;
+  std::map<std::shared_ptr<Quanter>, Range> seeds_;
+  // In the order of the layers, since measuring a divided weight takes all ranks.
+  std::vector<std::pair<std::shared_ptr<Quanter>, Tensor>> weights_;
+};
+
+}  // namespace
+
+void prepare(nn::Layer& model, const Config& config) {
+  for (const Place& place : places_of(model)) {
+    if (place.holds<FixedGrid>() != nullptr) {
+      const auto scope = naming(place.owner_path);
+      fail("prepare", "the layer is already converted");
+    }
+  }
+  const NoGrad unrecorded;
+  Preparation().run(model, config);
+}
+
+}  // namespace stepgrad::quant

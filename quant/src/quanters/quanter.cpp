@@ -1,0 +1,150 @@
+#include <stepgrad/quant/quanter.hpp>
+
+#include <cmath>
+
+#include <stepgrad/autograd/quantize.hpp>
+#include <stepgrad/autograd/tape.hpp>
+
+#include "autograd/op.hpp"
+#include "core/counts.hpp"
+#include "passes/sharding.hpp"
+#include "quanters/spec_text.hpp"
+#include "quanters/statistics.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view kWho = "quanter";
+
+// The spec with its axis filled in, and the shape of its steps.
+std::pair<Spec, Shape> fitted(Spec spec, const Site& site) {
+  kernels::check_format(kWho, spec.format);
+  if (!spec.format.is_integer() && spec.offset == Offset::ZeroPoint) {
+    fail(kWho, "{} has no zero points", to_string(spec.format));
+  }
+  Granularity& granularity = spec.granularity;
+  if (granularity.sharing == Sharing::Tensor) {
+    granularity = per_tensor();
+    return {spec, {}};
+  }
+  const bool groups = granularity.sharing == Sharing::Group;
+  const int axis = granularity.axis.value_or(groups ? site.group_axis : site.channel_axis);
+  if (site.weight_shape) {
+    granularity.axis = wrap_axis(kWho, axis, static_cast<int>(site.weight_shape->size()));
+    return {spec, granularity.steps_shape(*site.weight_shape)};
+  }
+  if (groups)
+    fail(kWho, "steps per group are for weights; quantize an activation per tensor or per channel");
+  if (axis != site.channel_axis || site.channels < 1) {
+    fail(kWho,
+         "steps per channel need the size of axis {} of this activation; give it in the "
+         "layer's ActivationAxes, as in Stub({{.axis = {}, .channels = 16}})",
+         axis, axis);
+  }
+  granularity.axis = axis;
+  return {spec, {site.channels}};
+}
+
+}  // namespace
+
+Quanter::Quanter(const Spec& spec, const Site& site)
+    : site_(site), batches_(buffer("batches", zeros({}, DType::Int64))) {
+  std::tie(spec_, steps_shape_) = fitted(spec, site);
+  set_setting("grid", spec_text(spec_));
+  freeze(false);
+  enable(true);
+}
+
+std::string Quanter::describe() const { return spec_text(spec_); }
+
+Tensor Quanter::forward(const Tensor& x) {
+  if (!enabled()) return x;
+  expect_floats(kWho, {x});
+  if (spec_.granularity.steps_shape(x.shape()) != steps_shape_) {
+    fail(kWho, "input {} does not fit steps {} {}", to_string(x.shape()), to_string(steps_shape_),
+         to_string(spec_.granularity));
+  }
+  // A rank with an empty share of a batch still takes part in finding the statistics.
+  if (training() && !frozen() && (x.numel() > 0 || distributed::size() > 1)) {
+    const NoGrad unrecorded;
+    observe(x);
+    set_batches(add_counts(batches(), 1));
+  }
+  return apply(x);
+}
+
+Tensor Quanter::apply(const Tensor& x) {
+  expect_calibrated();
+  return fake_quantize(x, grid(), {.pass_through = true});
+}
+
+void Quanter::expect_calibrated() const {
+  if (!calibrated())
+    fail(kWho, "it has seen no data; train or calibrate the model before using it so");
+}
+
+Tensor Quanter::across_ranks(const Tensor& statistic, distributed::Reduce reduce) const {
+  const bool spans = site_.split ? !shard_of_steps(*this) : !site_.weight_shape;
+  return spans && distributed::size() > 1 ? distributed::all_reduce(statistic, reduce) : statistic;
+}
+
+Range Quanter::extremes(const Tensor& x) const {
+  const Range range{full(steps_shape_, INFINITY), full(steps_shape_, -INFINITY)};
+  float* lows = mutable_data(range.min);
+  float* highs = mutable_data(range.max);
+  for_each_run(x, spec_.granularity, [&](int64_t step, std::span<const float> run) {
+    const float* values = run.data();
+    const size_t count = run.size();
+    float low = lows[step];
+    float high = highs[step];
+    float poison = 0;  // Turns NaN with the first value that is not finite.
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : poison)
+    for (size_t i = 0; i < count; ++i) {
+      low = values[i] < low ? values[i] : low;
+      high = values[i] > high ? values[i] : high;
+      poison += values[i] * 0;
+    }
+    if (std::isnan(poison)) {
+      fail_diverged(kWho, fmt::format("input {} holds NaN or infinity", to_string(x.shape())));
+    }
+    lows[step] = low;
+    highs[step] = high;
+  });
+  Range all{across_ranks(range.min, distributed::Reduce::Min),
+            across_ranks(range.max, distributed::Reduce::Max)};
+  if (data(all.min)[0] > data(all.max)[0]) fail(kWho, "the batch is empty on every rank");
+  return all;
+}
+
+Grid Quanter::covering(const Range& range) const {
+  const Codes codes(spec_);
+  // The two ends broadcast against each other.
+  const Tensor ones_of_both = ones((range.min + range.max).shape());
+  const std::vector<float> lows = (range.min * ones_of_both).to_vector();
+  const std::vector<float> highs = (range.max * ones_of_both).to_vector();
+  std::vector<float> steps(lows.size());
+  std::vector<float> shifts(lows.size());
+  for (size_t i = 0; i < lows.size(); ++i) {
+    steps[i] = codes.covering_step({lows[i], highs[i]});
+    shifts[i] = codes.covering_shift({lows[i], highs[i]}, steps[i]);
+  }
+  const Shape& shape = ones_of_both.shape();
+  Grid grid{spec_.format, spec_.granularity, tensor(steps, shape)};
+  if (spec_.offset == Offset::ZeroPoint) grid.zero_points = tensor(shifts, shape);
+  if (spec_.offset == Offset::Real) grid.offsets = tensor(shifts, shape);
+  return grid;
+}
+
+QuanterFactory none() {
+  return [](const Site&) { return nullptr; };
+}
+
+QuanterFactory shared(QuanterFactory factory) {
+  factory.identity_ = std::make_shared<char>();
+  return factory;
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,90 @@
+#include <stepgrad/core/npy.hpp>
+
+#include "core/input_file.hpp"
+#include "core/pool.hpp"
+#include "support/checks.hpp"
+
+namespace stepgrad::testing {
+namespace {
+
+using namespace std::string_literals;
+
+std::filesystem::path fixture(const std::string& name) {
+  return std::filesystem::path(STEPGRAD_SOURCE_DIR) / "tests/core/io/archives" / (name + ".npz");
+}
+
+// The arrays of archives/make_archives.py.
+StateDict arrays() {
+  return {{{"images", reshape(arange(24, DType::UInt8), {2, 3, 4})},
+           {"labels", tensor<int64_t>({7, -1})},
+           {"größe", tensor<float>({0, 1, 2, 3, 4, 5}, {2, 3})},
+           {"empty", zeros({0, 3}, DType::Float64)}}};
+}
+
+StateDict loaded(const std::string& content) {
+  const Scratch scratch;
+  write_file(scratch / "x.npz", content);
+  return load_npz(scratch / "x.npz");
+}
+
+Verdict refused(const std::string& content, const std::string& cause) {
+  return fails([&] { loaded(content); }, {"x.npz", cause});
+}
+
+// An archive with other bytes at some distance from the first record that starts with `signature`.
+std::string changed(const std::string& name, const std::string& signature, size_t distance,
+                    const std::string& bytes) {
+  std::string content = detail::read_file(fixture(name));
+  return content.replace(content.find(signature) + distance, bytes.size(), bytes);
+}
+
+TEST_CASE(".npz files load as NumPy and archivers write them") {
+  for (const std::string name : {"stored", "deflated", "zip64", "streamed", "repacked"}) {
+    CAPTURE(name);
+    CHECK(identical(load_npz(fixture(name)), arrays()));
+  }
+  CHECK(load_npz(fixture("nothing")).tensors.empty());
+}
+
+TEST_CASE("an .npz member that holds no plain numbers is named, with the cause") {
+  const auto unread = [](const std::string& name, const std::string& cause) {
+    return fails([&] { load_npz(fixture(name)); }, {name + ".npz", "\"odd.npy\"", cause});
+  };
+  CHECK(unread("objects", "Python objects"));
+  CHECK(unread("text", "text"));
+  CHECK(unread("records", "record"));
+  CHECK(unread("bzip2", "method 12"));
+  CHECK(unread("twice", "two members"));
+}
+
+TEST_CASE("a cut .npz file is refused") {
+  const std::string whole = detail::read_file(fixture("zip64"));
+  for (size_t size = 4; size < whole.size(); size += 13) {
+    CHECK(refused(whole.substr(0, size), "truncated"));
+  }
+  CHECK(refused("", "not a zip archive"));
+  CHECK(refused("\x93NUMPY", "not a zip archive"));
+}
+
+TEST_CASE("each kind of damage to an .npz file is named") {
+  const std::string entry = "PK\1\2";
+  CHECK(refused(changed("stored", "\1\2\3\4\5", 0, "x"), "checksum"));
+  CHECK(refused(changed("deflated", entry, 16, "crc!"), "checksum"));
+  CHECK(refused(changed("deflated", "images.npy", 30, "\xff"), "damaged"));
+  CHECK(refused(changed("deflated", entry, 24, "\0\1\0\0"s), "shorter"));
+  CHECK(refused(changed("stored", entry, 8, "\1"), "encrypted"));
+  CHECK(refused(changed("stored", entry, 42, "\1"), "not where"));
+  CHECK(refused(changed("stored", entry, 46 + 10 + 42, "\0\0"s), "overlaps"));
+  CHECK(refused(changed("stored", "PK\5\6", 16, "\0\0\0\x7f"s), "beyond"));
+}
+
+TEST_CASE("an .npz file that claims too much is refused before memory is taken") {
+  const size_t peak = detail::pool_statistics().peak_live_bytes;
+  CHECK(refused(changed("deflated", "PK\1\2", 24, "\1\0\0\x40"s), "100 times"));
+  CHECK(refused(changed("zip64", "PK\6\6", 32, "\xa1\x86\1"), "100001 members"));
+  CHECK(refused(changed("stored", "(2, 3, 4), }", 0, "(4000000000,)}"), "truncated"));
+  CHECK(detail::pool_statistics().peak_live_bytes <= peak + 1024);
+}
+
+}  // namespace
+}  // namespace stepgrad::testing

@@ -1,0 +1,134 @@
+// Every op and layer goes through tracing, a file and the engine.
+#include <set>
+
+#include "autograd/op_table.hpp"
+#include "quant/nets/nets.hpp"
+#include "support/op_functions.hpp"
+
+using namespace stepgrad;
+using namespace stepgrad::testing;
+
+namespace {
+
+using X = const Tensor&;
+const Shape kImage = {4, 6, 6};
+
+// Returns the ops of the graph. Float sums may round differently when a batch runs in slices.
+std::set<std::string> check_round_trip(nn::Layer& layer, const Shape& sample, size_t inputs = 1) {
+  const auto batch_of = [&](int64_t batch) {
+    Tensors list;
+    for (size_t i = 0; i < inputs; ++i) list.push_back(samples(batch, sample, batch + i));
+    return list;
+  };
+  layer.eval();
+  const quant::Model model = reloaded(quant::freeze(layer, batch_of(1)));
+  for (const int64_t batch : {0, 1, 5, 70}) {
+    CAPTURE(batch);
+    CHECK(close(model(batch_of(batch)).at(0), layer(batch_of(batch)).at(0)));
+  }
+  std::set<std::string> ops;
+  for (const quant::NodeInfo& node : model.nodes()) ops.insert(node.op);
+  return ops;
+}
+
+std::set<std::string> built_in_ops() {
+  using namespace detail;
+  OpTable table;
+  for (const auto list : {list_activation_ops, list_binary_ops, list_conv_ops, list_loss_ops,
+                          list_matmul_ops, list_normalization_ops, list_pooling_ops,
+                          list_quantize_ops, list_reduction_ops, list_shape_ops, list_unary_ops}) {
+    list(table);
+  }
+  std::set<std::string> names;
+  for (const auto& row : table.rows) names.insert(row.first);
+  return names;
+}
+
+}  // namespace
+
+TEST_CASE("every op of the table is traced, saved and loaded") {
+  std::set<std::string> seen;
+  int index = 0;
+  for (const auto& function : op_functions()) {
+    INFO("function ", index++);
+    nn::Lambda layer(function);
+    seen.merge(check_round_trip(layer, kImage));
+  }
+  for (const std::string& op : built_in_ops()) CHECK_MESSAGE(seen.contains(op), op);
+}
+
+TEST_CASE("every layer is traced, saved and loaded") {
+  using namespace nn;
+  manual_seed(0);
+  const std::vector<AnyLayer> layers = {Identity(),
+                                        ReLU(),
+                                        ReLU6(),
+                                        LeakyReLU(),
+                                        PReLU(4),
+                                        Sigmoid(),
+                                        Tanh(),
+                                        Swish(),
+                                        Hardswish(),
+                                        GELU(),
+                                        Softmax(1),
+                                        Flatten(),
+                                        Dropout(),
+                                        MaxPool2d(2),
+                                        AvgPool2d(2),
+                                        AdaptiveMaxPool2d(4),
+                                        AdaptiveAvgPool2d(1),
+                                        BatchNorm2d(4),
+                                        GroupNorm(2, 4),
+                                        LayerNorm(6),
+                                        Linear(6, 3),
+                                        Conv2d(4, 3, 3),
+                                        ConvTranspose2d(4, 3, 2),
+                                        Sequential(Flatten(2), Conv1d(4, 3, 3), BatchNorm1d(3))};
+  for (const AnyLayer& layer : layers) {
+    INFO(layer.pointer->type_name());
+    (*layer.pointer)(samples(8, kImage));
+    check_round_trip(*layer.pointer, kImage);
+  }
+}
+
+TEST_CASE("every layer that quantizes a result is traced, saved and loaded") {
+  using namespace quant;
+  for (const nn::AnyLayer& layer :
+       std::vector<nn::AnyLayer>{Add(), Subtract(), Multiply(), Divide(), Matmul(), Concat()}) {
+    INFO(layer.pointer->type_name());
+    nn::Sequential model(layer.pointer);
+    prepare(model, presets::lsq_plus(4, 4));
+    model(samples(3, kImage), samples(3, kImage, 2));
+    convert(model);
+    CHECK(check_round_trip(model, kImage, 2).contains("fake_quantize"));
+  }
+}
+
+TEST_CASE("ops that mix samples see the whole batch") {
+  const std::vector<std::function<Tensor(X)>> mixing = {
+      [](X x) { return x - mean(x, 0); },
+      [](X x) { return sum(x); },
+      [](X x) { return softmax(x, 0) + log_softmax(x, -2); },
+      [](X x) { return matmul(x, transpose(x, 0, 1)); },
+      [](X x) {
+        return pad(x, {0, 0, 1, -1});
+      },
+      [](X x) { return slice(x, 0, 0, 8); },
+      [](X x) {
+        return concat({x, relu(x)});
+      },
+      [](X x) { return flatten(transpose(x, 0, 1)); },
+      [](X x) {
+        return batch_norm(reshape(x, {-1, 1, 6}), {}, {}, {}, {}, {.training = true});
+      },
+  };
+  int index = 0;
+  for (const auto& function : mixing) {
+    INFO("function ", index++);
+    nn::Lambda layer(function);
+    const quant::Model model = reloaded(quant::freeze(layer, samples(1, {6})));
+    for (const int64_t batch : {1, 5, 70}) {
+      CHECK(close(model(samples(batch, {6})), layer(samples(batch, {6}))));
+    }
+  }
+}
