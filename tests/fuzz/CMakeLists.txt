@@ -2,6 +2,7 @@ option(STEPGRAD_FUZZ "Instrument the library for libFuzzer, and build fuzz_reade
 
 add_library(fuzz_targets OBJECT mutation.cpp seeds.cpp targets.cpp)
 stepgrad_test_flags(fuzz_targets)
+target_include_directories(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/quant/src)
 # The linker would also give the library this file's copy of the JSON parser.
 set_source_files_properties(mutation.cpp PROPERTIES COMPILE_OPTIONS -O1)
 stepgrad_reads_source_tree(seeds.cpp)

@@ -3,9 +3,11 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/budget.hpp"
 #include "datasets/dataset.hpp"
 #include "fuzz/seeds.hpp"
+#include "model/graph_json.hpp"
+#include "model/model_file.hpp"
+#include "plan/inference.hpp"
 
 namespace stepgrad::fuzz {
 namespace {
@@ -13,14 +15,13 @@ namespace {
 using Path = const std::filesystem::path&;
 
 // Far below the documented limits, so that a run that takes long or much memory is a fault.
-constexpr detail::Allowance kLittle = {
-    .buffer_bytes = 0x1p22, .held_bytes = 0x1p26, .operations = 0x1p28};
+constexpr quant::Limits kLittle = {
+    .tensor_bytes = 0x1p22, .memory_bytes = 0x1p26, .operations = 0x1p28};
 
 // The next step runs even if this one is refused.
 template <class F>
 bool succeeds(const F& step) {
   try {
-    const detail::Budget budget(kLittle);
     step();
     return true;
   } catch (const Error&) {
@@ -57,9 +58,25 @@ void inspect(const quant::Model& model) {
   model.peak_activation_bytes();
 }
 
+// Throws if a call would take more than a little.
+void expect_little(Path path, int64_t batch) {
+  const StateDict state = quant::ModelFile::read(path).state;
+  auto [graph, largest_value] = quant::graph_from_json(state.metadata.at("stepgrad_graph"), state);
+  const quant::Analysis analysis(std::move(graph), largest_value);
+  Tensors constants = analysis.stored_constants();
+  const quant::Inference checked(analysis, batch, kLittle, constants);
+}
+
+// Loading has no limit but the product's own: it must be cheap for any small file.
 void read_model(Path path) {
   const quant::Model model = quant::Model::load(path);
-  for (const int64_t batch : {0, 1, 5}) succeeds([&] { run(model, batch); });
+  expect_little(path, 2);
+  for (const int64_t batch : {0, 1, 5}) {
+    succeeds([&] {
+      expect_little(path, batch);
+      run(model, batch);
+    });
+  }
   succeeds([&] { inspect(model); });
   succeeds([&] { model.export_onnx(temporary("out")); });
   succeeds([&] { model.export_onnx(temporary("out"), {.int4 = true}); });

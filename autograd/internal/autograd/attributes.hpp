@@ -19,9 +19,10 @@ using Attributes = std::map<std::string, Attribute>;
 class Fields {
  public:
   /// Fills `attributes` from the members.
-  static Fields saving(Attributes& attributes) { return {&attributes, attributes}; }
-  /// Sets the members from `attributes`, which may come from a damaged file.
-  static Fields loading(const Attributes& attributes) { return {nullptr, attributes}; }
+  Fields() = default;
+  /// Sets the members from `source`, which may come from a damaged file, and fills `attributes`
+  /// too.
+  explicit Fields(const Attributes& source) : source_(&source) {}
 
   void operator()(const char* name, int64_t& value);
   void operator()(const char* name, int& value);
@@ -30,6 +31,8 @@ class Fields {
   void operator()(const char* name, std::string& value);
   void operator()(const char* name, std::vector<int64_t>& value);
   void operator()(const char* name, std::vector<int>& value);
+  /// Lengths in pixels, as every Pair is. Kernels keep lists and generate code that grow with them.
+  void lengths(const char* name, std::vector<int64_t>& value);
   void operator()(const char* name, Pair& value);
   void operator()(Format& format, Granularity& granularity);
 
@@ -39,14 +42,16 @@ class Fields {
     value = static_cast<Enum>(choose(name, static_cast<size_t>(value), names));
   }
 
+  Attributes attributes;
+  int64_t longest_length = 0;
+  const char* longest_name = "";
+
  private:
-  Fields(Attributes* sink, const Attributes& source) : sink_(sink), source_(source) {}
   template <class T>
   T carry(const char* name, T value);
   size_t choose(const char* name, size_t index, const std::vector<std::string_view>& names);
 
-  Attributes* sink_;
-  const Attributes& source_;
+  const Attributes* source_ = nullptr;
 };
 
 }  // namespace stepgrad::detail

@@ -2,6 +2,7 @@
 
 #include <stepgrad/core/grid.hpp>
 
+#include "core/formats.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace stepgrad::detail {
@@ -16,10 +17,7 @@ class Coded : public Deferred {
   /// The codes behind `x`, or null.
   static std::shared_ptr<const Coded> of(const Tensor& x);
 
-  /// Whether it is (integer code - zero point) * step, which is what sums exactly.
-  bool is_linear() const { return grid.format.is_integer() && !grid.offsets.defined(); }
-  bool has_one_step() const { return grid.granularity.sharing == Sharing::Tensor; }
-
+  GridKind kind() const { return GridKind::of(grid); }
   Tensor compute() const override;
   bool persistent() const override { return true; }
 

@@ -7,26 +7,23 @@
 
 namespace stepgrad::detail {
 
-/// The stages of the one chain that is fused, in their order.
-enum class Stage : uint8_t { Affine, Norm, Add, Clamp, Pool, Quantize };
-
-/// A value that is still a source and the stages to run over it. An op that can be a stage extends
-/// its input's chain instead of computing, and then answers for the whole chain in backward.
+/// A value that is still a source and an epilogue to run over it: a chain. An op that can be a
+/// stage extends its input's chain instead of computing, and then answers for all of it in
+/// backward.
 class Fused : public Deferred {
  public:
   /// What backward needs of a BatchNorm, per channel and in terms of the source.
-  struct Norm {
-    std::vector<float> mean;
-    std::vector<float> inverse_std;
-    std::vector<float> gain;  ///< d output / d input with the statistics held still.
-    int64_t count = 0;        ///< Of the values behind each statistic; 0 if those are constants.
+  struct NormGradient {
+    std::vector<float> mean = {};
+    std::vector<float> inverse_std = {};
+    std::vector<float> gain = {};  ///< d output / d input with the statistics held still.
+    int64_t count = 0;  ///< Of the values behind each statistic; 0 if those are constants.
     bool synchronized = false;
   };
 
-  /// sums * scale + shift along `channel_axis`, which is innermost: how products end. It outlives
-  /// being read, so that a BatchNorm behind it always folds into it.
-  static Tensor affine(const Tensor& sums, int channel_axis, const Tensor& scale,
-                       const Tensor& shift);
+  /// A product's sums with its scale and bias along `channel_axis`, which is innermost. This
+  /// outlives being read, so that a BatchNorm behind it always folds into it.
+  static Tensor affine(const Tensor& sums, int channel_axis, Epilogue scaling);
 
   /// The chain behind `x` if `next` may follow it, else null.
   static std::shared_ptr<const Fused> open_for(const Tensor& x, Stage next);
@@ -37,28 +34,21 @@ class Fused : public Deferred {
 
   /// Keeps the chain for backward and returns its value, still deferred if fusion is on.
   Tensor finish(Context& context) &&;
-  /// Runs a chain that ends in a lattice.
-  Tensor codes(DType dtype) const;
 
   /// Gradients for the source, then weight, bias and two absent ones of a Norm, then the residual.
   /// `sums` receives those for a Quantize stage.
   Tensors backward(const Context& context, const Tensor& grad, kernels::ChainSums& sums) const;
   static Tensors backward(const Context& context, const Tensor& grad);
 
-  Shape shape() const;
-  /// The stages with pointers to their operands.
-  kernels::Chain chain() const;
+  /// The floats, or the codes if the epilogue quantizes.
   Tensor compute() const override;
-  bool persistent() const override { return last == Stage::Affine; }
+  bool persistent() const override { return epilogue.last == Stage::Affine; }
 
   Tensor source;
   Order order;
-  Tensor scale;
-  Tensor shift;
-  std::shared_ptr<const Norm> norm;
+  Epilogue epilogue;
   Tensor residual;
-  kernels::Chain stages;  ///< Only the clamp, the pool and the lattice are set here.
-  Stage last = Stage::Affine;
+  std::shared_ptr<const NormGradient> norm;
   size_t edges = 1;
 };
 

@@ -35,12 +35,14 @@ struct Graph {
   std::vector<int> outputs;
 };
 
+/// The attributes of an op.
+Fields fields_of(const Op& op);
+
 /// The op of a node, built-in or registered by the user; throws if it is unknown or malformed.
 std::shared_ptr<const Op> make_op(const Graph::Node& node);
 
 /// Lets `make_op` find a user's op, and keeps the tracer from looking inside it.
 void add_users_op(const std::shared_ptr<const Op>& op);
-bool is_built_in(std::string_view name);
 bool is_registered(const Op& op);
 
 /// Records `forward` for any batch size, from inputs like `example`. The `known` tensors keep

@@ -3,26 +3,32 @@
 #include <memory>
 
 #include "autograd/coded.hpp"
+#include "autograd/value_type.hpp"
 #include "core/kernels/integer_conv.hpp"
 
+// From the coded operands of a convolution or linear layer to its integer kernel.
 namespace stepgrad::detail {
 
-/// A convolution or linear layer on the integer path, with its weights packed on first use.
-struct IntegerProduct {
-  /// Whether both operands are coded so that their sum is exact: integers without offsets, one step
-  /// for the input, and one for the weight or for each of its output channels, in formats whose
-  /// largest sum fits 32 bits. With `transposed`, `geometry` is the convolution whose input
-  /// gradient this is.
-  static bool applies(const kernels::ConvGeometry& geometry, const Tensor& x, const Tensor& weight,
-                      bool transposed);
+/// What the operands' shapes determine.
+struct ProductSizes {
+  int64_t channels() const { return output[channel_axis]; }
 
-  /// Null unless it applies.
-  static std::shared_ptr<const IntegerProduct> plan(const kernels::ConvGeometry& geometry,
-                                                    const Tensor& x, const Tensor& weight,
-                                                    bool transposed);
-
-  std::unique_ptr<kernels::IntegerConv> conv;
-  Tensor scale;  ///< The input's step times the weight's, per output channel.
+  kernels::ConvGeometry geometry;  ///< If transposed, of the convolution whose gradient this is.
+  int64_t images;
+  Shape output;
+  int channel_axis;  ///< Of the input and the output alike.
+  bool transposed = false;
 };
+
+/// Whether both operands are coded so that their sum is exact: integers without offsets, one step
+/// for the input, and one for the weight or for each of its output channels, in formats whose
+/// largest sum fits 32 bits.
+bool sums_exactly(const ProductSizes& sizes, const ValueType& x, const ValueType& weight);
+
+/// The input's step times the weight's, for each output channel.
+std::vector<float> multipliers(const ProductSizes& sizes, const Grid& input, const Grid& weight);
+
+std::unique_ptr<kernels::IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,
+                                                  const Coded& weight);
 
 }  // namespace stepgrad::detail

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "autograd/attributes.hpp"
+#include "autograd/value_type.hpp"
 #include "core/fail.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/kernels/epilogue.hpp"
 
 namespace stepgrad::detail {
 
@@ -35,6 +37,7 @@ class Context {
   /// edges move to the front, in place of the edge to it.
   void absorb(size_t index, size_t count);
 
+  ValueType result;  ///< What `infer` said.
   std::vector<Edge> edges;
   std::shared_ptr<const void> state;  ///< Anything else that backward needs.
 
@@ -42,6 +45,31 @@ class Context {
   friend struct Node;
   std::string_view op_;
   std::vector<std::pair<Tensor, uint64_t>> saved_;
+};
+
+/// What a back end may assume of one call of an op. The defaults assume nothing.
+struct Traits {
+  /// The operations that reading or writing one element is worth.
+  static constexpr double kPerElement = 16;
+  /// The channels that a vector kernel works on when it is given so many.
+  static int64_t lanes(int64_t channels) { return (channels + 15) / 16 * 16; }
+  /// A product of sizes that cannot overflow, whatever a file claims.
+  static double count(const Shape& factors) {
+    return std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies<double>());
+  }
+
+  /// Whether a sample's result may depend on others although all shapes have the batch as axis 0.
+  bool mixes_samples = true;
+  /// Whether it only picks or rearranges elements or adds zeros, and so can work on their codes.
+  bool moves_codes = false;
+  bool only_reshapes = false;
+  bool averages_images = false;  ///< Whether it is the mean of each whole channel of an image.
+  bool has_grid = false;         ///< Whether operands 1 to 3 are scales, zero points and offsets.
+  std::optional<Stage> stage = std::nullopt;  ///< What it can be in an epilogue.
+
+  double multiply_accumulates = 0;
+  double operations = 0;     ///< Beside a pass over its operands; one is a lane's multiply-add.
+  double scratch_bytes = 0;  ///< Its largest buffer, if that may outgrow operands and result.
 };
 
 /// An operation with its attributes. It holds no state of any one call, so threads may share it.
@@ -53,7 +81,15 @@ class Op {
   /// Whether it is a user's Function, which the tracer looks into unless it is registered.
   virtual bool is_users() const { return false; }
 
-  /// Checks the inputs and computes the output; absent inputs are undefined tensors.
+  /// Checks the inputs' types and gives the output's, in a time that no size affects. Absent inputs
+  /// are undefined, and so is the output of an op that only running can tell.
+  virtual ValueType infer(const Types& inputs) const = 0;
+  /// For inputs that `infer` has accepted.
+  virtual Traits traits(const Types& /*inputs*/) const { return {}; }
+  /// Sets its stage of an epilogue, from its inputs after the first.
+  virtual void join(Epilogue& /*epilogue*/, const Tensors& /*inputs*/) const {}
+
+  /// Computes the output from inputs that `infer` has accepted.
   virtual Tensor forward(Context& context, const Tensors& inputs) const = 0;
   /// A gradient for each edge that needs one, which may still have the broadcast shape. Ops whose
   /// output is not float32 are never asked.
@@ -64,6 +100,13 @@ class Op {
   [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
     fail(name(), format, std::forward<Args>(args)...);
   }
+};
+
+/// An op whose operands are floats that broadcast, and that treats each position on its own.
+class ElementwiseOp : public Op {
+ public:
+  ValueType infer(const Types& inputs) const override;
+  Traits traits(const Types& /*inputs*/) const override { return {.mixes_samples = false}; }
 };
 
 /// One recorded call.
@@ -90,27 +133,15 @@ Tensor call(const Tensors& inputs, Arguments&&... arguments) {
 
 bool fusion_enabled();
 
-/// Suspends the calling thread's NoFusion scopes.
-class AlwaysFusing {
- public:
-  AlwaysFusing();
-  AlwaysFusing(const AlwaysFusing&) = delete;
-  AlwaysFusing& operator=(const AlwaysFusing&) = delete;
-  ~AlwaysFusing();
-
- private:
-  int suspended_;
-};
-
 // The checks that ops share.
 
 /// All must be defined and float32.
-void expect_floats(std::string_view op, std::initializer_list<Tensor> tensors);
+void expect_floats(std::string_view op, const Types& operands);
 /// `layout` names the axes for the message, as in "[N, C, H, W]".
-void expect_rank(std::string_view op, std::string_view role, const Tensor& x, int rank,
+void expect_rank(std::string_view op, std::string_view role, const ValueType& x, int rank,
                  std::string_view layout);
 /// `x` must be undefined, or float32 of this shape.
-void expect_optional(std::string_view op, std::string_view role, const Tensor& x,
+void expect_optional(std::string_view op, std::string_view role, const ValueType& x,
                      const Shape& shape);
 /// Both numbers must be at least `least`, and small enough that sizes made from them cannot
 /// overflow.

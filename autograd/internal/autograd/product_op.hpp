@@ -9,18 +9,13 @@ namespace stepgrad::detail {
 /// integer path whenever its operands allow.
 class ProductOp : public Op {
  public:
-  /// What checked inputs determine.
-  struct Sizes {
-    kernels::ConvGeometry geometry;
-    int64_t images;
-    Shape output;
-    int channel_axis;  ///< Of the input and the output alike.
-    bool transposed = false;
-  };
+  using Sizes = ProductSizes;
 
-  /// Checks the inputs.
-  virtual Sizes sizes(const Tensors& inputs) const = 0;
+  /// Checks the input and the weight.
+  virtual Sizes sizes(const ValueType& x, const ValueType& weight) const = 0;
 
+  ValueType infer(const Types& inputs) const final;
+  Traits traits(const Types& inputs) const final;
   Tensor forward(Context& context, const Tensors& inputs) const final;
   Tensors backward(const Context& context, const Tensor& grad) const final;
 

@@ -10,24 +10,25 @@ namespace {
 // BatchNorm and pooling work on axis 1, so it must be the innermost.
 bool needs_channels_last(Stage stage) { return stage == Stage::Norm || stage == Stage::Pool; }
 
-Tensor captured(const Tensor& x) { return x.defined() ? snapshot(x) : x; }
+kernels::Chain chain_of(const Fused& fused) {
+  return kernels::Chain::over(fused.epilogue, fused.source.shape(), fused.order, data(fused.source),
+                              data(fused.residual));
+}
 
 }  // namespace
 
-Tensor Fused::affine(const Tensor& sums, int channel_axis, const Tensor& scale,
-                     const Tensor& shift) {
-  if (!scale.defined() && !shift.defined()) return sums;
+Tensor Fused::affine(const Tensor& sums, int channel_axis, Epilogue scaling) {
+  if (scaling.does_nothing()) return sums;
   auto fused = std::make_shared<Fused>();
   fused->source = sums;
   fused->order = innermost(channel_axis, sums.rank());
-  fused->scale = scale;
-  fused->shift = captured(shift);
+  fused->epilogue = std::move(scaling);
   return deferred_tensor(sums.shape(), fused->order, fused);
 }
 
 std::shared_ptr<const Fused> Fused::open_for(const Tensor& x, Stage next) {
   auto fused = std::dynamic_pointer_cast<const Fused>(deferred_of(x));
-  if (!fused || fused->last >= next) return nullptr;
+  if (!fused || !fused->epilogue.accepts(next)) return nullptr;
   if (needs_channels_last(next) && fused->order != innermost(1, x.rank())) return nullptr;
   // Folding a BatchNorm into a product's scale changes the rounding, so it always happens.
   if (fused->persistent()) return next == Stage::Norm || fusion_enabled() ? fused : nullptr;
@@ -51,7 +52,7 @@ Fused Fused::extend(Context& context, const Tensors& inputs, size_t index, Stage
   } else if (index > 0 && !context.edges.empty()) {
     std::swap(context.edges[0], context.edges[index]);
   }
-  fused.last = next;
+  fused.epilogue.last = next;
   fused.edges += inputs.size() - 1;
   return fused;
 }
@@ -59,37 +60,15 @@ Fused Fused::extend(Context& context, const Tensors& inputs, size_t index, Stage
 Tensor Fused::finish(Context& context) && {
   const auto fused = std::make_shared<const Fused>(std::move(*this));
   context.state = fused;
-  return fusion_enabled() ? deferred_tensor(fused->shape(), fused->order, fused) : fused->compute();
+  if (!fusion_enabled()) return fused->compute();
+  return deferred_tensor(context.result.shape(), fused->order, fused);
 }
 
-Shape Fused::shape() const {
-  Shape result = source.shape();
-  if (stages.pool) {
-    result[2] /= 2;
-    result[3] /= 2;
-  }
+Tensor Fused::compute() const {
+  Tensor result = empty(epilogue.result_shape(source.shape()), epilogue.result_dtype(), order);
+  kernels::chain_forward(chain_of(*this), mutable_bytes(result));
   return result;
 }
-
-kernels::Chain Fused::chain() const {
-  kernels::Chain run = stages;
-  run.channels = order.empty() ? 1 : std::max<int64_t>(source.size(order.back()), 1);
-  run.pixels = source.numel() / run.channels;
-  run.width = stages.pool ? source.size(3) : 0;
-  run.source = data(source);
-  run.scale = data(scale);
-  run.shift = data(shift);
-  run.residual = data(residual);
-  return run;
-}
-
-Tensor Fused::codes(DType dtype) const {
-  Tensor result = empty(shape(), dtype, order);
-  kernels::chain_forward(chain(), mutable_bytes(result));
-  return result;
-}
-
-Tensor Fused::compute() const { return codes(DType::Float32); }
 
 // Behind a BatchNorm, dx = gain * (dz - mean(dz) - xhat * mean(dz * xhat)), so it takes one pass
 // for the sums and another for dx. The second reads the first one's dz, and overwrites it unless
@@ -98,12 +77,14 @@ Tensors Fused::backward(const Context& context, const Tensor& grad,
                         kernels::ChainSums& sums) const {
   const auto like_source = [&] { return empty(source.shape(), DType::Float32, order); };
   const Tensor upstream = kernels::to_order(grad, order);
-  const bool for_residual = residual.defined() && context.needs(norm ? 5 : 1);
-  const bool wants_dz = for_residual || (context.needs(0) && !(norm && stages.pool));
+  constexpr size_t kNormEdges = 4;
+  const size_t residual_edge = 1 + (norm ? kNormEdges : 0);
+  const bool for_residual = residual.defined() && context.needs(residual_edge);
+  const bool wants_dz = for_residual || (context.needs(0) && !(norm && epilogue.pool));
   const Tensor dz = wants_dz ? like_source() : Tensor();
-  kernels::Chain run = chain();
+  const kernels::Chain chain = chain_of(*this);
   kernels::ChainBackward pass{data(upstream), norm ? norm->mean.data() : nullptr, mutable_data(dz)};
-  sums = kernels::chain_backward(run, pass);
+  sums = kernels::chain_backward(chain, pass);
 
   Tensors grads = {dz};
   if (norm) {
@@ -131,14 +112,15 @@ Tensors Fused::backward(const Context& context, const Tensor& grad,
              tensor(bias_grad),
              {},
              {}};
-    if (dz.defined()) run = {.pixels = run.pixels, .channels = run.channels, .source = run.source};
     pass = {data(dz.defined() ? dz : upstream),
             pass.mean,
             mutable_data(grads[0]),
             norm->gain.data(),
             slope.data(),
             bias.data()};
-    if (context.needs(0)) kernels::chain_backward(run, pass);
+    const Epilogue no_stages;
+    const kernels::Chain from_dz{no_stages, chain.pixels, chain.channels, 0, chain.source};
+    if (context.needs(0)) kernels::chain_backward(dz.defined() ? from_dz : chain, pass);
   }
   if (residual.defined()) grads.push_back(dz);
   return grads;

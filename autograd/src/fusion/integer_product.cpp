@@ -12,20 +12,19 @@ using namespace kernels;
 namespace {
 
 // The largest magnitude of a code less its zero point, wherever training may move that.
-int64_t largest_level(const Grid& grid) {
+int64_t largest_level(const GridKind& grid) {
   const float lowest = grid.format.lowest();
   const float highest = grid.format.highest();
-  return static_cast<int64_t>(grid.zero_points.defined() ? highest - lowest
-                                                         : std::max(highest, -lowest));
+  return static_cast<int64_t>(grid.has_zero_points ? highest - lowest : std::max(highest, -lowest));
 }
 
 // Codes less their zero points.
-Tensor levels_of(const Coded& weight, int axis) {
+Tensor levels_of(const Coded& weight) {
   if (!weight.grid.zero_points.defined()) {
     return cast(weight.codes, weight.codes.dtype() == DType::Int8 ? DType::Int8 : DType::Int16);
   }
   Shape along(weight.codes.rank(), 1);
-  along[axis] = weight.grid.zero_points.numel();
+  along[weight.grid.granularity.axis.value_or(0)] = weight.grid.zero_points.numel();
   return cast(sub(cast(weight.codes, DType::Float32), reshape(weight.grid.zero_points, along)),
               DType::Int16);
 }
@@ -51,49 +50,40 @@ std::unique_ptr<IntegerConv> transposed_conv(const ConvGeometry& g, const Tensor
   const Tensor groups = reshape(levels, {g.groups, g.out_channels / g.groups,
                                          g.in_channels / g.groups, std::ssize(backwards)});
   const Tensor turned = permute(take(groups, 3, backwards), {0, 2, 1, 3});
-  return std::make_unique<IntegerConv>(plain, reshape(turned, plain.weight_shape()), input,
-                                       zero_point, g.stride);
+  return pack({plain, input, zero_point, g.stride}, reshape(turned, plain.weight_shape()));
 }
 
 }  // namespace
 
-bool IntegerProduct::applies(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight,
-                             bool transposed) {
-  const auto input = Coded::of(x);
-  const auto weights = Coded::of(weight);
-  if (!input || !input->is_linear() || !input->has_one_step()) return false;
-  if (!weights || !weights->is_linear() || weight.numel() == 0) return false;
-  const int64_t channels = transposed ? geometry.in_channels : geometry.out_channels;
-  const Granularity& granularity = weights->grid.granularity;
+bool sums_exactly(const ProductSizes& sizes, const ValueType& x, const ValueType& weight) {
+  if (!x.coded || !x.coded->suits_products()) return false;
+  if (!weight.coded || !weight.coded->is_linear() || weight.numel() == 0) return false;
+  const int64_t largest_term = largest_level(*x.coded) * largest_level(*weight.coded);
+  if (weight.numel() / sizes.channels() > INT32_MAX / largest_term) return false;
   // A depthwise transposed convolution has one output for each index of axis 0 too.
-  const bool rows_are_outputs =
-      !transposed || (geometry.groups == channels && weight.size(0) == channels);
-  const int64_t largest_term = largest_level(input->grid) * largest_level(weights->grid);
-  return weight.numel() / channels <= INT32_MAX / largest_term &&
-         (weights->has_one_step() || (rows_are_outputs && granularity == per_channel(0)) ||
-          (transposed && granularity == per_channel(1)));
+  const bool rows_are_outputs = !sizes.transposed || (sizes.geometry.groups == sizes.channels() &&
+                                                      weight.size(0) == sizes.channels());
+  const Granularity& steps = weight.coded->granularity;
+  return weight.coded->has_one_step() || (rows_are_outputs && steps == per_channel(0)) ||
+         (sizes.transposed && steps == per_channel(1));
 }
 
-std::shared_ptr<const IntegerProduct> IntegerProduct::plan(const ConvGeometry& geometry,
-                                                           const Tensor& x, const Tensor& weight,
-                                                           bool transposed) {
-  if (!applies(geometry, x, weight, transposed)) return nullptr;
-  const auto input = Coded::of(x);
-  const auto weights = Coded::of(weight);
-  const int axis = weights->grid.granularity.axis.value_or(0);
-  const int64_t channels = transposed ? geometry.in_channels : geometry.out_channels;
-  auto product = std::make_shared<IntegerProduct>();
-  const Grid& grid = input->grid;
-  const int zero_point = grid.zero_points.defined() ? static_cast<int>(*data(grid.zero_points)) : 0;
-  const Tensor levels = reshape(levels_of(*weights, axis), geometry.weight_shape());
-  product->conv = transposed
-                      ? transposed_conv(geometry, levels, grid.format, zero_point)
-                      : std::make_unique<IntegerConv>(geometry, levels, grid.format, zero_point);
+std::vector<float> multipliers(const ProductSizes& sizes, const Grid& input, const Grid& weight) {
+  const float input_step = *data(input.scales);
+  const std::span steps(data(weight.scales), weight.scales.numel());
+  std::vector<float> scale(sizes.channels());
   // The groups of a transposed convolution share the steps of axis 1.
-  const Tensor steps = mul(grid.scales, weights->grid.scales);
-  const Shape repeated = {channels / steps.numel(), steps.numel()};
-  product->scale = reshape(broadcast_to(steps, repeated, row_major(2)), {channels});
-  return product;
+  for (size_t c = 0; c < scale.size(); ++c) scale[c] = input_step * steps[c % steps.size()];
+  return scale;
+}
+
+std::unique_ptr<IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,
+                                         const Coded& weight) {
+  const ConvGeometry& g = sizes.geometry;
+  const auto zero_point = static_cast<int>(Lattices(input)[0].zero_point);
+  const Tensor levels = reshape(levels_of(weight), g.weight_shape());
+  return sizes.transposed ? transposed_conv(g, levels, input.format, zero_point)
+                          : pack({g, input.format, zero_point}, levels);
 }
 
 }  // namespace stepgrad::detail

@@ -13,7 +13,7 @@ namespace {
 std::shared_ptr<const Coded> movable(const Tensor& x) {
   auto coded = Coded::of(x);
   const bool fits =
-      coded && coded->is_linear() && coded->grid.granularity.sharing != Sharing::Group;
+      coded && coded->kind().is_linear() && coded->grid.granularity.sharing != Sharing::Group;
   return fits ? coded : nullptr;
 }
 
@@ -77,7 +77,7 @@ Tensor take(const Tensor& x, int axis, const Shape& indices) {
                                                          : coded->grid;
   if (!grid.zero_points.defined() || std::ranges::count(indices, -1) == 0)
     return Coded::tensor(kernels::take(coded->codes, axis, indices), grid);
-  if (coded->has_one_step())
+  if (coded->kind().has_one_step())
     return Coded::tensor(kernels::take(coded->codes, axis, indices, *data(grid.zero_points)), grid);
   // Each channel has its own code for 0. Quantizing finds it, and finds the other codes again.
   return Coded::tensor(kernels::quantize(kernels::take(x, axis, indices), grid), grid);

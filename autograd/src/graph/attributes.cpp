@@ -18,13 +18,13 @@ int narrowed(const char* name, int64_t value) {
 
 template <class T>
 T Fields::carry(const char* name, T value) {
-  if (sink_ != nullptr) {
-    (*sink_)[name] = value;
-    return value;
+  if (source_ != nullptr) {
+    const auto found = source_->find(name);
+    if (found == source_->end() || !std::holds_alternative<T>(found->second)) refuse(name);
+    value = std::get<T>(found->second);
   }
-  const auto found = source_.find(name);
-  if (found == source_.end() || !std::holds_alternative<T>(found->second)) refuse(name);
-  return std::get<T>(found->second);
+  attributes[name] = value;
+  return value;
 }
 
 void Fields::operator()(const char* name, int64_t& value) { value = carry(name, value); }
@@ -51,8 +51,16 @@ void Fields::operator()(const char* name, std::vector<int>& value) {
   for (const int64_t number : wide) value.push_back(narrowed(name, number));
 }
 
+void Fields::lengths(const char* name, std::vector<int64_t>& value) {
+  value = carry(name, value);
+  if (value.empty() || std::ranges::max(value) <= longest_length) return;
+  longest_length = std::ranges::max(value);
+  longest_name = name;
+}
+
 void Fields::operator()(const char* name, Pair& value) {
-  const auto both = carry(name, std::vector{value.h, value.w});
+  std::vector both = {value.h, value.w};
+  lengths(name, both);
   if (both.size() != 2) refuse(name);
   value = {both[0], both[1]};
 }

@@ -48,16 +48,21 @@ void expect_understood(const Graph::Node& node, const Attributes& understood) {
 
 }  // namespace
 
-bool is_built_in(std::string_view name) { return built_in().rows.contains(name); }
-
 bool is_registered(const Op& op) { return find_users_op(op.name()) != nullptr; }
 
 void add_users_op(const std::shared_ptr<const Op>& op) {
-  if (is_built_in(op->name()))
+  if (built_in().rows.contains(op->name()))
     fail("register_op", "\"{}\" is the name of a built-in op", op->name());
   UsersOps& ops = users_ops();
   const std::lock_guard lock(ops.mutex);
   ops.by_name[std::string(op->name())] = op;
+}
+
+Fields fields_of(const Op& op) {
+  Fields saving;
+  // Saving only reads the op.
+  const_cast<Op&>(op).fields(saving);
+  return saving;
 }
 
 std::shared_ptr<const Op> make_op(const Graph::Node& node) {
@@ -76,16 +81,13 @@ std::shared_ptr<const Op> make_op(const Graph::Node& node) {
     fail(node.op, "it takes {} inputs, not {}", inputs, node.inputs.size());
   }
   const std::shared_ptr<Op> op = row->second.make();
-  Attributes understood;
+  Fields loading(node.attributes);
   try {
-    Fields loading = Fields::loading(node.attributes);
     op->fields(loading);
-    Fields saving = Fields::saving(understood);
-    op->fields(saving);
   } catch (const Error& error) {
     fail(node.op, "{}", error.what());
   }
-  expect_understood(node, understood);
+  expect_understood(node, loading.attributes);
   return op;
 }
 

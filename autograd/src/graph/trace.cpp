@@ -84,10 +84,11 @@ class Recording final : public Tracer {
       const Setting<std::string_view> within(users_op_, op.name());
       return compute();
     }
-    Graph::Node node{std::string(op.name()), {}, current_path() ? *current_path() : "", {}, 0};
-    Fields saving = Fields::saving(node.attributes);
-    // Saving only reads the op.
-    const_cast<Op&>(op).fields(saving);
+    Graph::Node node{std::string(op.name()),
+                     fields_of(op).attributes,
+                     current_path() ? *current_path() : "",
+                     {},
+                     0};
     bool varies = false;
     for (const Tensor& x : inputs) {
       node.inputs.push_back(x.defined() ? id_of(x) : Graph::kAbsent);
@@ -130,20 +131,22 @@ class Recording final : public Tracer {
   int add(const Tensor& x, std::string name, bool varies) {
     graph.values.push_back({std::move(name), x.dtype(), x.shape()});
     varies_.push_back(varies);
-    // While it lives, no other tensor can take its address and so its key.
-    alive_.push_back(x);
-    return ids_[key_of(x)] = static_cast<int>(graph.values.size()) - 1;
+    return remember(x, static_cast<int>(graph.values.size()) - 1);
+  }
+
+  // The weak pointer keeps other tensors from the storage's address, and so from its key, but lets
+  // the values go.
+  int remember(const Tensor& x, int id) {
+    reserved_.emplace_back(impl(x).storage);
+    return ids_[key_of(x)] = id;
   }
 
   int id_of(const Tensor& x) {
     const Key key = key_of(x);
     if (const auto found = ids_.find(key); found != ids_.end()) return found->second;
     // A constant that was quantized beforehand keeps its codes, and with them the integer path.
-    if (const auto coded = Coded::of(x)) {
-      alive_.push_back(x);
-      const int id = id_of(dequantize(coded->codes, coded->grid));
-      return ids_[key] = id;
-    }
+    if (const auto coded = Coded::of(x))
+      return remember(x, id_of(dequantize(coded->codes, coded->grid)));
     const auto name = known_.find(key);
     const int id =
         add(x, name != known_.end() ? name->second : unique(Graph::kConstantName), false);
@@ -156,7 +159,7 @@ class Recording final : public Tracer {
   std::set<std::string> names_;
   std::map<std::string, int> repeats_;
   std::vector<bool> varies_;
-  Tensors alive_;
+  std::vector<std::weak_ptr<Storage>> reserved_;
   std::string_view users_op_;
 };
 

@@ -14,15 +14,21 @@ using namespace detail;
 
 namespace {
 
-struct Relu final : Op {
+struct Relu final : ElementwiseOp {
   explicit Relu(bool at_six) : capped(at_six) {}
   std::string_view name() const override { return capped ? "relu6" : "relu"; }
 
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .stage = Stage::Clamp};
+  }
+  void join(Epilogue& epilogue, const Tensors& /*in*/) const override {
+    epilogue.low = 0;
+    if (capped) epilogue.high = 6;
+  }
+
   Tensor forward(Context& context, const Tensors& in) const override {
-    expect_floats(name(), {in[0]});
     Fused fused = Fused::extend(context, in, 0, Stage::Clamp);
-    fused.stages.low = 0;
-    if (capped) fused.stages.high = 6;
+    join(fused.epilogue, in);
     return std::move(fused).finish(context);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
@@ -37,9 +43,16 @@ struct Softmax final : Op {
   std::string_view name() const override { return logarithmic ? "log_softmax" : "softmax"; }
   void fields(Fields& field) override { field("axis", axis); }
 
-  Tensor forward(Context& context, const Tensors& in) const override {
-    expect_floats(name(), {in[0]});
+  ValueType infer(const Types& in) const override {
+    expect_floats(name(), in);
     wrap_axis(name(), axis, in[0].rank());
+    return {DType::Float32, in[0].shape()};
+  }
+  Traits traits(const Types& in) const override {
+    return {.mixes_samples = wrap_axis(name(), axis, in[0].rank()) == 0};
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor shifted = in[0] - max(in[0], axis, {.keepdim = true});
     const Tensor powers = exp(shifted);
     Tensor y = logarithmic ? shifted - log(total(powers)) : powers / total(powers);

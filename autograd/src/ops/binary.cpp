@@ -21,49 +21,45 @@ struct detail::OperandAccess {
 
 namespace {
 
-struct Arithmetic : Op {
-  Tensor compute(Binary function, const Tensors& in) const {
-    expect_floats(name(), {in[0], in[1]});
-    kernels::broadcast_shape(name(), in[0].shape(), in[1].shape());
-    return kernels::binary(function, in[0], in[1]);
-  }
-};
-
-struct Add final : Arithmetic {
+struct Add final : ElementwiseOp {
   std::string_view name() const override { return "add"; }
 
+  Traits traits(const Types& in) const override {
+    if (in[0].shape() != in[1].shape()) return {.mixes_samples = false};
+    return {.mixes_samples = false, .stage = Stage::Add};
+  }
+
   Tensor forward(Context& context, const Tensors& in) const override {
-    expect_floats(name(), {in[0], in[1]});
     for (size_t side = 0; side < 2 && in[0].shape() == in[1].shape(); ++side) {
       if (!Fused::open_for(in[side], Stage::Add)) continue;
       Fused fused = Fused::extend(context, in, side, Stage::Add);
       fused.residual = snapshot(kernels::to_order(in[1 - side], fused.order));
       return std::move(fused).finish(context);
     }
-    return compute(Binary::Add, in);
+    return kernels::binary(Binary::Add, in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return context.state ? Fused::backward(context, grad) : Tensors{grad, grad};
   }
 };
 
-struct Subtract final : Arithmetic {
+struct Subtract final : ElementwiseOp {
   std::string_view name() const override { return "subtract"; }
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    return compute(Binary::Subtract, in);
+    return kernels::binary(Binary::Subtract, in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return {grad, context.needs(1) ? -grad : Tensor()};
   }
 };
 
-struct Multiply final : Arithmetic {
+struct Multiply final : ElementwiseOp {
   std::string_view name() const override { return "multiply"; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save({context.needs(1) ? in[0] : Tensor(), context.needs(0) ? in[1] : Tensor()});
-    return compute(Binary::Multiply, in);
+    return kernels::binary(Binary::Multiply, in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return {context.needs(0) ? grad * context.saved(1) : Tensor(),
@@ -71,12 +67,12 @@ struct Multiply final : Arithmetic {
   }
 };
 
-struct Divide final : Arithmetic {
+struct Divide final : ElementwiseOp {
   std::string_view name() const override { return "divide"; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save({context.needs(1) ? in[0] : Tensor(), in[1]});
-    return compute(Binary::Divide, in);
+    return kernels::binary(Binary::Divide, in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Tensor divisor = context.saved(1);
@@ -85,12 +81,12 @@ struct Divide final : Arithmetic {
   }
 };
 
-struct Power final : Arithmetic {
+struct Power final : ElementwiseOp {
   std::string_view name() const override { return "pow"; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save(in);
-    return compute(Binary::Power, in);
+    return kernels::binary(Binary::Power, in[0], in[1]);
   }
   // Where the formulas meet 0 * infinity, the limit is 0.
   Tensors backward(const Context& context, const Tensor& grad) const override {
@@ -102,7 +98,7 @@ struct Power final : Arithmetic {
   }
 };
 
-struct Extreme final : Arithmetic {
+struct Extreme final : ElementwiseOp {
   explicit Extreme(Binary which) : function(which) {}
   std::string_view name() const override {
     return function == Binary::Minimum ? "minimum" : "maximum";
@@ -110,7 +106,7 @@ struct Extreme final : Arithmetic {
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save(in);
-    return compute(function, in);
+    return kernels::binary(function, in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Tensor a = context.saved(0);
@@ -129,25 +125,29 @@ struct Extreme final : Arithmetic {
 constexpr std::array kRelations = {"equal",      "not_equal", "less",
                                    "less_equal", "greater",   "greater_equal"};
 
-struct Compare final : Op {
+struct Compare final : ElementwiseOp {
   explicit Compare(Comparison which) : relation(which) {}
   std::string_view name() const override { return kRelations.at(static_cast<size_t>(relation)); }
 
+  ValueType infer(const Types& in) const override {
+    return {DType::Bool, kernels::broadcast_shape(name(), in[0].shape(), in[1].shape())};
+  }
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    kernels::broadcast_shape(name(), in[0].shape(), in[1].shape());
     return kernels::compare(relation, in[0], in[1]);
   }
 
   Comparison relation;
 };
 
-struct Where final : Op {
+struct Where final : ElementwiseOp {
   std::string_view name() const override { return "where"; }
 
-  Tensor forward(Context& context, const Tensors& in) const override {
-    expect_floats(name(), {in[1], in[2]});
+  ValueType infer(const Types& in) const override {
     if (in[0].dtype() != DType::Bool)
       refuse("the condition holds {}, not bool", to_string(in[0].dtype()));
+    return ElementwiseOp::infer({{DType::Float32, in[0].shape()}, in[1], in[2]});
+  }
+  Tensor forward(Context& context, const Tensors& in) const override {
     context.save({in[0]});
     return kernels::where(in[0], in[1], in[2]);
   }

@@ -1,9 +1,17 @@
 #include "autograd/op.hpp"
+#include "core/kernels/elementwise.hpp"
 
 namespace stepgrad::detail {
 
-void expect_floats(std::string_view op, std::initializer_list<Tensor> tensors) {
-  for (const Tensor& x : tensors) {
+ValueType ElementwiseOp::infer(const Types& inputs) const {
+  expect_floats(name(), inputs);
+  Shape shape;
+  for (const ValueType& x : inputs) shape = kernels::broadcast_shape(name(), shape, x.shape());
+  return {DType::Float32, std::move(shape)};
+}
+
+void expect_floats(std::string_view op, const Types& operands) {
+  for (const ValueType& x : operands) {
     if (!x.defined()) fail(op, "an operand is undefined");
     if (x.dtype() != DType::Float32) {
       fail(op, "an operand of shape {} holds {}; cast it to float32", to_string(x.shape()),
@@ -12,13 +20,13 @@ void expect_floats(std::string_view op, std::initializer_list<Tensor> tensors) {
   }
 }
 
-void expect_rank(std::string_view op, std::string_view role, const Tensor& x, int rank,
+void expect_rank(std::string_view op, std::string_view role, const ValueType& x, int rank,
                  std::string_view layout) {
   expect_floats(op, {x});
   if (x.rank() != rank) fail(op, "{} has shape {}, not {}", role, to_string(x.shape()), layout);
 }
 
-void expect_optional(std::string_view op, std::string_view role, const Tensor& x,
+void expect_optional(std::string_view op, std::string_view role, const ValueType& x,
                      const Shape& shape) {
   if (!x.defined()) return;
   expect_floats(op, {x});

@@ -14,6 +14,8 @@ struct Collective final : Op {
   Collective(std::string_view called, Move there, Move back)
       : title(called), value(there), gradient(back) {}
   std::string_view name() const override { return title; }
+  // No graph holds a collective, so nothing asks.
+  ValueType infer(const Types& /*inputs*/) const override { return {}; }
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override { return value(in[0]); }
   Tensors backward(const Context& /*context*/, const Tensor& grad) const override {

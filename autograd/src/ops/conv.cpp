@@ -17,7 +17,7 @@ using kernels::ConvGeometry;
 namespace {
 
 // What both convolutions check, and the geometry's kernel, stride, dilation and groups.
-ConvGeometry common_geometry(std::string_view op, const Tensor& x, const Tensor& weight,
+ConvGeometry common_geometry(std::string_view op, const ValueType& x, const ValueType& weight,
                              Pair stride, Pair dilation, int64_t groups) {
   expect_rank(op, "input", x, 4, "[N, C, H, W]");
   expect_rank(op, "weight", weight, 4, "[C, C, H, W]");
@@ -39,7 +39,8 @@ ConvGeometry common_geometry(std::string_view op, const Tensor& x, const Tensor&
           dilation};
 }
 
-void expect_channels(std::string_view op, const Tensor& x, const Tensor& weight, int64_t channels) {
+void expect_channels(std::string_view op, const ValueType& x, const ValueType& weight,
+                     int64_t channels) {
   if (x.size(1) != channels) {
     fail(op, "input {} has {} channels, weight {} expects {}", to_string(x.shape()), x.size(1),
          to_string(weight.shape()), channels);
@@ -57,17 +58,18 @@ struct Conv2d final : ProductOp {
     field("groups", options.groups);
   }
 
-  Sizes sizes(const Tensors& in) const override {
+  Sizes sizes(const ValueType& x, const ValueType& weight) const override {
     ConvGeometry g =
-        common_geometry(name(), in[0], in[1], options.stride, options.dilation, options.groups);
-    expect_channels(name(), in[0], in[1], g.in_channels);
-    expect_pair(name(), "padding", g.pad_begin = options.padding.before, 0);
-    expect_pair(name(), "padding", g.pad_end = options.padding.after, 0);
+        common_geometry(name(), x, weight, options.stride, options.dilation, options.groups);
+    expect_channels(name(), x, weight, g.in_channels);
+    g.pad_begin = options.padding.before;
+    g.pad_end = options.padding.after;
+    for (const Pair padding : {g.pad_begin, g.pad_end}) expect_pair(name(), "padding", padding, 0);
     if (g.padded().h < g.reach().h || g.padded().w < g.reach().w) {
       refuse("input {} is, with its padding, smaller than the kernel of weight {}",
-             to_string(in[0].shape()), to_string(in[1].shape()));
+             to_string(x.shape()), to_string(weight.shape()));
     }
-    return {g, in[0].size(0), g.output_shape(in[0].size(0)), 1};
+    return {g, x.size(0), g.output_shape(x.size(0)), 1};
   }
 
   Tensor float_sums(const Sizes& sizes, const Tensor& x, const Tensor& weight) const override {
@@ -93,8 +95,8 @@ bool is_regular(const ConvGeometry& g, const ConvTranspose2dOptions& options) {
          options.output_padding.h < g.stride.h && options.output_padding.w < g.stride.w;
 }
 
-Pair transposed_size(const ConvGeometry& g, const ConvTranspose2dOptions& options, const Tensor& x,
-                     const Tensor& weight) {
+Pair transposed_size(const ConvGeometry& g, const ConvTranspose2dOptions& options,
+                     const ValueType& x, const ValueType& weight) {
   Pair size;
   for (int64_t Pair::*axis : {&Pair::h, &Pair::w}) {
     size.*axis = (g.input.*axis - 1) * g.stride.*axis + g.reach().*axis -
@@ -119,15 +121,16 @@ struct ConvTranspose2d final : ProductOp {
     field("groups", options.groups);
   }
 
-  Sizes sizes(const Tensors& in) const override {
+  Sizes sizes(const ValueType& x, const ValueType& weight) const override {
     ConvGeometry g =
-        common_geometry(name(), in[0], in[1], options.stride, options.dilation, options.groups);
-    expect_channels(name(), in[0], in[1], g.out_channels);
-    expect_pair(name(), "padding", g.pad_begin = g.pad_end = options.padding, 0);
+        common_geometry(name(), x, weight, options.stride, options.dilation, options.groups);
+    expect_channels(name(), x, weight, g.out_channels);
+    g.pad_begin = g.pad_end = options.padding;
+    expect_pair(name(), "padding", options.padding, 0);
     expect_pair(name(), "output padding", options.output_padding, 0);
-    g.input = transposed_size(g, options, in[0], in[1]);
+    g.input = transposed_size(g, options, x, weight);
     if (!is_regular(g, options)) refuse("the padding exceeds the kernel or the stride");
-    return {g, in[0].size(0), g.input_shape(in[0].size(0)), 1, true};
+    return {g, x.size(0), g.input_shape(x.size(0)), 1, true};
   }
 
   Tensor float_sums(const Sizes& sizes, const Tensor& x, const Tensor& weight) const override {

@@ -21,7 +21,7 @@ Tensor reduced(const Tensor& terms, Reduction reduction) {
   return sum(mean(terms, 0));
 }
 
-void expect_alike(std::string_view op, const Tensor& x, const Tensor& target) {
+void expect_alike(std::string_view op, const ValueType& x, const ValueType& target) {
   expect_floats(op, {x, target});
   if (x.shape() != target.shape()) {
     fail(op, "input has shape {}, target {}", to_string(x.shape()), to_string(target.shape()));
@@ -32,7 +32,7 @@ void expect_alike(std::string_view op, const Tensor& x, const Tensor& target) {
 struct NegativeLikelihood final : Op {
   std::string_view name() const override { return "cross_entropy"; }
 
-  Tensor forward(Context& context, const Tensors& in) const override {
+  ValueType infer(const Types& in) const override {
     expect_floats(name(), {in[0]});
     Shape expected = in[0].shape();
     if (in[0].rank() >= 2) expected.erase(expected.begin() + 1);
@@ -40,9 +40,14 @@ struct NegativeLikelihood final : Op {
       refuse("logits {} need integer labels {}, not {} {}", to_string(in[0].shape()),
              to_string(expected), to_string(in[1].dtype()), to_string(in[1].shape()));
     }
+    return {DType::Float32, expected};
+  }
+  Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor labels = kernels::to_row_major(kernels::cast(in[1], DType::Int64));
     const Tensor x = kernels::to_channels_last(in[0]);
-    Tensor terms = empty(expected);
+    Tensor terms = empty(labels.shape());
     const float* rows = data(x);
     const auto* label = data<int64_t>(labels);
     float* out = mutable_data(terms);
@@ -70,12 +75,15 @@ struct NegativeLikelihood final : Op {
 };
 
 // An op of its own because the gradient stays finite at 0 and 1, where the logarithm's does not.
-struct BinaryCrossEntropy final : Op {
+struct BinaryCrossEntropy final : ElementwiseOp {
   std::string_view name() const override { return "binary_cross_entropy"; }
 
+  ValueType infer(const Types& in) const override {
+    expect_alike(name(), in[0], in[1]);
+    return ElementwiseOp::infer(in);
+  }
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor& x = in[0];
-    expect_alike(name(), x, in[1]);
     for (const float p : std::span(data(x), x.numel())) {
       if (p < 0 || p > 1)
         refuse("input {} holds {}, which is no probability", to_string(x.shape()), p);

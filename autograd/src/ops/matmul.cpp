@@ -3,7 +3,6 @@
 
 #include "autograd/op_table.hpp"
 #include "autograd/product_op.hpp"
-#include "core/budget.hpp"
 #include "core/kernels/elementwise.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -18,9 +17,7 @@ Tensor flipped(const Tensor& x) { return kernels::permute(x, innermost(x.rank() 
 struct Linear final : ProductOp {
   std::string_view name() const override { return "linear"; }
 
-  Sizes sizes(const Tensors& in) const override {
-    const Tensor& x = in[0];
-    const Tensor& weight = in[1];
+  Sizes sizes(const ValueType& x, const ValueType& weight) const override {
     expect_floats(name(), {x});
     expect_rank(name(), "weight", weight, 2, "[out, in]");
     if (x.rank() == 0 || x.size(-1) != weight.size(1)) {
@@ -54,10 +51,10 @@ struct Linear final : ProductOp {
 struct Matmul final : Op {
   std::string_view name() const override { return "matmul"; }
 
-  Tensor forward(Context& context, const Tensors& in) const override {
-    const Tensor& a = in[0];
-    const Tensor& b = in[1];
-    expect_floats(name(), {a, b});
+  ValueType infer(const Types& in) const override {
+    const ValueType& a = in[0];
+    const ValueType& b = in[1];
+    expect_floats(name(), in);
     if (a.rank() < 2 || b.rank() < 2 || a.size(-1) != b.size(-2)) {
       refuse("shapes {} and {} do not multiply", to_string(a.shape()), to_string(b.shape()));
     }
@@ -67,13 +64,26 @@ struct Matmul final : Op {
                to_string(b.shape()));
       }
     }
-    const auto batches = [](const Tensor& x) {
+    const auto batches = [](const ValueType& x) {
       return Shape(x.shape().begin(), x.shape().end() - 2);
     };
-    Budget::spend({numel(kernels::broadcast_shape(name(), batches(a), batches(b))), a.size(-2),
-                   Budget::lanes(a.size(-1)), Budget::lanes(b.size(-1))});
-    context.save({context.needs(1) ? a : Tensor(), context.needs(0) ? b : Tensor()});
-    return product(a, b);
+    Shape shape = kernels::broadcast_shape(name(), batches(a), batches(b));
+    shape.insert(shape.end(), {a.size(-2), b.size(-1)});
+    return {DType::Float32, shape};
+  }
+  Traits traits(const Types& in) const override {
+    Shape rows = infer(in).shape();
+    rows.pop_back();
+    const Pair matrix = {in[1].size(-2), in[1].size(-1)};
+    return {.mixes_samples = false,
+            .multiply_accumulates = Traits::count(rows) * Traits::count({matrix.h, matrix.w}),
+            .operations = Traits::count(rows) *
+                          Traits::count({Traits::lanes(matrix.h), Traits::lanes(matrix.w)})};
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    context.save({context.needs(1) ? in[0] : Tensor(), context.needs(0) ? in[1] : Tensor()});
+    return product(in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return {context.needs(0) ? product(grad, flipped(context.saved(1))) : Tensor(),

@@ -16,10 +16,10 @@ using namespace detail;
 namespace {
 
 std::vector<float> values_or(const Tensor& x, size_t count, float absent) {
-  return x.defined() ? std::vector(data(x), data(x) + count) : std::vector(count, absent);
+  return x.defined() ? floats_of(x) : std::vector(count, absent);
 }
 
-void expect_channels(std::string_view op, const Tensor& x) {
+void expect_channels(std::string_view op, const ValueType& x) {
   expect_floats(op, {x});
   if (x.rank() < 2 || x.size(1) == 0)
     fail(op, "input has shape {}, not [N, C, ...]", to_string(x.shape()));
@@ -36,50 +36,8 @@ struct BatchNorm final : Op {
     field("batch_statistics", mode.training);
   }
 
-  Tensor forward(Context& context, const Tensors& in) const override {
-    check(in);
-    const size_t channels = in[0].size(1);
-    Fused fused = Fused::extend(context, in, 0, Stage::Norm);
-    std::vector<float> scale = values_or(fused.scale, channels, 1);
-    std::vector<float> shift = values_or(fused.shift, channels, 0);
-    std::vector<float> mean = values_or(in[3], channels, 0);
-    std::vector<float> variance = values_or(in[4], channels, 1);
-    auto norm = std::make_shared<Fused::Norm>(Fused::Norm{mean, mean, mean, 0, mode.synchronized});
-
-    const auto [count, moments] = mode.training ? batch_moments(fused.source) : Counted();
-    norm->count = count;
-    if (count > 0) {
-      for (size_t c = 0; c < channels; ++c) {
-        norm->mean[c] = static_cast<float>(moments.mean[c]);
-        mean[c] = static_cast<float>(moments.mean[c] * scale[c] + shift[c]);
-        variance[c] = static_cast<float>(moments.variance[c] * scale[c] * scale[c]);
-      }
-      track(in[3], mean, 1);
-      track(in[4], variance, static_cast<float>(count) / static_cast<float>(count - 1));
-    }
-
-    const std::vector<float> weight = values_or(in[1], channels, 1);
-    const std::vector<float> bias = values_or(in[2], channels, 0);
-    for (size_t c = 0; c < channels; ++c) {
-      const float deviation = std::sqrt(variance[c] + mode.eps);
-      const float gain = weight[c] / deviation;
-      if (count == 0) norm->mean[c] = (mean[c] - shift[c]) / scale[c];
-      norm->inverse_std[c] = scale[c] / deviation;
-      norm->gain[c] = gain;
-      scale[c] = scale[c] * gain;
-      shift[c] = (shift[c] - mean[c]) * gain + bias[c];
-    }
-    fused.scale = tensor(scale);
-    fused.shift = tensor(shift);
-    fused.norm = std::move(norm);
-    return std::move(fused).finish(context);
-  }
-  Tensors backward(const Context& context, const Tensor& grad) const override {
-    return Fused::backward(context, grad);
-  }
-
-  void check(const Tensors& in) const {
-    const Tensor& x = in[0];
+  ValueType infer(const Types& in) const override {
+    const ValueType& x = in[0];
     expect_channels(name(), x);
     for (size_t i = 1; i < in.size(); ++i) {
       if (!in[i].defined()) continue;
@@ -91,6 +49,53 @@ struct BatchNorm final : Op {
     }
     if (!mode.training && !(in[3].defined() && in[4].defined()))
       refuse("evaluation needs running statistics");
+    return {DType::Float32, x.shape()};
+  }
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = mode.training, .stage = Stage::Norm};
+  }
+  void join(Epilogue& epilogue, const Tensors& in) const override {
+    epilogue.fold(stored(in, in[3].numel()));
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    const size_t channels = in[0].size(1);
+    Fused fused = Fused::extend(context, in, 0, Stage::Norm);
+    // The input is source * scale + shift, and statistics are taken of the source.
+    std::vector<float>& scale = fused.epilogue.scale;
+    std::vector<float>& shift = fused.epilogue.shift;
+    scale.resize(channels, 1);
+    shift.resize(channels, 0);
+    Norm norm = stored(in, channels);
+
+    const auto [count, moments] = mode.training ? batch_moments(fused.source) : Counted();
+    if (count > 0) {
+      for (size_t c = 0; c < channels; ++c) {
+        norm.mean[c] = static_cast<float>(moments.mean[c] * scale[c] + shift[c]);
+        norm.variance[c] = static_cast<float>(moments.variance[c] * scale[c] * scale[c]);
+      }
+      track(in[3], norm.mean, 1);
+      track(in[4], norm.variance, static_cast<float>(count) / static_cast<float>(count - 1));
+    }
+
+    Fused::NormGradient kept{.count = count, .synchronized = mode.synchronized};
+    for (size_t c = 0; c < channels; ++c) {
+      kept.mean.push_back(count > 0 ? static_cast<float>(moments.mean[c])
+                                    : (norm.mean[c] - shift[c]) / scale[c]);
+      kept.inverse_std.push_back(scale[c] / norm.deviation(c));
+      kept.gain.push_back(norm.gain(c));
+    }
+    fused.norm = std::make_shared<const Fused::NormGradient>(std::move(kept));
+    fused.epilogue.fold(norm);
+    return std::move(fused).finish(context);
+  }
+  Tensors backward(const Context& context, const Tensor& grad) const override {
+    return Fused::backward(context, grad);
+  }
+
+  Norm stored(const Tensors& in, size_t channels) const {
+    return {values_or(in[1], channels, 1), values_or(in[2], channels, 0),
+            values_or(in[3], channels, 0), values_or(in[4], channels, 1), mode.eps};
   }
 
   using Counted = std::pair<int64_t, kernels::Moments>;
@@ -151,7 +156,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   // Inputs that do not fit are refused in the shape that the caller knows.
   const Tensor image = x.defined() ? impl(x).as_image : Tensor();
   if (!image.defined() || image.requires_grad() != x.requires_grad()) return normalized(x);
-  BatchNorm(options).check({x, weight, bias, running_mean, running_var});
+  BatchNorm(options).infer({x, weight, bias, running_mean, running_var});
   return squeeze(normalized(image), 2);
 }
 

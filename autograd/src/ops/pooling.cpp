@@ -2,7 +2,6 @@
 
 #include "autograd/fusion.hpp"
 #include "autograd/op_table.hpp"
-#include "core/budget.hpp"
 #include "core/kernels/pooling.hpp"
 #include "core/parallel.hpp"
 
@@ -14,41 +13,61 @@ using kernels::Window;
 
 namespace {
 
-int64_t taps(const std::vector<Window>& windows, int64_t step) {
-  int64_t count = 0;
-  for (const Window& window : windows) count += ceil_div(window.end - window.begin, step);
-  return count;
-}
-
 // Every pooling is its windows along each axis.
 struct Pool : Op {
   explicit Pool(Pooling which) : pooling(which) {}
-  virtual std::vector<Window> windows_along(int64_t Pair::*axis, const Shape& shape) const = 0;
+  // Checks the attributes against the input's size.
+  virtual int64_t count_along(int64_t Pair::*axis, const Shape& shape) const = 0;
+  virtual Window window(int64_t Pair::*axis, int64_t size, int64_t index) const = 0;
   virtual Pair steps() const { return 1; }
-  // Whether this is the pooling of the fused chain.
+  // Whether this is the pooling of an epilogue.
   virtual bool halves(const Shape& /*shape*/) const { return false; }
 
   static int64_t size_along(int64_t Pair::*axis, const Shape& shape) {
     return Pair(shape[2], shape[3]).*axis;
   }
   kernels::Windows windows(const Shape& shape) const {
-    return {windows_along(&Pair::h, shape), windows_along(&Pair::w, shape), steps().h, steps().w};
+    const auto along = [&](int64_t Pair::*axis) {
+      std::vector<Window> list(count_along(axis, shape));
+      for (int64_t i = 0; i < std::ssize(list); ++i)
+        list[i] = window(axis, size_along(axis, shape), i);
+      return list;
+    };
+    return {along(&Pair::h), along(&Pair::w), steps().h, steps().w};
   }
+  // About the elements that all windows along an axis read; the middle one is the least cut off.
+  int64_t taps(int64_t Pair::*axis, const Shape& shape) const {
+    const int64_t count = count_along(axis, shape);
+    const Window middle = window(axis, size_along(axis, shape), count / 2);
+    return count * ceil_div(middle.end - middle.begin, steps().*axis);
+  }
+
+  ValueType infer(const Types& in) const override {
+    expect_rank(name(), "input", in[0], 4, "[N, C, H, W]");
+    const Shape& shape = in[0].shape();
+    if (extent(shape, 1, 4) == 0) refuse("input {} has no pixels", to_string(shape));
+    return {DType::Float32,
+            {shape[0], shape[1], count_along(&Pair::h, shape), count_along(&Pair::w, shape)}};
+  }
+  Traits traits(const Types& in) const override {
+    const Shape& shape = in[0].shape();
+    if (halves(shape)) return {.mixes_samples = false, .stage = Stage::Pool};
+    return {.mixes_samples = false,
+            .operations = Traits::kPerElement *
+                          Traits::count({shape[0], Traits::lanes(shape[1]), taps(&Pair::h, shape),
+                                         taps(&Pair::w, shape)})};
+  }
+  void join(Epilogue& epilogue, const Tensors& /*in*/) const override { epilogue.pool = true; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor& x = in[0];
-    expect_rank(name(), "input", x, 4, "[N, C, H, W]");
-    if (extent(x.shape(), 1, 4) == 0) refuse("input {} has no pixels", to_string(x.shape()));
     if (halves(x.shape())) {
       Fused fused = Fused::extend(context, in, 0, Stage::Pool);
-      fused.stages.pool = true;
+      join(fused.epilogue, in);
       return std::move(fused).finish(context);
     }
     context.save({pooling == Pooling::Max ? x : Tensor()});
-    const kernels::Windows all = windows(x.shape());
-    Budget::spend({x.size(0), Budget::lanes(x.size(1)), taps(all.rows, all.row_step),
-                   taps(all.columns, all.column_step), Budget::kPerElement});
-    return kernels::pool(pooling, x, all);
+    return kernels::pool(pooling, x, windows(x.shape()));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     if (context.state) return Fused::backward(context, grad);
@@ -73,8 +92,8 @@ struct SlidingPool final : Pool {
     field("stride", options.stride);
     field("padding", options.padding);
     field("ceil_mode", options.ceil_mode);
-    pooling == Pooling::Max ? field("dilation", options.dilation)
-                            : field("count_include_pad", count_include_pad);
+    if (pooling == Pooling::Max) field("dilation", options.dilation);
+    if (pooling == Pooling::Average) field("count_include_pad", count_include_pad);
   }
 
   Pair steps() const override { return options.dilation; }
@@ -84,7 +103,11 @@ struct SlidingPool final : Pool {
            shape[3] % 2 == 0;
   }
 
-  std::vector<Window> windows_along(int64_t Pair::*axis, const Shape& shape) const override {
+  int64_t reach(int64_t Pair::*axis) const {
+    return (kernel.*axis - 1) * options.dilation.*axis + 1;
+  }
+
+  int64_t count_along(int64_t Pair::*axis, const Shape& shape) const override {
     expect_pair(name(), "kernel size", kernel, 1);
     expect_pair(name(), "stride", options.stride, 1);
     expect_pair(name(), "dilation", options.dilation, 1);
@@ -92,24 +115,27 @@ struct SlidingPool final : Pool {
     const int64_t size = size_along(axis, shape);
     const int64_t stride = options.stride.*axis;
     const int64_t padding = options.padding.*axis;
-    const int64_t dilation = options.dilation.*axis;
-    const int64_t reach = (kernel.*axis - 1) * dilation + 1;
     if (2 * padding > kernel.*axis)
       refuse("the padding {} exceeds half of the kernel {}", padding, kernel.*axis);
     // With ceil_mode a last window may hang over the end, if it starts inside the input.
     const int64_t last_start =
-        std::min(size + padding - reach + (options.ceil_mode ? stride - 1 : 0), size - 1);
-    std::vector<Window> list;
-    for (int64_t start = -padding; start <= last_start; start += stride) {
-      const int64_t begin = start < 0 ? start + ceil_div(-start, dilation) * dilation : start;
-      const int64_t end = std::min(start + reach, size);
-      if (begin >= end) refuse("a dilated window misses all of input {}", to_string(shape));
-      list.push_back(
-          {begin, end, count_include_pad ? std::min(reach, size + padding - start) : end - begin});
-    }
-    if (list.empty())
+        std::min(size + padding - reach(axis) + (options.ceil_mode ? stride - 1 : 0), size - 1);
+    if (last_start < -padding)
       refuse("input {} is smaller than the kernel [{}, {}]", to_string(shape), kernel.h, kernel.w);
-    return list;
+    // To miss the input, the dilation must exceed it, and then there is only one window.
+    if (const Window first = window(axis, size, 0); first.begin >= first.end)
+      refuse("a dilated window misses all of input {}", to_string(shape));
+    return (last_start + padding) / stride + 1;
+  }
+
+  Window window(int64_t Pair::*axis, int64_t size, int64_t index) const override {
+    const int64_t padding = options.padding.*axis;
+    const int64_t dilation = options.dilation.*axis;
+    const int64_t start = index * options.stride.*axis - padding;
+    const int64_t begin = start < 0 ? start + ceil_div(-start, dilation) * dilation : start;
+    const int64_t end = std::min(start + reach(axis), size);
+    return {begin, end,
+            count_include_pad ? std::min(reach(axis), size + padding - start) : end - begin};
   }
 
   Pair kernel;
@@ -124,17 +150,20 @@ struct AdaptivePool final : Pool {
   }
   void fields(Fields& field) override { field("output", output); }
 
-  std::vector<Window> windows_along(int64_t Pair::*axis, const Shape& shape) const override {
+  Traits traits(const Types& in) const override {
+    Traits all = Pool::traits(in);
+    all.averages_images = pooling == Pooling::Average && output == Pair(1);
+    return all;
+  }
+
+  int64_t count_along(int64_t Pair::*axis, const Shape& /*shape*/) const override {
     expect_pair(name(), "output size", output, 1);
-    Budget::expect_buffer({output.*axis, sizeof(Window)});
-    const int64_t size = size_along(axis, shape);
-    std::vector<Window> list;
-    for (int64_t i = 0; i < output.*axis; ++i) {
-      const int64_t begin = i * size / output.*axis;
-      const int64_t end = ceil_div((i + 1) * size, output.*axis);
-      list.push_back({begin, end, end - begin});
-    }
-    return list;
+    return output.*axis;
+  }
+  Window window(int64_t Pair::*axis, int64_t size, int64_t index) const override {
+    const int64_t begin = index * size / output.*axis;
+    const int64_t end = ceil_div((index + 1) * size, output.*axis);
+    return {begin, end, end - begin};
   }
 
   Pair output;

@@ -3,41 +3,52 @@
 #include <stepgrad/autograd/math.hpp>
 
 #include "autograd/fusion.hpp"
-#include "core/budget.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::detail {
-namespace {
 
-// Kernels may write the padding out, and run a transposed convolution on its spread-out input.
-void account_for(const ProductOp::Sizes& sizes) {
-  const kernels::ConvGeometry& g = sizes.geometry;
-  const Pair positions = sizes.transposed ? g.input : g.output();
-  Budget::expect_buffer({g.padded().h, g.padded().w, g.in_channels, sizeof(float)});
-  Budget::spend({sizes.images, positions.h, positions.w, g.kernel.h, g.kernel.w, g.groups,
-                 Budget::lanes(g.in_channels / g.groups),
-                 Budget::lanes(g.out_channels / g.groups)});
+ValueType ProductOp::infer(const Types& inputs) const {
+  const Sizes checked = sizes(inputs[0], inputs[1]);
+  expect_optional(name(), "bias", inputs[2], {checked.channels()});
+  return {DType::Float32, checked.output};
 }
 
-}  // namespace
+// Kernels may write the padding out, and run a transposed convolution on its spread-out input.
+Traits ProductOp::traits(const Types& inputs) const {
+  const Sizes checked = sizes(inputs[0], inputs[1]);
+  const kernels::ConvGeometry& g = checked.geometry;
+  const Pair positions = checked.transposed ? g.input : g.output();
+  return {
+      .mixes_samples = false,
+      .multiply_accumulates =
+          Traits::count({checked.images, g.output().h, g.output().w, inputs[1].numel()}),
+      .operations = Traits::count({checked.images, positions.h, positions.w, g.kernel.h, g.kernel.w,
+                                   g.groups, Traits::lanes(g.in_channels / g.groups),
+                                   Traits::lanes(g.out_channels / g.groups)}),
+      .scratch_bytes = Traits::count({g.padded().h, g.padded().w, g.in_channels, sizeof(float)})};
+}
 
 Tensor ProductOp::forward(Context& context, const Tensors& inputs) const {
   const Tensor& x = inputs[0];
   const Tensor& weight = inputs[1];
-  const auto checked = std::make_shared<const Sizes>(sizes(inputs));
+  const auto checked = std::make_shared<const Sizes>(sizes(x, weight));
   const int axis = checked->channel_axis;
-  expect_optional(name(), "bias", inputs[2], {checked->output[axis]});
-  account_for(*checked);
   context.state = checked;
   context.save({context.needs(1) ? x : Tensor(), context.needs(0) ? weight : Tensor()});
 
-  const auto product = IntegerProduct::plan(checked->geometry, x, weight, checked->transposed);
-  if (!product) return Fused::affine(float_sums(*checked, x, weight), axis, {}, inputs[2]);
+  Epilogue scaling{.shift = floats_of(inputs[2])};
+  if (!sums_exactly(*checked, x, weight))
+    return Fused::affine(float_sums(*checked, x, weight), axis, std::move(scaling));
+  const auto input = Coded::of(x);
+  const auto weights = Coded::of(weight);
   const Order order = innermost(axis, x.rank());
   const Tensor sums = empty(checked->output, DType::Float32, order);
-  const Tensor codes = kernels::to_order(Coded::of(x)->codes, order);
-  product->conv->run(bytes(codes), checked->images, mutable_data(sums));
-  return Fused::affine(sums, axis, product->scale, inputs[2]);
+  const Tensor codes = kernels::to_order(input->codes, order);
+  // The epilogue waits for the ops that may still join it, and backward needs the sums.
+  pack_weight(*checked, input->grid, *weights)
+      ->run({bytes(codes), checked->images, mutable_data(sums)}, {});
+  scaling.scale = multipliers(*checked, input->grid, weights->grid);
+  return Fused::affine(sums, axis, std::move(scaling));
 }
 
 Tensors ProductOp::backward(const Context& context, const Tensor& grad) const {

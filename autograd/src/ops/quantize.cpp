@@ -17,23 +17,31 @@ struct GridOp : Op {
   explicit GridOp(const Grid& grid = {}) : format(grid.format), granularity(grid.granularity) {}
   void fields(Fields& field) override { field(format, granularity); }
 
-  Grid settled(const Tensors& in) const {
+  // The floats that the grid gives an input of this shape.
+  ValueType on_grid(const Types& in) const {
     if (!in[0].defined()) refuse("the input is undefined");
+    kernels::check_format(name(), format);
+    const GridKind kind{format, kernels::settle(granularity, in[0].shape()), in[2].defined(),
+                        in[3].defined()};
+    return {DType::Float32, in[0].shape(), kind};
+  }
+  Grid settled(const Tensors& in) const {
     return kernels::settle(name(), {format, granularity, in[1], in[2], in[3]}, in[0].shape());
+  }
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .has_grid = true};
   }
 
   // With one integer step, quantizing is the last stage of the input's chain.
-  bool chains() const { return format.is_integer() && granularity.sharing == Sharing::Tensor; }
+  bool chains() const { return GridKind{format, granularity}.has_one_integer_step(); }
   static Fused chained(Context& context, const Tensors& in, const Grid& grid) {
     Fused fused = Fused::extend(context, in, 0, Stage::Quantize);
-    fused.stages.lattice = kernels::Lattices(grid)[0];
+    fused.epilogue.lattice = kernels::Lattices(grid)[0];
     return fused;
   }
   Tensor codes(const Tensors& in, const Grid& grid) const {
-    expect_floats(name(), {in[0]});
     Context unrecorded;
-    return chains() ? chained(unrecorded, in, grid).codes(format.dtype())
-                    : kernels::quantize(in[0], grid);
+    return chains() ? chained(unrecorded, in, grid).compute() : kernels::quantize(in[0], grid);
   }
 
   Format format;
@@ -44,6 +52,11 @@ struct Quantize final : GridOp {
   using GridOp::GridOp;
   std::string_view name() const override { return "quantize"; }
 
+  ValueType infer(const Types& in) const override {
+    const ValueType values = on_grid(in);
+    expect_floats(name(), {in[0]});
+    return {format.dtype(), values.shape()};
+  }
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     return codes(in, settled(in));
   }
@@ -53,12 +66,16 @@ struct Dequantize final : GridOp {
   using GridOp::GridOp;
   std::string_view name() const override { return "dequantize"; }
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    const Grid grid = settled(in);
+  ValueType infer(const Types& in) const override {
+    ValueType values = on_grid(in);
     if (in[0].dtype() != format.dtype()) {
       refuse("codes of {} are {}, not {}", to_string(format), to_string(format.dtype()),
              to_string(in[0].dtype()));
     }
+    return values;
+  }
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    const Grid grid = settled(in);
     kernels::check_codes(name(), in[0], format);
     return Coded::tensor(in[0], grid);
   }
@@ -75,6 +92,17 @@ struct FakeQuantize final : GridOp {
     std::optional<Fused> fused;
   };
 
+  ValueType infer(const Types& in) const override {
+    ValueType values = on_grid(in);
+    expect_floats(name(), {in[0]});
+    return values;
+  }
+  Traits traits(const Types& in) const override {
+    Traits all = GridOp::traits(in);
+    if (chains()) all.stage = Stage::Quantize;
+    return all;
+  }
+
   Tensor forward(Context& context, const Tensors& in) const override {
     const auto kept = std::make_shared<Kept>(Kept{settled(in), {}});
     context.state = kept;
@@ -85,9 +113,8 @@ struct FakeQuantize final : GridOp {
       if (!options.pass_through) context.save({in[0]});
       return Coded::tensor(codes(in, kept->grid), kept->grid);
     }
-    expect_floats(name(), {in[0]});
-    return Coded::tensor(
-        kept->fused.emplace(chained(context, in, kept->grid)).codes(format.dtype()), kept->grid);
+    kept->fused = chained(context, in, kept->grid);
+    return Coded::tensor(kept->fused->compute(), kept->grid);
   }
 
   Tensors backward(const Context& context, const Tensor& grad) const override {

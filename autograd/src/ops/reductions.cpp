@@ -33,18 +33,26 @@ struct Reduce : Op {
     for (const int axis : resolved(shape)) product *= static_cast<double>(shape[axis]);
     return product;
   }
-  Tensor over_axes(Reduction reduction, const Tensor& x) const {
-    expect_floats(name(), {x});
-    if (reduction != Reduction::Sum && count(x.shape()) == 0) {
-      refuse("shape {} has no values along the axes", to_string(x.shape()));
+
+  ValueType infer(const Types& in) const override {
+    expect_floats(name(), in);
+    Shape shape = in[0].shape();
+    if (needs_values() && count(shape) == 0)
+      refuse("shape {} has no values along the axes", to_string(shape));
+    for (const int axis : resolved(shape)) {
+      shape[axis] = 1;
+      if (!keepdim) shape.erase(shape.begin() + axis);
     }
+    return {DType::Float32, shape};
+  }
+  Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
+  virtual bool needs_values() const { return false; }
+
+  Tensor over_axes(Reduction reduction, const Tensor& x) const {
     return kernels::reduce(reduction, x, resolved(x.shape()));
   }
-  Tensor shaped(const Tensor& kept) const {
-    if (keepdim) return kept;
-    Shape shape = kept.shape();
-    for (const int axis : resolved(kept.shape())) shape.erase(shape.begin() + axis);
-    return kernels::reshape(kept, shape);
+  Tensor shaped(const Context& context, const Tensor& kept) const {
+    return keepdim ? kept : kernels::reshape(kept, context.result.shape());
   }
   Tensor kept(const Tensor& grad, Shape input) const {
     for (const int axis : resolved(input)) input[axis] = 1;
@@ -63,7 +71,7 @@ struct Sum final : Reduce {
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor total = over_axes(Reduction::Sum, in[0]);
     if (context.needs(0)) context.state = std::make_shared<Order>(order_of(in[0]));
-    return shaped(averages ? total / count(in[0].shape()) : total);
+    return shaped(context, averages ? total / count(in[0].shape()) : total);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Shape& shape = context.shape(0);
@@ -78,11 +86,12 @@ struct Extreme final : Reduce {
   explicit Extreme(Reduction which, Axes over = {}, bool keep = false)
       : Reduce(std::move(over), keep), reduction(which) {}
   std::string_view name() const override { return reduction == Reduction::Min ? "min" : "max"; }
+  bool needs_values() const override { return true; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor extreme = over_axes(reduction, in[0]);
     context.save({in[0], extreme});
-    return shaped(extreme);
+    return shaped(context, extreme);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Tensor winners = cast(context.saved(0) == context.saved(1), DType::Float32);
@@ -106,7 +115,7 @@ struct Stddev final : Reduce {
     const Tensor deviation =
         sqrt(over_axes(Reduction::Sum, centered * centered) / freedom(in[0].shape()));
     context.save({centered, deviation});
-    return shaped(deviation);
+    return shaped(context, deviation);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Tensor deviation = context.saved(1);
@@ -123,12 +132,13 @@ struct Argmax final : Reduce {
   using Reduce::Reduce;
   std::string_view name() const override { return "argmax"; }
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    expect_floats(name(), {in[0]});
-    if (axes.size() != 1 || count(in[0].shape()) == 0) {
-      refuse("shape {} has no values along the axis", to_string(in[0].shape()));
-    }
-    return shaped(kernels::argmax(in[0], resolved(in[0].shape())[0]));
+  bool needs_values() const override { return true; }
+  ValueType infer(const Types& in) const override {
+    if (axes.size() != 1) refuse("it takes one axis, not {}", axes.size());
+    return {DType::Int64, Reduce::infer(in).shape()};
+  }
+  Tensor forward(Context& context, const Tensors& in) const override {
+    return shaped(context, kernels::argmax(in[0], resolved(in[0].shape())[0]));
   }
 };
 

@@ -4,7 +4,6 @@
 #include "autograd/coded.hpp"
 #include "autograd/moves.hpp"
 #include "autograd/op_table.hpp"
-#include "core/budget.hpp"
 #include "core/dtype_table.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -14,11 +13,29 @@ using namespace detail;
 
 namespace {
 
-struct Reshaping : Op {
+// An op of one tensor that gives it another shape.
+struct Move : Op {
+  // Checks the attributes against the input's shape.
   virtual Shape target(const Shape& from) const = 0;
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    return moves::reshape(in[0], target(in[0].shape()));
+  ValueType infer(const Types& in) const override {
+    ValueType moved(in[0].dtype(), target(in[0].shape()));
+    if (in[0].coded && in[0].coded->suits_products() && traits(in).moves_codes)
+      moved.coded = in[0].coded;
+    return moved;
+  }
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .moves_codes = true};
+  }
+};
+
+struct Reshaping : Move {
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .moves_codes = true, .only_reshapes = true};
+  }
+
+  Tensor forward(Context& context, const Tensors& in) const override {
+    return moves::reshape(in[0], context.result.shape());
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return {kernels::reshape(grad, context.shape(0))};
@@ -76,7 +93,10 @@ struct Squeeze final : Reshaping {
     Shape to = from;
     const auto place = to.begin() + wrap_axis(name(), axis, static_cast<int>(from.size()) + adds);
     if (!adds && *place != 1) refuse("axis {} of {} does not have size 1", axis, to_string(from));
-    adds ? to.insert(place, 1) : to.erase(place);
+    if (adds)
+      to.insert(place, 1);
+    else
+      to.erase(place);
     return to;
   }
 
@@ -84,16 +104,22 @@ struct Squeeze final : Reshaping {
   int axis;
 };
 
-struct Permute final : Op {
+struct Permute final : Move {
   explicit Permute(Order order = {}) : axes(std::move(order)) {}
   std::string_view name() const override { return "permute"; }
   void fields(Fields& field) override { field("axes", axes); }
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    if (!std::ranges::is_permutation(axes, row_major(in[0].rank()))) {
+  Shape target(const Shape& from) const override {
+    if (!std::ranges::is_permutation(axes, row_major(static_cast<int>(from.size())))) {
       refuse("{} does not name each axis of {} once", to_string(Shape(axes.begin(), axes.end())),
-             to_string(in[0].shape()));
+             to_string(from));
     }
+    Shape to;
+    for (const int axis : axes) to.push_back(from[axis]);
+    return to;
+  }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
     return moves::permute(in[0], axes);
   }
   Tensors backward(const Context& /*context*/, const Tensor& grad) const override {
@@ -105,7 +131,7 @@ struct Permute final : Op {
   Order axes;
 };
 
-struct Slice final : Op {
+struct Slice final : Move {
   explicit Slice(int along = 0, int64_t from = 0, int64_t to = 0, int64_t by = 1)
       : axis(along), begin(from), end(to), step(by) {}
   std::string_view name() const override { return "slice"; }
@@ -116,8 +142,18 @@ struct Slice final : Op {
     field("step", step);
   }
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+  Shape target(const Shape& from) const override {
     if (step < 1) refuse("the step {} is not positive", step);
+    Shape to = from;
+    int64_t& size = to[wrap_axis(name(), axis, static_cast<int>(from.size()))];
+    size = count(size);
+    return to;
+  }
+  Traits traits(const Types& in) const override {
+    return {.mixes_samples = wrap_axis(name(), axis, in[0].rank()) == 0, .moves_codes = true};
+  }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
     const int along = wrap_axis(name(), axis, in[0].rank());
     return moves::take(in[0], along, indices(in[0].size(along)));
   }
@@ -127,12 +163,16 @@ struct Slice final : Op {
     return {kernels::take_gradient(grad, along, indices(size), size)};
   }
 
+  static int64_t place(int64_t at, int64_t size) {
+    return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size);
+  }
+  int64_t count(int64_t size) const {
+    const int64_t span = place(end, size) - place(begin, size);
+    return span > 0 ? (span - 1) / step + 1 : 0;
+  }
   Shape indices(int64_t size) const {
-    const auto place = [&](int64_t at) {
-      return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size);
-    };
-    Shape list;
-    for (int64_t i = place(begin); i < place(end); i += std::min(step, size)) list.push_back(i);
+    Shape list(count(size));
+    for (int64_t i = 0; i < std::ssize(list); ++i) list[i] = place(begin, size) + i * step;
     return list;
   }
 
@@ -142,20 +182,50 @@ struct Slice final : Op {
   int64_t step;
 };
 
-struct Pad final : Op {
+struct Pad final : Move {
   explicit Pad(Shape by = {}, PadOptions how = {}) : amounts(std::move(by)), options(how) {}
   std::string_view name() const override { return "pad"; }
   void fields(Fields& field) override {
-    field("amounts", amounts);
+    field.lengths("amounts", amounts);
     field("mode", options.mode, {"constant", "reflect", "replicate", "circular"});
     field("value", options.value);
   }
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    if (amounts.size() % 2 != 0 || pairs() > in[0].rank()) {
+  Shape target(const Shape& from) const override {
+    if (amounts.size() % 2 != 0 || pairs() > std::ssize(from)) {
       refuse("{} is not a pair for each of the last axes of {}", to_string(amounts),
-             to_string(in[0].shape()));
+             to_string(from));
     }
+    Shape to = from;
+    for (int pair = 0; pair < pairs(); ++pair) {
+      const Axis axis = axis_of(from, pair);
+      expect_pair(name(), "amount", {axis.before, axis.after}, -axis.size);
+      const int64_t most = std::max(axis.before, axis.after);
+      const PaddingMode mode = options.mode;
+      if (axis.padded() < 0 || (mode == PaddingMode::Reflect && most >= axis.size) ||
+          (mode == PaddingMode::Circular && most > axis.period()) ||
+          (mode != PaddingMode::Zeros && axis.size == 0)) {
+        refuse("amounts {} are too large for shape {} in this mode", to_string(amounts),
+               to_string(from));
+      }
+      to.rbegin()[pair] = axis.padded();
+    }
+    return to;
+  }
+  // One axis may have grown before another is cropped.
+  Traits traits(const Types& in) const override {
+    Traits all{.mixes_samples = pairs() == in[0].rank(), .moves_codes = options.value == 0};
+    Shape shape = in[0].shape();
+    for (int pair = 0; pair < pairs(); ++pair) {
+      shape.rbegin()[pair] = axis_of(shape, pair).padded();
+      all.scratch_bytes = std::max(
+          all.scratch_bytes, Traits::count(shape) * static_cast<double>(size_of(in[0].dtype())));
+    }
+    all.operations = all.scratch_bytes * pairs();
+    return all;
+  }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
     if (pairs() == 0) {
       const auto coded = Coded::of(in[0]);
       return coded ? Coded::tensor(coded->codes, coded->grid) : snapshot(in[0]);
@@ -181,23 +251,25 @@ struct Pad final : Op {
 
   int pairs() const { return static_cast<int>(amounts.size() / 2); }
 
+  struct Axis {
+    int64_t padded() const { return size + before + after; }
+    // Circular padding repeats what cropping leaves, as in PyTorch.
+    int64_t period() const {
+      return size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
+    }
+    int64_t size;
+    int64_t before;
+    int64_t after;
+  };
+  Axis axis_of(const Shape& shape, size_t pair) const {
+    return {shape[shape.size() - 1 - pair], amounts[2 * pair], amounts[2 * pair + 1]};
+  }
+
   // Where each position of a padded axis comes from; -1 for the constant.
   Shape indices(const Shape& shape, size_t pair) const {
-    const int64_t size = shape.rbegin()[static_cast<ptrdiff_t>(pair)];
-    const int64_t before = amounts[2 * pair];
-    const int64_t after = amounts[2 * pair + 1];
-    expect_pair(name(), "amount", {before, after}, -size);
-    const int64_t most = std::max(before, after);
+    const auto [size, before, after] = axis_of(shape, pair);
+    const int64_t period = axis_of(shape, pair).period();
     const PaddingMode mode = options.mode;
-    // Circular padding repeats what cropping leaves, as in PyTorch.
-    const int64_t period = size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
-    if (size + before + after < 0 || (mode == PaddingMode::Reflect && most >= size) ||
-        (mode == PaddingMode::Circular && most > period) ||
-        (mode != PaddingMode::Zeros && size == 0)) {
-      refuse("amounts {} are too large for shape {} in this mode", to_string(amounts),
-             to_string(shape));
-    }
-    Budget::expect_buffer({size + before + after, sizeof(int64_t)});
     Shape list;
     for (int64_t i = -before; i < size + after; ++i) {
       const int64_t edge = i < 0 ? 0 : std::min(i, size - 1);
@@ -219,18 +291,26 @@ struct Concat final : Op {
   std::string_view name() const override { return "concat"; }
   void fields(Fields& field) override { field("axis", axis); }
 
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+  ValueType infer(const Types& in) const override {
     if (in.empty()) refuse("there are no tensors to join");
     const int along = wrap_axis(name(), axis, in[0].rank());
-    for (const Tensor& part : in) {
+    Shape joined = in[0].shape();
+    joined[along] = 0;
+    for (const ValueType& part : in) {
       Shape shape = part.shape();
       if (part.rank() == in[0].rank()) shape[along] = in[0].size(along);
       if (shape != in[0].shape() || part.dtype() != in[0].dtype()) {
         refuse("{} {} and {} {} do not join along axis {}", to_string(in[0].dtype()),
                to_string(in[0].shape()), to_string(part.dtype()), to_string(part.shape()), axis);
       }
+      joined[along] += part.size(along);
     }
-    return kernels::concat(in, along);
+    return {in[0].dtype(), joined};
+  }
+  Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
+
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    return kernels::concat(in, wrap_axis(name(), axis, in[0].rank()));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const int along = wrap_axis(name(), axis, grad.rank());
@@ -247,7 +327,7 @@ struct Concat final : Op {
   int axis;
 };
 
-struct Cast final : Op {
+struct Cast final : ElementwiseOp {
   explicit Cast(DType to = DType::Float32) : dtype(to) {}
   std::string_view name() const override { return "cast"; }
   void fields(Fields& field) override {
@@ -256,6 +336,7 @@ struct Cast final : Op {
     field("dtype", dtype, names);
   }
 
+  ValueType infer(const Types& in) const override { return {dtype, in[0].shape()}; }
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     return snapshot(kernels::cast(in[0], dtype));
   }

@@ -17,12 +17,11 @@ namespace {
 constexpr std::array kNames = {"exp",     "log",  "sqrt",  "abs",       "sign", "floor",   "round",
                                "sigmoid", "tanh", "swish", "hardswish", "gelu", "softplus"};
 
-struct UnaryOp final : Op {
+struct UnaryOp final : ElementwiseOp {
   explicit UnaryOp(Unary which) : function(which) {}
   std::string_view name() const override { return kNames.at(static_cast<size_t>(function)); }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    expect_floats(name(), {in[0]});
     context.save(in);
     return kernels::unary(function, in[0]);
   }
@@ -33,7 +32,7 @@ struct UnaryOp final : Op {
   Unary function;
 };
 
-struct Clamp final : Op {
+struct Clamp final : ElementwiseOp {
   explicit Clamp(float from = 0, float to = 0) : low(from), high(to) {}
   std::string_view name() const override { return "clamp"; }
   void fields(Fields& field) override {
@@ -41,9 +40,11 @@ struct Clamp final : Op {
     field("high", high);
   }
 
-  Tensor forward(Context& context, const Tensors& in) const override {
-    expect_floats(name(), {in[0]});
+  ValueType infer(const Types& in) const override {
     if (!(low <= high)) refuse("the range {} to {} is empty", low, high);
+    return ElementwiseOp::infer(in);
+  }
+  Tensor forward(Context& context, const Tensors& in) const override {
     Tensor y = minimum(maximum(in[0], low), high);
     context.save({context.needs(0) ? y == in[0] : Tensor()});
     return y;

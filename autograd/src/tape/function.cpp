@@ -15,6 +15,7 @@ class UserOp final : public Op {
 
   std::string_view name() const override { return name_; }
   bool is_users() const override { return true; }
+  ValueType infer(const Types& /*inputs*/) const override { return {}; }
 
   Tensor forward(Context& context, const Tensors& inputs) const override {
     Tensor output = forward_(inputs);

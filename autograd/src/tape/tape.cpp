@@ -50,9 +50,6 @@ namespace detail {
 
 bool fusion_enabled() { return no_fusion_scopes == 0; }
 
-AlwaysFusing::AlwaysFusing() : suspended_(std::exchange(no_fusion_scopes, 0)) {}
-AlwaysFusing::~AlwaysFusing() { no_fusion_scopes = suspended_; }
-
 // An alias has no node, so a saved output forms no cycle with the node that saved it.
 void Context::save(const Tensors& tensors) {
   if (edges.empty()) return;
@@ -116,6 +113,7 @@ void Node::release() {
 Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
   const Timed timed(op->name());
   Context context;
+  context.result = op->infer(types_of(inputs));
   if (no_grad_scopes == 0 && std::ranges::any_of(inputs, wants_gradient)) {
     context.edges.reserve(inputs.size());
     for (const Tensor& input : inputs) context.edges.push_back(edge_to(input));

@@ -27,9 +27,9 @@ constexpr int64_t kNameBytes = 1000;
 constexpr int64_t kListLength = 2 * kAxes;
 /// Of one value of a graph, for one sample.
 constexpr int64_t kValueElements = int64_t{1} << 28;
-/// What the trial runs of a graph may take: for one tensor, at one time, and in all.
-constexpr double kTrialBufferBytes = 0x1p32;
-constexpr double kTrialHeldBytes = 0x1p34;
-constexpr double kTrialOperations = 0x1p43;
+/// What three samples may take in one tensor and at one time, and what one to three take in all.
+constexpr double kGraphTensorBytes = 0x1p32;
+constexpr double kGraphMemoryBytes = 0x1p34;
+constexpr double kGraphOperations = 0x1p43;
 
 }  // namespace stepgrad::detail::limits

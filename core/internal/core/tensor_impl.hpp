@@ -120,6 +120,11 @@ T* mutable_data(const Tensor& tensor) {
   return tensor.defined() ? reinterpret_cast<T*>(mutable_bytes(tensor)) : nullptr;
 }
 
+/// A copy of a float vector; empty for an undefined tensor.
+inline std::vector<float> floats_of(const Tensor& vector) {
+  return {data(vector), data(vector) + (vector.defined() ? vector.numel() : 0)};
+}
+
 /// Called before the calling thread reads a tensor through the public accessors, if set.
 using ReadGuard = void (*)(const Tensor&);
 ReadGuard& read_guard();

@@ -18,8 +18,8 @@ namespace {
 // The affine and add stages for n channels from c.
 struct Front {
   HWY_INLINE Front(const Chain& chain, int64_t c, int64_t lanes)
-      : scale(chain.scale ? load(chain.scale + c, lanes) : splat(1)),
-        shift(chain.shift ? load(chain.shift + c, lanes) : splat(-0.0F)),
+      : scale(chain.stages.scale.empty() ? splat(1) : load(&chain.stages.scale[c], lanes)),
+        shift(chain.stages.shift.empty() ? splat(-0.0F) : load(&chain.stages.shift[c], lanes)),
         source(chain.source),
         residual(chain.residual),
         n(lanes) {}
@@ -43,9 +43,9 @@ struct Front {
 // for a quarter of the work. Returns false if it met a NaN that no code can hold.
 template <bool kPool, bool kQuantize>
 bool forward_tile(const Chain& chain, const Tile tile, void* out) {
-  Rounder rounder(chain.lattice.value_or(Lattice{}));
-  const V low = splat(chain.low);
-  const V high = splat(chain.high);
+  Rounder rounder(chain.stages.lattice.value_or(Lattice{}));
+  const V low = splat(chain.stages.low);
+  const V high = splat(chain.stages.high);
   if constexpr (kQuantize) rounder.narrow(low, high);
   const int64_t right = tile.channels;
   const int64_t down = chain.width * tile.channels;
@@ -72,10 +72,13 @@ bool forward_tile(const Chain& chain, const Tile tile, void* out) {
   return hn::AllFalse(Floats(), nan);
 }
 
+template <bool kPool>
+auto forward_for(const Chain& chain) {
+  return chain.stages.lattice ? forward_tile<kPool, true> : forward_tile<kPool, false>;
+}
+
 bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_t end, void* out) {
-  const auto kernel =
-      chain.pool ? (chain.lattice ? forward_tile<true, true> : forward_tile<true, false>)
-                 : (chain.lattice ? forward_tile<false, true> : forward_tile<false, false>);
+  const auto kernel = (chain.stages.pool ? forward_for<true> : forward_for<false>)(chain);
   bool numbers = true;
   for (int64_t i = begin; i < end; ++i) numbers &= kernel(chain, tiles[i], out);
   return numbers;
@@ -85,12 +88,12 @@ bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_
 template <bool kPool, bool kQuantize, bool kGain>
 void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile, float* sums,
                    Coverage& coverage) {
-  const Rounder rounder(chain.lattice.value_or(Lattice{}));
-  const V low = splat(chain.low);
-  const V high = splat(chain.high);
+  const Rounder rounder(chain.stages.lattice.value_or(Lattice{}));
+  const V low = splat(chain.stages.low);
+  const V high = splat(chain.stages.high);
   // No value compares with NaN, so an absent bound stops no gradient, even at infinity.
-  const V stop_low = std::isinf(chain.low) ? splat(NAN) : low;
-  const V stop_high = std::isinf(chain.high) ? splat(NAN) : high;
+  const V stop_low = std::isinf(chain.stages.low) ? splat(NAN) : low;
+  const V stop_high = std::isinf(chain.stages.high) ? splat(NAN) : high;
   const int64_t right = tile.channels;
   const int64_t down = chain.width * tile.channels;
   StepSums steps;
@@ -168,16 +171,16 @@ void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile
   }
 }
 
-template <bool kPool, bool kQuantize>
-auto backward_for(const ChainBackward& pass) {
-  return pass.gain ? backward_tile<kPool, kQuantize, true> : backward_tile<kPool, kQuantize, false>;
+template <bool kPool>
+auto backward_for(const Chain& chain, const ChainBackward& pass) {
+  if (chain.stages.lattice)
+    return pass.gain ? backward_tile<kPool, true, true> : backward_tile<kPool, true, false>;
+  return pass.gain ? backward_tile<kPool, false, true> : backward_tile<kPool, false, false>;
 }
 
 Coverage backward_tiles(const Chain& chain, const ChainBackward& pass, const Tiles& tiles,
                         int64_t begin, int64_t end, float* sums) {
-  const auto kernel =
-      chain.pool ? (chain.lattice ? backward_for<true, true> : backward_for<true, false>)(pass)
-                 : (chain.lattice ? backward_for<false, true> : backward_for<false, false>)(pass);
+  const auto kernel = (chain.stages.pool ? backward_for<true> : backward_for<false>)(chain, pass);
   Coverage coverage;
   for (int64_t i = begin; i < end; ++i) kernel(chain, pass, tiles[i], sums, coverage);
   return coverage;
@@ -193,11 +196,17 @@ namespace stepgrad::detail::kernels {
 HWY_EXPORT(forward_tiles);
 HWY_EXPORT(backward_tiles);
 
+Chain Chain::over(const Epilogue& stages, const Shape& shape, const Order& order,
+                  const float* source, const float* residual) {
+  const int64_t channels = order.empty() ? 1 : std::max<int64_t>(shape[order.back()], 1);
+  return {stages, numel(shape) / channels, channels, stages.pool ? shape[3] : 0, source, residual};
+}
+
 void chain_forward(const Chain& chain, void* out) {
-  const Tiles tiles(chain, chain.scale || chain.shift);
+  const Tiles tiles(chain);
   std::atomic<bool> numbers = true;
   // Quantizing costs several times a copy.
-  parallel_for(tiles.count(), tiles.cost() * (chain.lattice ? 4 : 1),
+  parallel_for(tiles.count(), tiles.cost() * (chain.stages.lattice ? 4 : 1),
                [&](int64_t begin, int64_t end) {
                  if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, out))
                    numbers = false;
@@ -206,7 +215,7 @@ void chain_forward(const Chain& chain, void* out) {
 }
 
 ChainSums chain_backward(const Chain& chain, const ChainBackward& pass) {
-  const Tiles tiles(chain, chain.scale || chain.shift || pass.mean);
+  const Tiles tiles(chain, pass.mean != nullptr);
   const Partition partition(tiles.count(), tiles.cost());
   const int64_t channels = pass.mean && !pass.gain ? chain.channels : 0;
   // Whole cache lines for each part keep the threads out of each other's way.

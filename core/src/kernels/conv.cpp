@@ -1,5 +1,6 @@
 #include "core/kernels/conv.hpp"
 
+#include "core/formats.hpp"
 #include "core/kernels/layout.hpp"
 #include "kernels/onednn.hpp"
 #include "kernels/special_conv.hpp"
@@ -115,7 +116,7 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
 
 Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& codes, const Grid& grid,
                             const Tensor& grad) {
-  const bool simple = grid.format.is_integer() && grid.granularity == per_tensor();
+  const bool simple = GridKind::of(grid).has_one_integer_step();
   if (!simple || !channelwise::suits(geometry) || codes.size(0) == 0)
     return conv_weight_gradient(geometry, dequantize(codes, grid), grad);
   return channelwise::weight_gradient(geometry, codes.size(0),

@@ -52,7 +52,7 @@ Moments channel_moments(const float* source, int64_t pixels, int64_t channels) {
     for (int64_t c = 0; c < channels; ++c) pivots[c] += (pixel[c] - pivots[c]) / (i + 1.0F);
   }
 
-  const Tiles tiles({.pixels = pixels, .channels = channels}, true);
+  const Tiles tiles({Epilogue(), pixels, channels}, true);
   const Partition partition(tiles.count(), tiles.cost());
   const int64_t stride = ceil_div(2 * channels, 16) * 16;
   const Tensor partial = zeros({partition.parts, stride});

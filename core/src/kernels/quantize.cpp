@@ -24,11 +24,12 @@ bool quantize_run(const Lattice& lattice, const float* in, void* out, int64_t fi
                   int64_t count) {
   const Rounder rounder(lattice);
   const bool floats = is_float(lattice);
+  const FormatRow& format = row_of(lattice.encoding);
   M nan = first_lanes(0);
   for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
     const V v = rounder.scaled(load(in + first + i, n));
     if (floats) {
-      store(rounder.float_level(v, lattice.encoding), static_cast<float*>(out) + first + i, n);
+      store(rounder.float_level(v, format), static_cast<float*>(out) + first + i, n);
     } else {
       nan = hn::Or(nan, hn::IsNaN(v));
       rounder.store_code(v, static_cast<uint8_t*>(out) + first + i, n);
@@ -54,12 +55,13 @@ std::pair<float, float> gradient_run(const Lattice& lattice, const float* in, co
                                      float* out, int64_t count, Coverage* coverage) {
   const Rounder rounder(lattice);
   const bool floats = is_float(lattice);
+  const FormatRow& format = row_of(lattice.encoding);
   StepSums sums;
   Covered covered;
   for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
     const V x = load(in + i, n);
     const V v = rounder.scaled(x);
-    const V level = floats ? rounder.float_level(v, lattice.encoding) : rounder.level(v);
+    const V level = floats ? rounder.float_level(v, format) : rounder.level(v);
     store(sums.add(rounder, v, level, load(grad + i, n)), out + i, n);
     covered.add(rounder, x, v, n);
   });
@@ -80,8 +82,6 @@ HWY_EXPORT(gradient_run);
 
 namespace {
 
-thread_local int any_values_scopes = 0;
-
 template <class F>
 void for_runs(const Runs& runs, const Grid& grid, const F& body) {
   const Lattices lattices(grid);
@@ -92,13 +92,7 @@ void for_runs(const Runs& runs, const Grid& grid, const F& body) {
 
 }  // namespace
 
-AnyValues::AnyValues() { ++any_values_scopes; }
-AnyValues::~AnyValues() { --any_values_scopes; }
-
-void refuse_nan() {
-  if (any_values_scopes > 0) return;
-  fail_diverged("quantize", "a value is NaN, which no integer code can hold");
-}
+void refuse_nan() { fail_diverged("quantize", "a value is NaN, which no integer code can hold"); }
 
 Tensor quantize(const Tensor& x, const Grid& grid) {
   const Runs runs(x, grid.granularity);

@@ -8,6 +8,7 @@
 
 #include <cmath>
 
+#include "core/formats.hpp"
 #include "core/kernels/quantize.hpp"
 #include "kernels/simd-inl.hpp"
 
@@ -50,11 +51,10 @@ struct Rounder {
   HWY_INLINE M inside(V v) const { return bounded(v, lowest, highest) == v; }
 
   /// The level of an 8-bit float, whose spacing is a share of the power of two below v.
-  HWY_INLINE V float_level(V v, Encoding encoding) const {
-    const bool e4m3 = encoding == Encoding::E4M3;
-    const V size = clamped(hn::Abs(v), splat(e4m3 ? 0x1p-6F : 0x1p-14F), highest);
+  HWY_INLINE V float_level(V v, const FormatRow& format) const {
+    const V size = clamped(hn::Abs(v), splat(format.smallest_normal), highest);
     const V power = hn::And(size, hn::Inf(Floats()));
-    return hn::CopySign(level(v, power * splat(e4m3 ? 0x1p-3F : 0x1p-2F)), v);
+    return hn::CopySign(level(v, power * splat(format.epsilon)), v);
   }
 
   HWY_INLINE V value(V at_level) const { return at_level * step + offset; }

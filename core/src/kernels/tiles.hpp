@@ -18,10 +18,11 @@ struct Tile {
 /// runs of elements when nothing depends on the channel.
 class Tiles {
  public:
-  Tiles(const Chain& chain, bool by_channel)
-      : total_(chain.pixels * chain.channels),
-        channels_(by_channel || chain.pool ? chain.channels : 0),
-        pool_(chain.pool) {
+  /// `by_channel` says that the pass needs to know the channels even if the chain does not.
+  explicit Tiles(const Chain& chain, bool by_channel = false)
+      : total_(chain.pixels * chain.channels), pool_(chain.stages.pool) {
+    if (by_channel || pool_ || !chain.stages.scale.empty() || !chain.stages.shift.empty())
+      channels_ = chain.channels;
     if (pool_) {
       size_ = 2 * chain.width * channels_;
     } else if (channels_ > 0) {
@@ -42,7 +43,7 @@ class Tiles {
  private:
   static constexpr int64_t kElements = 2048;
   int64_t total_;
-  int64_t channels_;
+  int64_t channels_ = 0;
   bool pool_;
   int64_t size_ = kElements;
 };

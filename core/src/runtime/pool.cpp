@@ -9,7 +9,6 @@
 #include <mutex>
 #include <vector>
 
-#include "core/budget.hpp"
 #include "core/fail.hpp"
 #include "core/poison.hpp"
 
@@ -118,15 +117,13 @@ Pool& pool() {
 }  // namespace
 
 Buffer allocate(size_t bytes) {
-  Budget::hold(bytes);
   const size_t size = block_size(bytes);
   std::byte* block = pool().take(size);
   poison(block, size);
   unpoison(block, bytes);
-  return {block, [bytes, size](std::byte* released) {
+  return {block, [size](std::byte* released) {
             poison(released, size);
             pool().give_back(released, size);
-            Budget::release(bytes);
           }};
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "core/formats.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/kernels/quantize.hpp"
 #include "core/parallel.hpp"
@@ -15,23 +16,14 @@ using namespace detail;
 
 namespace {
 
-struct EncodingRow {
-  std::string_view name;
-  DType dtype;
-  float largest_float;
-};
-
-constexpr std::array<EncodingRow, 5> kEncodings = {{
-    {"int", DType::Int8, 0},
-    {"narrow", DType::Int8, 0},
-    {"uint", DType::UInt8, 0},
-    {"e4m3", DType::Float8E4M3, 448},
-    {"e5m2", DType::Float8E5M2, 57344},
+// In the order of Encoding.
+constexpr std::array<FormatRow, 5> kFormats = {{
+    {"int", DType::Int8, 1},
+    {"narrow", DType::Int8},
+    {"uint", DType::UInt8},
+    {"e4m3", DType::Float8E4M3, 0, 448, 0x1p-6F, 0x1p-3F},
+    {"e5m2", DType::Float8E5M2, 0, 57344, 0x1p-14F, 0x1p-2F},
 }};
-
-const EncodingRow& row_of(const Format& format) {
-  return kEncodings.at(static_cast<size_t>(format.encoding));
-}
 
 int axis_of(const Granularity& granularity, const Shape& values) {
   if (!granularity.axis) fail("quantize", "steps per channel or group need an axis here");
@@ -40,26 +32,30 @@ int axis_of(const Granularity& granularity, const Shape& values) {
 
 }  // namespace
 
+const FormatRow& detail::row_of(Encoding encoding) {
+  return kFormats.at(static_cast<size_t>(encoding));
+}
+
 float Format::highest() const {
   kernels::check_format("Format", *this);
-  if (!is_integer()) return row_of(*this).largest_float;
+  if (!is_integer()) return row_of(encoding).largest;
   return static_cast<float>((1 << (encoding == Encoding::Unsigned ? bits : bits - 1)) - 1);
 }
 
 float Format::lowest() const {
   if (encoding == Encoding::Unsigned) return 0;
-  return encoding == Encoding::Signed ? -highest() - 1 : -highest();
+  return -highest() - static_cast<float>(row_of(encoding).extra_negatives);
 }
 
-DType Format::dtype() const { return row_of(*this).dtype; }
+DType Format::dtype() const { return row_of(encoding).dtype; }
 
 std::string to_string(const Format& format) {
-  return std::string(row_of(format).name) +
+  return std::string(row_of(format.encoding).name) +
          (format.is_integer() ? std::to_string(format.bits) : "");
 }
 
 Format parse_format(const std::string& name) {
-  for (size_t encoding = 0; encoding < kEncodings.size(); ++encoding) {
+  for (size_t encoding = 0; encoding < kFormats.size(); ++encoding) {
     for (int bits = 8; bits >= 2; --bits) {
       const Format format{static_cast<Encoding>(encoding), bits};
       if (to_string(format) == name) return format;
@@ -123,6 +119,11 @@ void check_codes(std::string_view op, const Tensor& codes, const Format& format)
   }
 }
 
+Granularity settle(const Granularity& granularity, const Shape& values) {
+  if (granularity.sharing == Sharing::Tensor) return {};
+  return {granularity.sharing, axis_of(granularity, values), granularity.group_size};
+}
+
 Grid settle(std::string_view op, const Grid& grid, const Shape& values) {
   check_format(op, grid.format);
   if (!grid.scales.defined()) fail(op, "the grid has no scales");
@@ -139,15 +140,8 @@ Grid settle(std::string_view op, const Grid& grid, const Shape& values) {
     }
     return floats;
   };
-  Grid settled{grid.format,
-               {},
-               present(grid.scales, "scales"),
-               present(grid.zero_points, "zero points"),
-               present(grid.offsets, "offsets")};
-  if (grid.granularity.sharing != Sharing::Tensor) {
-    settled.granularity = grid.granularity;
-    settled.granularity.axis = axis_of(grid.granularity, values);
-  }
+  Grid settled{grid.format, settle(grid.granularity, values), present(grid.scales, "scales"),
+               present(grid.zero_points, "zero points"), present(grid.offsets, "offsets")};
   for (const float step : std::span(data(settled.scales), settled.scales.numel())) {
     if (step <= 0) fail(op, "the scale {} is not positive", step);
   }

@@ -6,8 +6,6 @@
 
 #include <stepgrad/core/files.hpp>
 
-#include "autograd/fusion.hpp"
-#include "autograd/product_op.hpp"
 #include "core/kernels/layout.hpp"
 #include "model/model_content.hpp"
 #include "model/packing.hpp"
@@ -18,7 +16,6 @@ using namespace detail;
 
 namespace {
 
-constexpr int64_t kRehearsedBatch = 2;
 constexpr size_t kLineWidth = 100;
 
 // @ stands for the prefix.
@@ -84,11 +81,11 @@ std::string braced(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w)
 
 class HeaderWriter {
  public:
-  HeaderWriter(const Analysis& analysis, std::string prefix)
-      : analysis_(analysis),
-        graph_(analysis.graph),
-        prefix_(std::move(prefix)),
-        values_(analysis.rehearse(kRehearsedBatch)) {}
+  HeaderWriter(const Plan& plan, std::string prefix)
+      : plan_(plan),
+        analysis_(plan.analysis),
+        graph_(analysis_.graph),
+        prefix_(std::move(prefix)) {}
 
   std::string write() {
     for (const char c : kPreamble) text_ += c == '@' ? prefix_ : std::string(1, c);
@@ -101,16 +98,19 @@ class HeaderWriter {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       const Graph::Node& node = graph_.nodes[index];
       if (!analysis_.varies(node.output) || folded_.contains(index)) continue;
-      if (has_grid(node)) {
-        entries_[node.output] = grid(name_of(node), analysis_.grid_of(index));
+      if (has_grid(index)) {
+        entries_[node.output] = grid(name_of(node), plan_.grid_of(index));
       } else if (!integer_product(index)) {
         for (const int input : node.inputs) constant(input);
       }
     }
     for (const int output : graph_.outputs) constant(output);
     // What follows comes last, so that it takes no name from what is above.
-    for (const Graph::Node& node : graph_.nodes) stored_weight(node);
-    for (int index = 0; index < std::ssize(graph_.nodes); ++index) epsilon(index);
+    for (const auto& [op, write_extra] : kExtras) {
+      for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+        if (graph_.nodes[index].op == op) (this->*write_extra)(index);
+      }
+    }
     op_counts();
 
     text_ += "\n/* The most codes that an integer product reads for one sample. */\n";
@@ -119,14 +119,12 @@ class HeaderWriter {
   }
 
  private:
-  static bool has_grid(const Graph::Node& node) {
-    return node.op == "fake_quantize" || node.op == "quantize" || node.op == "dequantize";
-  }
+  bool has_grid(int node) const { return plan_.inferred.traits[node].has_grid; }
   static std::string name_of(const Graph::Node& node) {
     return node.layer.empty() ? node.op : node.layer;
   }
   int64_t sample_size(int id) const {
-    return values_[id].numel() / (analysis_.varies(id) ? kRehearsedBatch : 1);
+    return plan_.inferred.types[id].numel() / (analysis_.varies(id) ? plan_.batch : 1);
   }
 
   // An identifier that nothing else has.
@@ -186,7 +184,7 @@ class HeaderWriter {
   // A weight is named for the stored tensor that it is the quantized form of.
   const std::string& constant_name(int id) const {
     const int node = analysis_.producer[id];
-    const bool stored = node != Analysis::kNone && has_grid(graph_.nodes[node]);
+    const bool stored = node != kNone && has_grid(node);
     return graph_.values[stored ? graph_.nodes[node].inputs[0] : id].name;
   }
 
@@ -212,7 +210,7 @@ class HeaderWriter {
     if (id == Graph::kAbsent || analysis_.varies(id)) return {};
     if (entries_.contains(id)) return entries_[id];
     const std::string& name = constant_name(id);
-    const Tensor& value = values_[id];
+    const Tensor& value = plan_.constants[id];
     const std::string shape = array(name + "_shape", "int32_t", tensor(value.shape()));
     const Elements own = same == Graph::kAbsent ? elements(name, value) : elements_.at(same);
     elements_[id] = own;
@@ -222,11 +220,11 @@ class HeaderWriter {
   }
 
   // A 1-D convolution reads its weight with one more axis; this writes it under its own name too.
-  void stored_weight(const Graph::Node& node) {
-    if (node.op != "unsqueeze" || analysis_.varies(node.output) || !elements_.contains(node.output))
-      return;
-    const auto before = Coded::of(values_[node.inputs[0]]);
-    const auto after = Coded::of(values_[node.output]);
+  void stored_weight(int index) {
+    const Graph::Node& node = graph_.nodes[index];
+    if (analysis_.varies(node.output) || !elements_.contains(node.output)) return;
+    const auto before = Coded::of(plan_.constants[node.inputs[0]]);
+    const auto after = Coded::of(plan_.constants[node.output]);
     const bool same_grid = before && after && before->grid.granularity == after->grid.granularity;
     constant(node.inputs[0], same_grid || (!before && !after) ? node.output : Graph::kAbsent);
   }
@@ -234,11 +232,14 @@ class HeaderWriter {
   // What a BatchNorm that has not folded needs besides its constants.
   void epsilon(int index) {
     const Graph::Node& node = graph_.nodes[index];
-    if (node.op != "batch_norm" || !analysis_.varies(node.output) || folded_.contains(index))
-      return;
+    if (!analysis_.varies(node.output) || folded_.contains(index)) return;
     const double eps = std::get<double>(node.attributes.at("eps"));
     text_ += fmt::format("\n#define {} {}\n", claim(name_of(node) + "_eps"), literal(eps, "float"));
   }
+
+  // The ops that add something of their own.
+  static constexpr std::array kExtras = {std::pair{"unsqueeze", &HeaderWriter::stored_weight},
+                                         std::pair{"batch_norm", &HeaderWriter::epsilon}};
 
   // The order of the layers is left to the user's code, which can check its beliefs by these.
   void op_counts() {
@@ -254,18 +255,15 @@ class HeaderWriter {
     for (const auto& [op, count] : counts) define(claim("ops_" + op), count);
   }
 
-  // `result` is that of the product `node`, or of a BatchNorm that has folded into it.
-  void product(const std::string& name, const Graph::Node& node, const ProductOp::Sizes& sizes,
-               const Tensor& result) {
+  void product(const std::string& name, const Graph::Node& node, const ProductSizes& sizes,
+               const Grid& input, Epilogue scaling) {
     const int x = node.inputs[0];
-    if (!entries_.contains(x)) entries_[x] = grid(name + "_input", Coded::of(values_[x])->grid);
+    if (!entries_.contains(x)) entries_[x] = grid(name + "_input", input);
     largest_input_ = std::max(largest_input_, sample_size(x));
     const std::string weight = constant(node.inputs[1]);
-    const auto fused = std::dynamic_pointer_cast<const Fused>(deferred_of(result));
-    const std::string multipliers = array(name + "_multipliers", "float", fused->scale);
-    const std::string shifts =
-        array(name + "_shifts", "float",
-              fused->shift.defined() ? fused->shift : zeros(fused->scale.shape()));
+    scaling.shift.resize(scaling.scale.size());
+    const std::string multipliers = array(name + "_multipliers", "float", tensor(scaling.scale));
+    const std::string shifts = array(name + "_shifts", "float", tensor(scaling.shift));
 
     const kernels::ConvGeometry& g = sizes.geometry;
     std::pair in(g.in_channels, g.input);
@@ -282,33 +280,25 @@ class HeaderWriter {
   // Writes the node if it is an integer product with constant weights.
   bool integer_product(int index) {
     const Graph::Node& node = graph_.nodes[index];
-    const auto* op = dynamic_cast<const ProductOp*>(analysis_.ops[index].get());
-    if (op == nullptr || !analysis_.only_first_varies(index)) return false;
-    const Tensor& x = values_[node.inputs[0]];
-    const Tensor& weight = values_[node.inputs[1]];
-    const ProductOp::Sizes sizes = op->sizes({x, weight, Tensor()});
-    if (!IntegerProduct::applies(sizes.geometry, x, weight, sizes.transposed)) return false;
+    if (!plan_.products.contains(index)) return false;
+    const auto& [sizes, exact, input, scaling, folds] = plan_.products.at(index);
+    if (!input) return false;
 
     // A BatchNorm that is not the only reader gets a copy of the product under its own name.
     const int only_reader = analysis_.only_consumer(node.output);
-    for (const int reader : analysis_.consumers[node.output]) {
-      const Graph::Node& norm = graph_.nodes[reader];
-      if (norm.op != "batch_norm" || !analysis_.only_first_varies(reader) ||
-          std::get<int64_t>(norm.attributes.at("batch_statistics")) != 0 ||
-          !Fused::open_for(values_[node.output], Stage::Norm))
-        continue;
-      product(name_of(reader == only_reader ? node : norm), node, sizes,
-              analysis_.run(reader, values_));
-      folded_.insert(reader);
+    for (const Operands::Fold& fold : folds) {
+      const Graph::Node& named = fold.node == only_reader ? node : graph_.nodes[fold.node];
+      product(name_of(named), node, sizes, *input, fold.scaling);
+      folded_.insert(fold.node);
     }
-    if (!folded_.contains(only_reader)) product(name_of(node), node, sizes, values_[node.output]);
+    if (!folded_.contains(only_reader)) product(name_of(node), node, sizes, *input, scaling);
     return true;
   }
 
+  const Plan& plan_;
   const Analysis& analysis_;
   const Graph& graph_;
   std::string prefix_;
-  Tensors values_;
   std::string text_;
   std::map<std::string, int> uses_;  // How often each identifier has been wanted.
   std::map<int, std::string>
@@ -324,8 +314,7 @@ void Model::export_header(const std::filesystem::path& path, const HeaderOptions
   const std::string& prefix = options.prefix;
   if (prefix.empty() || !is_letter(prefix[0]) || !std::ranges::all_of(prefix, is_word))
     fail("export_header", "the prefix \"{}\" is no C identifier that starts with a letter", prefix);
-  const AlwaysFusing fusing;
-  write_file(path, HeaderWriter(content_->analysis, prefix).write());
+  write_file(path, HeaderWriter(*content_->plan(), prefix).write());
 }
 
 }  // namespace stepgrad::quant

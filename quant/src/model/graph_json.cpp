@@ -1,7 +1,6 @@
 #include "model/graph_json.hpp"
 
 #include <cmath>
-#include <set>
 
 #include "core/dtype_table.hpp"
 #include "model/json_values.hpp"
@@ -36,26 +35,11 @@ int64_t modest_value(int64_t elements) {
   return elements;
 }
 
-// An attribute's largest length in pixels, or 0. Lists of positions and oneDNN's generated code
-// grow with these, outside any tensor.
-int64_t longest_length(const std::string& name, const Attribute& attribute) {
-  static const std::set<std::string> kLengths = {"amounts",    "dilation",       "kernel",
-                                                 "output",     "output_padding", "pad_after",
-                                                 "pad_before", "padding",        "stride"};
-  const auto* lengths = std::get_if<Shape>(&attribute);
-  if (!kLengths.contains(name) || lengths == nullptr || lengths->empty()) return 0;
-  return std::ranges::max(*lengths);
-}
-
 // The elements of the largest value for one sample, and at least as many as any length.
-int64_t largest_value(const Graph& graph) {
+int64_t largest_value(const Analysis& analysis) {
   int64_t largest = 1;
-  for (const Graph::Node& node : graph.nodes) {
-    for (const auto& [name, value] : node.attributes) {
-      largest = std::max(largest, longest_length(name, value));
-    }
-  }
-  for (const Graph::Value& value : graph.values) {
+  for (const auto& op : analysis.ops) largest = std::max(largest, fields_of(*op).longest_length);
+  for (const Graph::Value& value : analysis.graph.values) {
     Shape shape = value.shape;
     std::ranges::replace(shape, -1, 1);
     largest = std::max(largest, numel(shape));
@@ -124,12 +108,8 @@ class Reader {
                      {},
                      0};
     const json attributes = entry.value("attributes", json::object());
-    for (const auto& item : attributes.items()) {
-      const Attribute& value = node.attributes[item.key()] = attribute_from_json(item.value());
-      if (longest_length(item.key(), value) > largest_) {
-        fail(node.op, "attribute \"{}\" is larger than any value of the model", item.key());
-      }
-    }
+    for (const auto& item : attributes.items())
+      node.attributes[item.key()] = attribute_from_json(item.value());
     for (const json& name : entry.at("inputs")) {
       node.inputs.push_back(name.is_null() ? Graph::kAbsent : use(name));
     }
@@ -161,7 +141,8 @@ class Reader {
   int64_t largest_ = 0;
 };
 
-json json_of(const Graph& graph) {
+json json_of(const Analysis& analysis) {
+  const Graph& graph = analysis.graph;
   const auto names = [&](const std::vector<int>& ids) {
     json list = json::array();
     for (const int id : ids)
@@ -171,7 +152,7 @@ json json_of(const Graph& graph) {
   json root = {{"inputs", json::array()},
                {"nodes", json::array()},
                {"outputs", names(graph.outputs)},
-               {"largest_value", largest_value(graph)}};
+               {"largest_value", largest_value(analysis)}};
   for (const int id : graph.inputs) {
     const Graph::Value& value = graph.values[id];
     root["inputs"].push_back(
@@ -191,9 +172,9 @@ json json_of(const Graph& graph) {
 
 }  // namespace
 
-std::string graph_to_json(const Graph& graph, const StateDict& tensors) {
+std::string graph_to_json(const Analysis& analysis, const StateDict& tensors) {
   try {
-    std::string text = json_of(graph).dump();
+    std::string text = json_of(analysis).dump();
     // What could not be read back is not written.
     Reader(tensors).read(parse_json(text));
     return text;

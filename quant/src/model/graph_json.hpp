@@ -2,19 +2,18 @@
 
 #include <stepgrad/core/state_dict.hpp>
 
-#include "autograd/graph.hpp"
+#include "plan/analysis.hpp"
 
 namespace stepgrad::quant {
 
-/// A graph as a file has it, not yet checked by running.
+/// A graph as a file has it, not yet checked against its ops.
 struct StoredGraph {
-  detail::Graph graph;
+  Graph graph;
   int64_t largest_value;  ///< What the file says of its largest tensor: the elements per sample.
 };
 
 /// The graph as docs/formats.md specifies it; constants are only named, and stand in `tensors`.
-/// All values need shapes.
-std::string graph_to_json(const detail::Graph& graph, const StateDict& tensors);
+std::string graph_to_json(const Analysis& analysis, const StateDict& tensors);
 
 /// The reverse, with the constants taken from `tensors`; throws if the text is no such graph.
 StoredGraph graph_from_json(const std::string& text, const StateDict& tensors);

@@ -1,5 +1,4 @@
 // Making, saving, loading and calling a Model.
-#include "core/budget.hpp"
 #include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
 #include "model/graph_json.hpp"
@@ -7,8 +6,10 @@
 #include "passes/edit.hpp"
 #include "passes/sharding.hpp"
 
-stepgrad::detail::ModelContent::ModelContent(quant::ModelFile stored, Graph graph)
-    : file(std::move(stored)), analysis(std::move(graph)), engine(analysis) {
+namespace stepgrad::detail {
+
+ModelContent::ModelContent(quant::ModelFile stored, Graph graph, int64_t largest_value)
+    : file(std::move(stored)), analysis(std::move(graph), largest_value) {
   const std::vector<Graph::Value>& values = analysis.graph.values;
   for (int id = 0; id < std::ssize(values); ++id) ids[values[id].name] = id;
   for (const Graph::Node& node : analysis.graph.nodes) {
@@ -16,7 +17,23 @@ stepgrad::detail::ModelContent::ModelContent(quant::ModelFile stored, Graph grap
     for (const int input : node.inputs)
       nodes.back().inputs.push_back(input == Graph::kAbsent ? "" : values[input].name);
   }
+  // Planning also checks the grids and the codes.
+  if (analysis.plans_quickly) plan_ = plan();
 }
+
+std::shared_ptr<const quant::Plan> ModelContent::plan() const {
+  const std::lock_guard lock(mutex_);
+  if (plan_) return plan_;
+  const int64_t batch = analysis.samples_are_independent ? 1 : 2;
+  const auto made = std::make_shared<const quant::Plan>(analysis, batch, analysis.limits,
+                                                        analysis.stored_constants());
+  const double for_three_samples =
+      3 * static_cast<double>(made->peak_bytes) / static_cast<double>(batch);
+  analysis.limits.expect_memory(made->inferred.kept_bytes + for_three_samples);
+  return plan_ = made;
+}
+
+}  // namespace stepgrad::detail
 
 namespace stepgrad::quant {
 
@@ -28,13 +45,6 @@ constexpr const char* kGraphKey = "stepgrad_graph";
 constexpr const char* kUsersPrefix = "stepgrad_user";
 
 std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUsersPrefix, name); }
-
-// Loading runs the graph on a few samples, so a damaged size would otherwise take all memory. The
-// margin is for the batch, the widest dtype and the kernels' scratch.
-Allowance trial_allowance(int64_t largest_value) {
-  return {std::min(0x1p25 + 256 * static_cast<double>(largest_value), limits::kTrialBufferBytes),
-          limits::kTrialHeldBytes, limits::kTrialOperations};
-}
 
 }  // namespace
 
@@ -52,15 +62,15 @@ Model freeze(nn::Layer& model, const Tensors& example) {
       file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
   }
   // What could not be loaded is not made.
-  const Budget budget(trial_allowance(limits::kValueElements));
-  return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
+  return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph),
+                                                    limits::kValueElements));
 }
 
 Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Tensors{example}); }
 
 void Model::save(const std::filesystem::path& path) const {
   ModelFile file = content_->file;
-  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis.graph, file.state);
+  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis, file.state);
   for (const auto& [name, text] : metadata) file.state.metadata[users_key(name)] = text;
   file.write(path);
 }
@@ -76,8 +86,8 @@ Model Model::load(const std::filesystem::path& path) {
   for (const auto& entry : users) file.state.metadata.erase(users_key(entry.first));
   try {
     auto [graph, largest_value] = graph_from_json(text.mapped(), file.state);
-    const Budget budget(trial_allowance(largest_value));
-    Model model(std::make_shared<const ModelContent>(std::move(file), std::move(graph)));
+    Model model(
+        std::make_shared<const ModelContent>(std::move(file), std::move(graph), largest_value));
     model.metadata = std::move(users);
     return model;
   } catch (const Error& error) {
@@ -104,7 +114,7 @@ Tensors Model::operator()(const Tensors& inputs) const {
     }
     if (read_guard() != nullptr) read_guard()(inputs[i]);
   }
-  return content_->engine.run(inputs);
+  return content_->engine.run(content_->plan(), inputs);
 }
 
 Tensor Model::operator()(const Tensor& x) const {

@@ -23,20 +23,6 @@ std::vector<ValueInfo> described(const Graph& graph, const std::vector<int>& ids
   return list;
 }
 
-bool has_grid(const Graph::Node& node) {
-  return node.op == "fake_quantize" || node.op == "dequantize" || node.op == "quantize";
-}
-
-// The program for one sample, with that batch size. A model that mixes samples may need two, as
-// when a BatchNorm takes its statistics from the batch; every model has run on two.
-std::pair<std::shared_ptr<const Program>, int64_t> smallest_program(const Engine& engine) {
-  try {
-    return {engine.program(1), 1};
-  } catch (const Error&) {
-    return {engine.program(2), 2};
-  }
-}
-
 }  // namespace
 
 std::vector<ValueInfo> Model::inputs() const {
@@ -55,7 +41,7 @@ ValueInfo Model::value(const std::string& name) const {
 
 const NodeInfo* Model::producer(const std::string& name) const {
   const int node = content_->analysis.producer[id_of(*content_, name)];
-  return node == Analysis::kNone ? nullptr : &nodes()[node];
+  return node == kNone ? nullptr : &nodes()[node];
 }
 
 std::vector<const NodeInfo*> Model::consumers(const std::string& name) const {
@@ -75,16 +61,17 @@ Tensor Model::tensor(const std::string& name) const {
 QuantizedTensor Model::quantized(const std::string& name) const {
   const Analysis& analysis = content_->analysis;
   const int id = id_of(*content_, name);
+  const std::shared_ptr<const Plan> plan = content_->plan();
   // A weight is the first operand of its node, and an activation the output of one.
-  const std::vector<int> candidates = analysis.producer[id] == Analysis::kNone
-                                          ? analysis.consumers[id]
-                                          : std::vector{analysis.producer[id]};
+  const std::vector<int> candidates =
+      analysis.producer[id] == kNone ? analysis.consumers[id] : std::vector{analysis.producer[id]};
   for (const int index : candidates) {
     const Graph::Node& node = analysis.graph.nodes[index];
-    if (!has_grid(node) || (node.output != id && (node.inputs[0] != id || analysis.varies(id))))
+    if (!plan->inferred.traits[index].has_grid ||
+        (node.output != id && (node.inputs[0] != id || analysis.varies(id))))
       continue;
-    QuantizedTensor found{{}, analysis.grid_of(index)};
-    if (const Tensor& result = analysis.constants[node.output]; result.defined()) {
+    QuantizedTensor found{{}, plan->grid_of(index)};
+    if (const Tensor& result = plan->constants[node.output]; result.defined()) {
       const auto coded = Coded::of(result);
       found.codes = snapshot(coded ? coded->codes : result);
     }
@@ -96,16 +83,10 @@ QuantizedTensor Model::quantized(const std::string& name) const {
   fail("Model", "\"{}\" is not quantized", name);
 }
 
-std::vector<KernelInfo> Model::kernels() const {
-  const auto [program, batch] = smallest_program(content_->engine);
-  std::vector<KernelInfo> list = program->kernels();
-  for (KernelInfo& info : list) info.multiply_accumulates /= batch;
-  return list;
-}
+std::vector<KernelInfo> Model::kernels() const { return content_->plan()->kernels(); }
 
 int64_t Model::peak_activation_bytes() const {
-  const auto [program, batch] = smallest_program(content_->engine);
-  return program->peak_bytes() / batch;
+  return content_->plan()->peak_bytes / content_->plan()->batch;
 }
 
 }  // namespace stepgrad::quant

@@ -10,23 +10,28 @@ namespace stepgrad::quant::onnx {
 
 using namespace detail;
 
+Epilogue Translation::clamp_of(int index) const {
+  Epilogue clamp;
+  if (plan_.inferred.traits[index].stage == Stage::Clamp) model_.ops[index]->join(clamp, {});
+  return clamp;
+}
+
 void Translation::plan_quantizer(int index) {
   const std::vector<Node>& nodes = model_.graph.nodes;
-  if (nodes[index].op != "fake_quantize" || !model_.varies(nodes[index].output)) return;
-  const Grid grid = model_.grid_of(index);
-  if (!grid.format.is_integer() || grid.granularity != per_tensor() || grid.offsets.defined())
+  if (plan_.inferred.traits[index].stage != Stage::Quantize || !model_.varies(nodes[index].output))
     return;
+  const Grid grid = plan_.grid_of(index);
+  if (!GridKind::of(grid).suits_products()) return;
   // Rounding keeps the order of values, so it may come first. A product is fused only if it does.
   std::vector<int>& chain = overtaken_[index] = {index};
-  for (int x = nodes[index].inputs[0]; model_.only_consumer(x) != Analysis::kNone;) {
+  for (int x = nodes[index].inputs[0]; model_.only_consumer(x) != kNone;) {
     rounded_to_[x] = grid;
     const int before = model_.producer[x];
-    if (before == Analysis::kNone) break;
-    const Node& op = nodes[before];
-    if (!moves(op) && op.op != "relu" && op.op != "relu6") break;
+    if (before == kNone) break;
+    if (!moves(before) && plan_.inferred.traits[before].stage != Stage::Clamp) break;
     absorbed_[before] = true;
     chain.push_back(before);
-    x = op.inputs[0];
+    x = nodes[before].inputs[0];
   }
   std::ranges::reverse(chain);
 }
@@ -35,7 +40,7 @@ Bytes Translation::to_bytes(int index) {
   const std::vector<Node>& nodes = model_.graph.nodes;
   const std::vector<int>& chain = overtaken_.at(index);
   const int head = nodes[chain[0]].inputs[0];
-  const Grid grid = model_.grid_of(index);
+  const Grid grid = plan_.grid_of(index);
   const float lift = -grid.format.lowest();
   const float step = grid.scales.item();
   const float zero = lift + (grid.zero_points.defined() ? grid.zero_points.item() : 0);
@@ -50,23 +55,25 @@ Bytes Translation::to_bytes(int index) {
   int low = x.low;
   float high = std::min(grid.format.highest() + lift, static_cast<float>(x.high));
   for (const int link : chain) {
-    const Node& op = nodes[link];
-    if (moves(op)) x = moved(op, x);
-    if (op.op == "relu" || op.op == "relu6") low = x.zero;
-    if (op.op == "relu6") high = std::min(high, std::nearbyint(6 / step) + zero);
+    if (moves(link)) x.codes = written(nodes[link], {x.codes}, x.zero);
+    const Epilogue clamp = clamp_of(link);
+    if (clamp.low == 0) low = x.zero;
+    high = std::min(high, std::nearbyint(clamp.high / step) + zero);
   }
   if (low != x.low || static_cast<int>(high) != x.high)
     return clipped(x, low, static_cast<int>(high));
 
   // ONNX Runtime merges two quantizers into one if it can drop all that is between them, such as a
   // product with 1. An idle Clip prevents that; the ops that mix values need none.
-  const auto mixes = [&](const Node& op) {
-    return op.op == "conv2d" || op.op == "linear" || op.op == "batch_norm" ||
-           (op.op == "add" && model_.varies(op.inputs[0]) && model_.varies(op.inputs[1]));
+  const auto mixes = [&](int before) {
+    if (plan_.products.contains(before)) return !plan_.products.at(before).sizes.transposed;
+    const Node& op = nodes[before];
+    return plan_.inferred.traits[before].stage == Stage::Norm ||
+           (use_of_codes(op) == Codes::Sum && model_.varies(op.inputs[0]) &&
+            model_.varies(op.inputs[1]));
   };
   const int source = model_.producer[head];
-  return same_grid || source == Analysis::kNone || mixes(nodes[source]) ? x
-                                                                        : clipped(x, x.low, x.high);
+  return same_grid || source == kNone || mixes(source) ? x : clipped(x, x.low, x.high);
 }
 
 Bytes Translation::clipped(Bytes x, int low, int high) {
@@ -129,10 +136,10 @@ Name Translation::stored_codes(const Tensor& codes, const Grid& grid) {
 
 Name Translation::on_any_grid(int index) {
   const Node& op = model_.graph.nodes[index];
-  const Grid grid = model_.grid_of(index);
+  const Grid grid = plan_.grid_of(index);
   const Format& format = grid.format;
   Name x = value(op.inputs[0]);
-  if (op.op != "dequantize") {
+  if (dtype(op.inputs[0]) == DType::Float32) {
     if (grid.offsets.defined()) x = node("Sub", {x, offsets_of(grid, shape(op.output))});
     x = linear_node("QuantizeLinear", fence(x), grid, false);
     if (format.is_integer() && format.highest() - format.lowest() < 255) {
@@ -140,7 +147,7 @@ Name Translation::on_any_grid(int index) {
                         scalar(format.highest(), format.dtype())});
     }
   }
-  return op.op == "quantize" ? x : decoded(x, grid, shape(op.output), false);
+  return dtype(op.output) == DType::Float32 ? decoded(x, grid, shape(op.output), false) : x;
 }
 
 }  // namespace stepgrad::quant::onnx

@@ -53,7 +53,8 @@ std::optional<Line> with_same_codes(const Line& exact, const Grid& output) {
 std::optional<IntegerOperands> integer_weight(const detail::Coded& weight, const Tensor& gain,
                                               float half) {
   const Grid& grid = weight.grid;
-  if (!weight.is_linear() || (!weight.has_one_step() && grid.granularity != per_channel(0)))
+  if (!weight.kind().is_linear() ||
+      (!weight.kind().has_one_step() && grid.granularity != per_channel(0)))
     return std::nullopt;
   Tensor codes = cast(flatten(weight.codes, 1), DType::Float32);
   if (grid.zero_points.defined()) codes = codes - reshape(grid.zero_points, {-1, 1});

@@ -22,85 +22,58 @@ Name per_channel_codes(Writer& out, const Tensor& codes, const Tensor& scales, i
                   {{"axis", 0}});
 }
 
-Name product_node(Writer& out, const Node& op, const Names& operands) {
-  if (op.op == "linear") return out.node("Gemm", operands, {{"transB", 1}});
-  const auto pair = [&](const char* name) { return attribute<Shape>(op, name); };
-  Attributes attributes = {{"strides", pair("stride")},
-                           {"dilations", pair("dilation")},
-                           {"group", attribute(op, "groups")}};
-  if (op.op == "conv2d") {
-    attributes["pads"] = joined(pair("pad_before"), pair("pad_after"));
-    return out.node("Conv", operands, attributes);
-  }
-  attributes["pads"] = joined(pair("padding"), pair("padding"));
-  attributes["output_padding"] = pair("output_padding");
-  return out.node("ConvTranspose", operands, attributes);
-}
-
 }  // namespace
 
 // The value `output` is product * gain + bias. An absent tensor has no effect.
 struct Translation::Folded {
+  const ProductSizes& sizes;
   int output;
   Tensor gain;
   Tensor bias;
 };
 
-Translation::Folded Translation::fold(const Node& op) {
-  const auto operand = [&](const Node& of, int place, const Tensor& absent) {
-    return of.inputs[place] == Graph::kAbsent ? absent : model_.constants[of.inputs[place]];
-  };
-  const auto has_fixed_operands = [&](const Node& of) {
-    return std::none_of(of.inputs.begin() + 1, of.inputs.end(),
-                        [&](int id) { return model_.varies(id); });
-  };
-  Folded alone{op.output, {}, operand(op, 2, {})};
-  const int next = model_.only_consumer(op.output);
-  if (next == Analysis::kNone || (op.op == "linear" && rank(op.output) != 2)) return alone;
-  const Node& norm = model_.graph.nodes[next];
-  if (norm.op != "batch_norm" || attribute(norm, "batch_statistics") != 0 ||
-      !has_fixed_operands(op) || !has_fixed_operands(norm)) {
-    return alone;
-  }
-  absorbed_[next] = true;
-  const Tensor zero = zeros({shape(op.output)[1]});
-  const Tensor one = zero + 1;
-  const Tensor gain =
-      operand(norm, 1, one) / sqrt(operand(norm, 4, one) + attribute<double>(norm, "eps"));
-  return {norm.output, gain,
-          (operand(op, 2, zero) - operand(norm, 3, zero)) * gain + operand(norm, 2, zero)};
+Translation::Folded Translation::fold(int index) {
+  const Operands& operands = plan_.products.at(index);
+  const int output = model_.graph.nodes[index].output;
+  if (operands.folds.empty() || model_.only_consumer(output) == kNone)
+    return {operands.sizes, output, {}, plan_.constants_of(index)[2]};
+  const Operands::Fold& norm = operands.folds[0];
+  absorbed_[norm.node] = true;
+  return {operands.sizes, model_.graph.nodes[norm.node].output, tensor(norm.gains),
+          tensor(norm.scaling.shift)};
 }
 
-Name Translation::float_weight(const Node& op, const Tensor& gain) {
+Name Translation::float_weight(const Node& op, const Folded& folded) {
+  const Tensor& gain = folded.gain;
   const int id = op.inputs[1];
   if (!gain.defined()) return fenced(id);
   Shape along(rank(id), 1);
   along[0] = -1;
   Tensor gains = gain;
-  if (op.op == "conv_transpose2d") {
+  if (folded.sizes.transposed) {
     // The weight is [in, out / groups, ...], where each row has the outputs of its group.
-    const int64_t groups = attribute(op, "groups");
+    const int64_t groups = folded.sizes.geometry.groups;
     along[1] = shape(id)[1];
     gains = reshape(gain, {groups, 1, -1}) * ones({shape(id)[0] / groups, 1});
   }
   gains = reshape(gains, along);
-  if (!Coded::of(model_.constants[id])) return constant(model_.constants[id] * gains, "weight");
+  if (!Coded::of(plan_.constants[id])) return constant(plan_.constants[id] * gains, "weight");
   return node("Mul", {value(id), constant(gains, "gain")});
 }
 
 // Nothing unless both operands suit an integer kernel. `rows` is the input as the product reads it.
 std::optional<Name> Translation::integer_product(const Node& op, const Folded& folded,
                                                  const Bytes& rows) {
-  const auto& [output, gain, bias] = folded;
-  if (op.op == "conv_transpose2d" || model_.varies(op.inputs[1]) || model_.varies(op.inputs[2]))
+  const auto& [sizes, output, gain, bias] = folded;
+  if (sizes.transposed || model_.varies(op.inputs[1]) || model_.varies(op.inputs[2]))
     return std::nullopt;
-  const auto coded = Coded::of(model_.constants[op.inputs[1]]);
+  const auto coded = Coded::of(plan_.constants[op.inputs[1]]);
   const bool as_nibbles = coded && stores_nibbles(coded->grid.format);
   const auto weight = coded ? integer_weight(*coded, gain, as_nibbles ? 8 : 128) : std::nullopt;
   if (!weight) return std::nullopt;
 
   // ONNX Runtime runs a convolution on integers only if it ends in codes, and int4 never.
-  const bool is_linear = op.op == "linear";
+  const bool is_linear = rank(op.inputs[1]) == 2;
   const std::optional<Grid>& grid = rounded_to_[output];
   const bool may_fuse = is_linear || grid;
   const auto [codes, scales, whole_bias] = bias.defined() && may_fuse && !as_nibbles
@@ -115,18 +88,19 @@ std::optional<Name> Translation::integer_product(const Node& op, const Folded& f
     operands.push_back(per_channel_codes(*this, whole_bias, scales * rows.step, 0, false, "bias"));
   } else if (bias.defined() && may_fuse) {
     // As an operand, ONNX Runtime would round it.
-    return node("Add", {product_node(*this, op, operands),
+    return node("Add", {written(op, operands),
                         constant(is_linear ? bias : reshape(bias, {-1, 1, 1}), "bias")});
   } else if (bias.defined()) {
     operands.push_back(constant(bias, "bias"));
   }
-  return product_node(*this, op, operands);
+  return written(op, operands);
 }
 
-void Translation::product(const Node& op) {
-  const Folded folded = fold(op);
+void Translation::product(int index) {
+  const Node& op = model_.graph.nodes[index];
+  const Folded folded = fold(index);
   const int input = op.inputs[0];
-  const bool reshapes = op.op == "linear" && rank(input) != 2;
+  const bool reshapes = rank(op.inputs[1]) == 2 && rank(input) != 2;
   std::optional<Bytes> codes = bytes_[input];
   const Name x = codes ? codes->codes : value(input);
   Name rows = reshapes ? node("Reshape", {x, integers({-1, shape(op.inputs[1])[1]})}) : x;
@@ -138,10 +112,10 @@ void Translation::product(const Node& op) {
     if (!y) rows = fence(dequantized(*codes));
   }
   if (!y) {
-    Names operands = {rows, float_weight(op, folded.gain)};
+    Names operands = {rows, float_weight(op, folded)};
     if (folded.bias.defined()) operands.push_back(constant(folded.bias, "bias"));
     if (model_.varies(op.inputs[2])) operands.push_back(value(op.inputs[2]));
-    y = product_node(*this, op, operands);
+    y = written(op, operands);
   }
   const int output = folded.output;
   names_[output] = reshapes ? reshaped(*y, shape(output), rank(output) - 1, x) : *y;

@@ -6,7 +6,6 @@
 
 #include "autograd/coded.hpp"
 #include "model/model_content.hpp"
-#include "passes/places.hpp"
 
 namespace stepgrad::quant {
 
@@ -14,18 +13,19 @@ using namespace detail;
 
 void Model::export_onnx(const std::filesystem::path& path, OnnxOptions options) const {
   const NoGrad unrecorded;
-  write_file(path, onnx::Translation(content_->analysis, options).finish(metadata));
+  write_file(path, onnx::Translation(*content_->plan(), options).finish(metadata));
 }
 
 namespace onnx {
 
-Translation::Translation(const Analysis& analysis, OnnxOptions options)
-    : model_(analysis),
+Translation::Translation(const Plan& plan, OnnxOptions options)
+    : plan_(plan),
+      model_(plan.analysis),
       options_(options),
-      names_(analysis.graph.values.size()),
+      names_(model_.graph.values.size()),
       bytes_(names_.size()),
       rounded_to_(names_.size()),
-      absorbed_(analysis.graph.nodes.size()) {
+      absorbed_(model_.graph.nodes.size()) {
   const Graph& graph = model_.graph;
   for (const int id : graph.inputs) names_[id] = input(graph.values[id].name, dtype(id), shape(id));
   for (int index = 0; index < std::ssize(graph.nodes); ++index) plan_quantizer(index);
@@ -38,22 +38,23 @@ Translation::Translation(const Analysis& analysis, OnnxOptions options)
 
 void Translation::translate(int index) {
   const Node& op = model_.graph.nodes[index];
-  const auto in_layer = naming(op.layer);
+  const PathScope in_layer(model_.paths[index]);
   scope = model_.graph.values[op.output].name;
-  if (!is_built_in(op.op)) {
+  if (model_.ops[index]->is_users()) {
     fail(op.op,
          "an op with a kernel of its own cannot be exported to ONNX; write it with built-in ops");
   }
   const std::optional<Bytes>& x = bytes_[op.inputs[0]];
   if (overtaken_.contains(index)) {
     bytes_[op.output] = to_bytes(index);
-  } else if (op.op == "quantize" || op.op == "dequantize" || op.op == "fake_quantize") {
+  } else if (plan_.inferred.traits[index].has_grid) {
     names_[op.output] = on_any_grid(index);
-  } else if (op.op == "conv2d" || op.op == "conv_transpose2d" || op.op == "linear") {
-    product(op);
-  } else if (x && moves(op)) {
-    bytes_[op.output] = moved(op, *x);
-  } else if (x && op.op == "relu") {
+  } else if (plan_.products.contains(index)) {
+    product(index);
+  } else if (x && moves(index)) {
+    bytes_[op.output].emplace(*x).codes = written(op, {x->codes}, x->zero);
+  } else if (const Epilogue clamp = clamp_of(index);
+             x && clamp.low == 0 && std::isinf(clamp.high)) {
     bytes_[op.output] = x->low < x->zero ? clipped(*x, x->zero, x->high) : *x;
   } else {
     names_[op.output] = plain(op);
@@ -64,9 +65,9 @@ Name Translation::value(int id) {
   if (id == Graph::kAbsent) return "";
   if (const std::optional<Bytes>& x = bytes_[id]) return dequantized(*x);
   if (names_[id].empty()) {
-    const auto coded = Coded::of(model_.constants[id]);
+    const auto coded = Coded::of(plan_.constants[id]);
     names_[id] = coded ? stored_codes(coded->codes, coded->grid)
-                       : constant(model_.constants[id], model_.graph.values[id].name);
+                       : constant(plan_.constants[id], model_.graph.values[id].name);
   }
   return names_[id];
 }

@@ -5,22 +5,11 @@
 #include <stepgrad/quant/model.hpp>
 
 #include "onnx/writer.hpp"
-#include "plan/analysis.hpp"
+#include "plan/plan.hpp"
 
 namespace stepgrad::quant::onnx {
 
-using Node = detail::Graph::Node;
-
-template <class T = int64_t>
-const T& attribute(const Node& node, const char* name) {
-  return std::get<T>(node.attributes.at(name));
-}
-
-/// Two lists of an attribute as one, as ONNX wants the padding before and after.
-inline Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
+using Node = Graph::Node;
 
 /// An activation that is held as uint8 codes, which stand for (code - zero) * step.
 struct Bytes {
@@ -31,10 +20,18 @@ struct Bytes {
   int high = 255;
 };
 
-/// Writes a graph as ONNX, laid out as docs/onnx.md describes.
+/// What an op does with an operand that is held as codes.
+enum class Codes : uint8_t {
+  Dequantize,  ///< A runtime may fuse it with the quantizers around it.
+  Sum,         ///< The same, and no runtime drops it if both operands vary.
+  Select,      ///< It runs on the codes, as do the ops whose traits say that they move codes.
+  Fence,  ///< It stays in float, since ONNX Runtime's fused forms round more than the model does.
+};
+
+/// Writes a model as ONNX, laid out as README.md here describes.
 class Translation : public Writer {
  public:
-  Translation(const Analysis& analysis, OnnxOptions options);
+  Translation(const Plan& plan, OnnxOptions options);
 
   /// A value in its own dtype. A constant is written when it is first asked for, and codes are
   /// dequantized once for each use, which is the form in which runtimes fuse them.
@@ -54,15 +51,19 @@ class Translation : public Writer {
  private:
   void translate(int index);
 
-  // plain_ops.cpp
+  // op_table.cpp
   Name plain(const Node& op);
+  /// The op's nodes on these operands; `zero` is the code for 0 if they are codes.
+  Name written(const Node& op, Names operands, std::optional<int> zero = std::nullopt);
+  static Codes use_of_codes(const Node& op);
   /// Whether an op only picks or rearranges values, so that it may run on their codes.
-  static bool moves(const Node& op);
-  Bytes moved(const Node& op, Bytes x);
+  bool moves(int index) const;
 
   // activations.cpp
   /// Finds the ops that a quantizer runs ahead of, if it is one that gives Bytes.
   void plan_quantizer(int index);
+  /// The bounds of a ReLU; other nodes have none.
+  detail::Epilogue clamp_of(int index) const;
   Bytes to_bytes(int index);
   Bytes clipped(Bytes x, int low, int high);
   Name dequantized(const Bytes& x);
@@ -75,11 +76,12 @@ class Translation : public Writer {
 
   // products.cpp
   struct Folded;
-  Folded fold(const Node& op);
-  void product(const Node& op);
+  Folded fold(int index);
+  void product(int index);
   std::optional<Name> integer_product(const Node& op, const Folded& folded, const Bytes& rows);
-  Name float_weight(const Node& op, const Tensor& gain);
+  Name float_weight(const Node& op, const Folded& folded);
 
+  const Plan& plan_;
   const Analysis& model_;
   OnnxOptions options_;
   Names names_;                                  ///< By value.

@@ -3,114 +3,83 @@
 #include <algorithm>
 
 #include <stepgrad/autograd/tape.hpp>
-#include <stepgrad/core/random.hpp>
 
-#include "core/budget.hpp"
-#include "core/dtype_table.hpp"
-#include "core/file_limits.hpp"
-#include "core/kernels/layout.hpp"
-#include "core/kernels/quantize.hpp"
-#include "passes/places.hpp"
+#include "plan/inference.hpp"
 
 namespace stepgrad::quant {
 
 using namespace detail;
 
-namespace {
-
-// Whether an op mixes samples although its result keeps the batch as axis 0.
-bool mixes_samples(const Graph::Node& node, int64_t rank) {
-  const auto number = [&](const char* name) { return std::get<int64_t>(node.attributes.at(name)); };
-  if (!is_built_in(node.op)) return true;
-  if (node.op == "batch_norm") return number("batch_statistics") != 0;
-  if (node.op == "pad")
-    return std::ssize(std::get<Shape>(node.attributes.at("amounts"))) == 2 * rank;
-  if (node.op == "softmax" || node.op == "log_softmax" || node.op == "slice")
-    return number("axis") == 0 || number("axis") == -rank;
-  return false;
-}
-
-}  // namespace
-
-Analysis::Analysis(Graph traced)
-    : graph(std::move(traced)),
-      producer(graph.values.size(), kNone),
-      consumers(graph.values.size()) {
-  for (const Graph::Value& value : graph.values) constants.push_back(value.constant);
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    const Graph::Node& node = graph.nodes[index];
-    const auto scope = naming(node.layer);
+// What holds at two batch sizes is taken to hold at all.
+Analysis::Analysis(Graph traced, int64_t largest_value)
+    : graph(std::move(traced)), limits(Limits::for_model(largest_value)) {
+  link();
+  for (const Graph::Node& node : graph.nodes) {
+    paths.push_back(node.layer.empty() ? nullptr : std::make_shared<const std::string>(node.layer));
+    const PathScope scope(paths.back());
     ops.push_back(make_op(node));
-    producer[node.output] = index;
-    for (const int input : node.inputs) {
-      if (input != Graph::kAbsent) consumers[input].push_back(index);
-    }
-    if (std::ranges::none_of(node.inputs, [&](int input) { return varies(input); })) {
-      constants[node.output] = run(index, constants);
-    }
+    if (const Fields fields = fields_of(*ops.back()); fields.longest_length > largest_value)
+      fail(node.op, "attribute \"{}\" is larger than any value of the model", fields.longest_name);
   }
 
-  std::vector<Shape> two;
-  for (const Tensor& value : rehearse(2)) two.push_back(value.shape());
-  const Tensors three = rehearse(3);
+  Tensors constants = stored_constants();
+  const Inference two(*this, 2, limits, constants);
+  const Inference three(*this, 3, limits, constants);
+  double stored_elements = 0;
   for (int id = 0; id < std::ssize(graph.values); ++id) {
     Graph::Value& value = graph.values[id];
-    value.dtype = three[id].dtype();
-    value.shape = shared_sizes(two[id], three[id].shape());
-    if (!varies(id)) continue;
-    const int64_t rank = std::ssize(value.shape);
-    samples_are_independent &=
-        std::ranges::count(value.shape, -1) == 1 && two[id][0] == 2 && three[id].size(0) == 3 &&
-        (producer[id] == kNone || !mixes_samples(graph.nodes[producer[id]], rank));
+    value.dtype = three.types[id].dtype();
+    value.shape = shared_sizes(two.types[id].shape(), three.types[id].shape());
+    if (value.constant.defined()) stored_elements += Traits::count(value.shape);
+    const bool by_sample = varies(id) && std::ranges::count(value.shape, -1) == 1 &&
+                           two.types[id].size(0) == 2 && three.types[id].size(0) == 3 &&
+                           (producer[id] == kNone || !three.traits[producer[id]].mixes_samples);
+    if (varies(id) || is_output_[id]) samples_are_independent &= by_sample;
   }
-  samples_are_independent &= std::ranges::all_of(graph.outputs, [&](int id) { return varies(id); });
+  // Independent samples count at 1 too, and then 1 and 2 take as much as 3.
+  limits.expect_operations(three.operations + (samples_are_independent ? three : two).operations);
+  plans_quickly =
+      three.operations_on_constants <= Traits::kPerElement * (0x1p25 + 8 * stored_elements);
 }
 
-Tensors Analysis::operands_of(int node, const Tensors& values) const {
-  Tensors operands;
-  operands.reserve(graph.nodes[node].inputs.size());
-  for (const int input : graph.nodes[node].inputs) {
-    const Tensors& source = varies(input) ? values : constants;
-    operands.push_back(input == Graph::kAbsent ? Tensor() : source[input]);
+void Analysis::link() {
+  producer.assign(graph.values.size(), kNone);
+  consumers.resize(graph.values.size());
+  varies_.resize(graph.values.size());
+  is_output_.resize(graph.values.size());
+  for (const int input : graph.inputs) varies_[input] = true;
+  for (const int output : graph.outputs) is_output_[output] = true;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    producer[node.output] = index;
+    for (const int input : node.inputs) {
+      if (input != kNone) consumers[input].push_back(index);
+      if (varies(input)) varies_[node.output] = true;
+    }
   }
-  return operands;
 }
 
-Tensor Analysis::run(int node, const Tensors& values) const {
+Tensor Analysis::run(int node, const Tensors& constants, const Tensors& varying) const {
   const NoGrad unrecorded;
-  const auto scope = naming(graph.nodes[node].layer);
-  const Tensors operands = operands_of(node, values);
-  for (const Tensor& operand : operands) Budget::spend_on(operand);
-  Tensor result = detail::apply(ops[node], operands);
-  if (result.rank() > limits::kAxes) {
-    fail(graph.nodes[node].op, "its result has {} axes, and the limit is {}", result.rank(),
-         limits::kAxes);
-  }
-  return result;
+  const PathScope scope(paths[node]);
+  Tensors operands;
+  for (const int input : graph.nodes[node].inputs)
+    operands.push_back(input == kNone ? Tensor() : (varies(input) ? varying : constants)[input]);
+  return detail::apply(ops[node], operands);
 }
 
-Tensors Analysis::start(int64_t batch) const {
-  Tensors values = constants;
-  Generator random;
-  for (const int input : graph.inputs) {
-    Shape shape = graph.values[input].shape;
-    shape[0] = batch;
-    // Integers become 0 and 1: valid as labels and as codes, and with a range to take a step from.
-    const DType dtype = graph.values[input].dtype;
-    const float end = row_of(dtype).floating ? 1 : 2;
-    values[input] = kernels::cast(random.uniform(shape, 0, end), dtype);
-  }
-  return values;
-}
-
-Tensors Analysis::rehearse(int64_t batch) const {
-  const kernels::AnyValues arbitrary;
-  Tensors values = start(batch);
-  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+void Analysis::fold(Tensors& constants, int end) const {
+  for (int node = 0; node < end; ++node) {
     const int output = graph.nodes[node].output;
-    if (varies(output)) values[output] = run(node, values);
+    if (!varies(output) && !constants[output].defined())
+      constants[output] = run(node, constants, {});
   }
-  return values;
+}
+
+Tensors Analysis::stored_constants() const {
+  Tensors constants(graph.values.size());
+  std::ranges::transform(graph.values, constants.begin(), &Graph::Value::constant);
+  return constants;
 }
 
 bool Analysis::only_first_varies(int node) const {
@@ -118,20 +87,8 @@ bool Analysis::only_first_varies(int node) const {
   return std::none_of(inputs.begin() + 1, inputs.end(), [&](int input) { return varies(input); });
 }
 
-Grid Analysis::grid_of(int node) const {
-  const Graph::Node& entry = graph.nodes[node];
-  const auto scope = naming(entry.layer);
-  if (!only_first_varies(node)) fail(entry.op, "its grid depends on the input");
-  const Tensors operands = operands_of(node, constants);
-  Grid grid{{}, {}, operands[1], operands[2], operands[3]};
-  Fields::loading(entry.attributes)(grid.format, grid.granularity);
-  return kernels::settle(entry.op, grid, graph.values[entry.output].shape);
-}
-
 int Analysis::only_consumer(int value) const {
-  return consumers[value].size() == 1 && std::ranges::count(graph.outputs, value) == 0
-             ? consumers[value][0]
-             : kNone;
+  return consumers[value].size() == 1 && !is_output_[value] ? consumers[value][0] : kNone;
 }
 
 }  // namespace stepgrad::quant

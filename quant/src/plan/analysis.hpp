@@ -1,42 +1,50 @@
 #pragma once
 
 #include "autograd/graph.hpp"
+#include "plan/limits.hpp"
 
 namespace stepgrad::quant {
 
-/// A graph that has been checked by running it, with all that the engine and the exports ask of it.
+using detail::Graph;
+
+/// In place of a node, a value or a buffer.
+constexpr int kNone = Graph::kAbsent;
+
+/// A graph that has been checked against its ops and the limits, without running it.
 class Analysis {
  public:
-  using Graph = detail::Graph;
-  static constexpr int kNone = -1;
+  /// `largest_value` is the most elements that a value is said to have for one sample.
+  Analysis(Graph traced, int64_t largest_value);
 
-  explicit Analysis(Graph traced);
-
-  /// Runs a node, given the values that vary by their ids; errors name its layer.
-  Tensor run(int node, const Tensors& values) const;
-  /// The constants, with arbitrary inputs of that batch size.
-  Tensors start(int64_t batch) const;
-  /// Every value of a run on arbitrary inputs. Quantized values come with their codes (Coded).
-  Tensors rehearse(int64_t batch) const;
+  /// Runs a node on its operands, which are by value in one list or the other.
+  Tensor run(int node, const Tensors& constants, const Tensors& varying) const;
+  /// Adds the results of the nodes before `end` that follow from constants alone.
+  void fold(Tensors& constants, int end) const;
+  /// By value, the constants that the graph holds.
+  Tensors stored_constants() const;
 
   /// Whether a value depends on the inputs.
-  bool varies(int value) const { return value != Graph::kAbsent && !constants[value].defined(); }
+  bool varies(int value) const { return value != kNone && varies_[value]; }
   /// Whether all operands of a node but the first are constants or absent.
   bool only_first_varies(int node) const;
-  /// The settled grid of a quantize, dequantize or fake_quantize node; throws if it varies.
-  Grid grid_of(int node) const;
   /// The one node that reads a value, if it does so once and the value is no output; else kNone.
   int only_consumer(int value) const;
 
-  Graph graph;                                         ///< With the dtype and shape of every value.
+  Graph graph;  ///< With the dtype and shape of every value.
+  Limits limits;
   std::vector<std::shared_ptr<const detail::Op>> ops;  ///< By node.
-  Tensors constants;                        ///< By value; what follows from constants is one too.
-  std::vector<int> producer;                ///< By value: a node, or kNone.
-  std::vector<std::vector<int>> consumers;  ///< By value: nodes, once for each use.
-  bool samples_are_independent = true;      ///< Whether a batch may be run in pieces.
+  std::vector<detail::LayerPath> paths;                ///< By node.
+  std::vector<int> producer;                           ///< By value: a node, or kNone.
+  std::vector<std::vector<int>> consumers;             ///< By value: nodes, once for each use.
+  bool samples_are_independent = true;                 ///< Whether a batch may be run in pieces.
+  /// Whether the work on constants that a plan needs is in proportion to the stored tensors.
+  bool plans_quickly = true;
 
  private:
-  Tensors operands_of(int node, const Tensors& values) const;
+  void link();
+
+  std::vector<bool> varies_;
+  std::vector<bool> is_output_;
 };
 
 }  // namespace stepgrad::quant

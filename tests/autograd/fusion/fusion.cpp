@@ -83,8 +83,8 @@ TEST_CASE("the stages of a chain are deferred into one, unless fusion is off") {
   const auto fused = detail::Fused::open_for(y, detail::Stage::Quantize);
   REQUIRE(fused.get() != nullptr);
   CHECK(fused->norm.get() != nullptr);
-  CHECK(fused->stages.low == 0);
-  CHECK(fused->stages.pool);
+  CHECK(fused->epilogue.low == 0);
+  CHECK(fused->epilogue.pool);
   const NoFusion off;
   CHECK(detail::deferred_of(relu(b.product())).get() == nullptr);
 }

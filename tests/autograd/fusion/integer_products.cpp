@@ -10,7 +10,6 @@ namespace stepgrad::testing {
 namespace {
 
 using detail::kernels::ConvGeometry;
-using detail::kernels::IntegerConv;
 
 TEST_SUITE_BEGIN("integer_products");
 
@@ -52,7 +51,7 @@ Tensor exact_sums(const ConvGeometry& g, int64_t images, const Codes& x, const C
 }
 
 void check_conv(const ConvGeometry& g, const Codes& x, const Codes& w) {
-  REQUIRE(detail::IntegerProduct::plan(g, x.values, w.values, false).get() != nullptr);
+  REQUIRE(detail::sums_exactly({g, 1, g.output_shape(1), 1}, x.values, w.values));
   const Tensor expected = exact_sums(g, x.values.size(0), x, w);
   const Conv2dOptions options{g.stride, Padding::uneven(g.pad_begin, g.pad_end), g.dilation,
                               g.groups};
@@ -128,7 +127,7 @@ TEST_CASE("transposed integer convolutions are exact") {
     for_each_coding([&](const Coding& input, const Coding& weight) {
       const Codes x = random_codes(g.output_shape(2), input);
       const Codes w = random_codes(g.weight_shape(), weight);
-      REQUIRE(detail::IntegerProduct::plan(g, x.values, w.values, true).get() != nullptr);
+      REQUIRE(detail::sums_exactly({g, 2, g.input_shape(2), 1, true}, x.values, w.values));
       CHECK(close(conv_transpose2d(x.values, w.values, {}, options), exact_sums(g, 2, x, w, true),
                   0));
     });
@@ -235,13 +234,15 @@ TEST_CASE("two threads may run one packed convolution at once") {
   const ConvGeometry g{8, 8, 1, 6, 3, 1, 1, 1, 1};
   const Codes x = random_codes(g.input_shape(1), {"uint8", 9});
   const Codes w = random_codes(g.weight_shape(), {"int8"});
-  const auto product = detail::IntegerProduct::plan(g, x.values, w.values, false);
+  const auto product =
+      detail::pack_weight({g, 1, g.output_shape(1), 1}, detail::Coded::of(x.values)->grid,
+                          *detail::Coded::of(w.values));
   const Tensor codes = permute(detail::Coded::of(x.values)->codes, {0, 2, 3, 1});
   const Tensor expected = permute(exact_sums(g, 1, x, w), {0, 2, 3, 1});
   const auto run = [&] {
     for (int i = 0; i < 10; ++i) {
       const Tensor sums = zeros(expected.shape());
-      product->conv->run(codes.read_bytes().data(), 1, sums.write<float>().data());
+      product->run({codes.read_bytes().data(), 1, sums.write<float>().data()}, {});
       CHECK(close(sums, expected, 0));
     }
   };

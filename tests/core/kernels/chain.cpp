@@ -25,41 +25,48 @@ struct Sample {
     };
     count = rows * width * channels;
     outputs = stages & kPool ? count / 4 : count;
-    chain = {rows * width, channels, width, draw(count)};
-    if (stages & kScale) chain.scale = draw(channels);
-    if (stages & kShift) chain.shift = draw(channels);
-    if (stages & kAdd) chain.residual = draw(count);
-    if (stages & kClamp) chain.low = 0, chain.high = 1.5F;
-    chain.pool = (stages & kPool) != 0;
-    if (stages & kQuantize) chain.lattice = {0.11F, 0.3F, -6, -2, 7};
+    sizes = {rows * width, channels, width};
+    source = draw(count);
+    if (stages & kScale) epilogue.scale = random.normal({channels}).to_vector();
+    if (stages & kShift) epilogue.shift = random.normal({channels}).to_vector();
+    if (stages & kAdd) residual = draw(count);
+    if (stages & kClamp) epilogue.low = 0, epilogue.high = 1.5F;
+    epilogue.pool = (stages & kPool) != 0;
+    if (stages & kQuantize) epilogue.lattice = {0.11F, 0.3F, -6, -2, 7};
     pass = {draw(outputs), draw(channels), nullptr, draw(channels), draw(channels), draw(channels)};
   }
+
+  Chain chain() const { return {epilogue, sizes[0], sizes[1], sizes[2], source, residual}; }
 
   Tensors operands;
   int64_t count;
   int64_t outputs;
-  Chain chain;
+  Shape sizes;
+  Epilogue epilogue;
+  const float* source;
+  const float* residual = nullptr;
   kernels::ChainBackward pass;
 };
 
 // The stages one after another, an element at a time.
 struct PlainChain {
   explicit PlainChain(const Sample& sample) {
-    const Chain& chain = sample.chain;
+    const Chain chain = sample.chain();
+    const Epilogue& stages = chain.stages;
     const kernels::ChainBackward& pass = sample.pass;
     const int64_t channels = chain.channels;
     const auto activated = [&](int64_t at) {
       float y = chain.source[at];
-      if (chain.scale) y *= chain.scale[at % channels];
-      if (chain.shift) y += chain.shift[at % channels];
+      if (!stages.scale.empty()) y *= stages.scale[at % channels];
+      if (!stages.shift.empty()) y += stages.shift[at % channels];
       if (chain.residual) y += chain.residual[at];
-      return std::clamp(y, chain.low, chain.high);
+      return std::clamp(y, stages.low, stages.high);
     };
     std::vector<float> ends(sample.outputs);
     std::vector<float> behind_affine(sample.count);
     for (int64_t i = 0; i < sample.outputs; ++i) {
       int64_t winner = i;
-      if (chain.pool) {
+      if (stages.pool) {
         const int64_t row = chain.width * channels;
         const int64_t column = i % (row / 2) / channels;
         const int64_t corner = i / (row / 2) * 2 * row + 2 * column * channels + i % channels;
@@ -70,16 +77,16 @@ struct PlainChain {
       }
       const float y = ends[i] = activated(winner);
       float dy = pass.grad[i];
-      if (const auto& lattice = chain.lattice) {
+      if (const auto& lattice = stages.lattice) {
         const float v = (y - lattice->offset) / lattice->step;
         const float bounded = std::clamp(v, lattice->lowest_level, lattice->highest_level);
         ends[i] = std::nearbyint(bounded) + lattice->zero_point;
         step += dy * (std::nearbyint(bounded) - (bounded == v ? v : 0));
         if (bounded != v) outside += std::exchange(dy, 0);
       }
-      behind_affine[winner] = y > chain.low && y < chain.high ? dy : 0;
+      behind_affine[winner] = y > stages.low && y < stages.high ? dy : 0;
     }
-    out = cast(tensor(ends), chain.lattice ? DType::Int8 : DType::Float32);
+    out = cast(tensor(ends), stages.lattice ? DType::Int8 : DType::Float32);
     dz = tensor(behind_affine);
 
     std::vector<double> combined(sample.count);
@@ -111,23 +118,23 @@ void check_chain(int64_t rows, int64_t width, int64_t channels, int stages) {
   const PlainChain plain(sample);
   on_each_path([&] {
     const Tensor out = full(plain.out.shape(), 99, plain.out.dtype());
-    kernels::chain_forward(sample.chain, mutable_bytes(out));
+    kernels::chain_forward(sample.chain(), mutable_bytes(out));
     CHECK(identical(out, plain.out));
 
     const Tensor dz = full({sample.count}, 99);
     auto sums =
-        kernels::chain_backward(sample.chain, {sample.pass.grad, nullptr, mutable_data(dz)});
+        kernels::chain_backward(sample.chain(), {sample.pass.grad, nullptr, mutable_data(dz)});
     CHECK(identical(dz, plain.dz));
     CHECK(close(tensor<double>({sums.step, sums.outside}),
                 tensor<double>({plain.step, plain.outside}), 1e-4));
 
-    sums = kernels::chain_backward(sample.chain, {sample.pass.grad, sample.pass.mean});
+    sums = kernels::chain_backward(sample.chain(), {sample.pass.grad, sample.pass.mean});
     CHECK(close(tensor(sums.dz), tensor(plain.sums), 1e-4));
     CHECK(close(tensor(sums.dz_centered), tensor(plain.centered_sums), 1e-4));
 
     kernels::ChainBackward with_gain = sample.pass;
     with_gain.out = mutable_data(dz);
-    kernels::chain_backward(sample.chain, with_gain);
+    kernels::chain_backward(sample.chain(), with_gain);
     CHECK(close(dz, plain.dx));
   });
 }
@@ -149,7 +156,7 @@ TEST_CASE("the chain's sums do not depend on the thread count") {
   const Sample sample(200, 14, 37, kAllStages);
   Tensors results;
   on_each_thread_count([&] {
-    auto sums = kernels::chain_backward(sample.chain, {sample.pass.grad, sample.pass.mean});
+    auto sums = kernels::chain_backward(sample.chain(), {sample.pass.grad, sample.pass.mean});
     sums.dz_centered.push_back(sums.step);
     results.push_back(tensor(sums.dz_centered));
   });
@@ -160,7 +167,7 @@ TEST_CASE("a clamp with only an upper bound stops the gradient there") {
   const std::vector<float> source = {-5, 1, 3};
   const std::vector<float> grad = {1, 2, 3};
   std::vector<float> dz(3);
-  kernels::chain_backward({.pixels = 3, .source = source.data(), .high = 2},
+  kernels::chain_backward({.stages = {.high = 2}, .pixels = 3, .source = source.data()},
                           {grad.data(), nullptr, dz.data()});
   CHECK(dz == std::vector<float>{1, 2, 0});
 }
@@ -170,13 +177,12 @@ TEST_CASE("NaN passes the clamp and the pool from any place, and no code hides i
     for (int at = 0; at < 4 * 19; ++at) {
       std::vector<float> source(4 * 19, 1);
       source[at] = NAN;
-      Chain chain{4, 19, 2, source.data()};
-      chain.low = 0;
-      chain.pool = true;
+      Epilogue stages{.low = 0, .pool = true};
+      const Chain chain{stages, 4, 19, 2, source.data()};
       std::vector<float> out(19);
       kernels::chain_forward(chain, out.data());
       CHECK(std::isnan(out[at % 19]));
-      chain.lattice = {1, 0, 0, -8, 7};
+      stages.lattice = {1, 0, 0, -8, 7};
       CHECK(fails([&] { kernels::chain_forward(chain, out.data()); }, {"NaN"}));
     }
   });

@@ -77,6 +77,21 @@ TEST_CASE("a BatchNorm on the batch's statistics folds in the engine as in the l
   CHECK(identical(quant::freeze(model, x)(x), model(x)));
 }
 
+TEST_CASE("two BatchNorms and a shortcut share the sums of one convolution") {
+  manual_seed(0);
+  Net net;
+  const nn::Child conv = net.child("conv", nn::Conv2d(2, 8, 3));
+  const nn::Child first = net.child("first", nn::BatchNorm2d(8));
+  const nn::Child second = net.child("second", nn::BatchNorm2d(8));
+  net.body = [&](const Tensors& in) {
+    const Tensor y = conv(in[0]);
+    const Tensor active = relu(first(y));
+    return Tensors{active + second(y) + y};
+  };
+  train(net, quant::presets::lsq_plus(4, 4), {2, 6, 6});
+  CHECK(std::ranges::count(kernel_names(check_exact(net, {2, 6, 6})), "integer conv2d") == 1);
+}
+
 TEST_CASE("a convolution along the batch axis is exact") {
   manual_seed(0);
   nn::Sequential model(nn::Lambda([](X x) {

@@ -1,3 +1,4 @@
+#include "core/pool.hpp"
 #include "quant/nets/nets.hpp"
 
 using namespace stepgrad;
@@ -181,7 +182,31 @@ TEST_CASE("forward may read what does not depend on the input") {
   CHECK(identical(frozen(scaled)(ones({4, 6})), full({4, 6}, 3)));
 }
 
-TEST_CASE("values that freeze tries on its own may be NaN") {
+TEST_CASE("a registered op may insist on values such as the graph gives it") {
+  const auto forward = [](const Tensors& in) {
+    if (max(abs(sum(in[0], 1) - 1)).item() > 1e-4) throw std::invalid_argument("no probabilities");
+    return in[0] * 100;
+  };
+  const Function percent("percent", forward, nullptr);
+  register_op(percent);
+  const auto layer = [&](X x) { return percent(softmax(x * 2, 1)); };
+  CHECK(identical(reloaded(frozen(layer))(samples(5, {6})), layer(samples(5, {6}))));
+}
+
+TEST_CASE("tracing lets go of the values that forward has dropped") {
+  std::vector<size_t> live;
+  nn::Lambda layer([&](Tensor x) {
+    for (int i = 0; i < 10; ++i) {
+      x = tanh(x);
+      live.push_back(detail::pool_statistics().live_bytes);
+    }
+    return x;
+  });
+  quant::freeze(layer, samples(1, {1000}));
+  CHECK(live[9] == live[0]);
+}
+
+TEST_CASE("a model may give NaN on inputs other than its own") {
   const Threads two(2);
   nn::Lambda layer([](X x) { return fake_quantize(log(x - 5), {.scales = full({}, 0.1)}); });
   const Tensor x = full({2, 100000}, 7);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/budget.hpp"
 #include "core/input_file.hpp"
 #include "core/pool.hpp"
 #include "quant/nets/nets.hpp"
@@ -19,6 +18,17 @@ std::string repeated(const std::string& item, int count) {
   return fmt::format("{}", fmt::join(std::vector(count, item), ","));
 }
 
+// Checks that the most memory ever used grows by next to nothing while it lives.
+struct LittleMemory {
+  LittleMemory() = default;
+  LittleMemory(const LittleMemory&) = delete;
+  LittleMemory& operator=(const LittleMemory&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): CHECK throws only if told to stop at a failure.
+  ~LittleMemory() { CHECK(detail::pool_statistics().peak_live_bytes <= peak + (size_t{32} << 20)); }
+
+  size_t peak = detail::pool_statistics().peak_live_bytes;
+};
+
 // Nodes from "v0" to "v1" and on, which are each given as an op and what follows it in their JSON.
 struct Chain {
   Chain& then(const std::string& op, const std::string& attributes = "",
@@ -31,10 +41,10 @@ struct Chain {
 
   quant::Model load() const {
     const std::string graph = fmt::format(
-        R"({{"inputs":[{{"name":"v0","dtype":"float32","shape":[-1,{}]}}],"nodes":[{}],)"
+        R"({{"inputs":[{{"name":"v0","dtype":"float32","shape":[-1,{}]}}],"nodes":[{}{}],)"
         R"("outputs":[{}],"largest_value":{}}})",
-        sample, fmt::join(nodes, ","), repeated(fmt::format("\"v{}\"", nodes.size()), outputs),
-        largest_value);
+        sample, constant_nodes, fmt::join(nodes, ","),
+        repeated(fmt::format("\"v{}\"", nodes.size()), outputs), largest_value);
     const Scratch folder;
     save_safetensors(
         {tensors, {{"stepgrad_model", "1"}, {"stepgrad_codes", codes}, {"stepgrad_graph", graph}}},
@@ -42,12 +52,12 @@ struct Chain {
     return quant::Model::load(folder / "made.safetensors");
   }
 
-  // It also checks that refusing takes next to no memory.
+  quant::Model load_in_little_memory() const {
+    const LittleMemory check;
+    return load();
+  }
   Verdict refused(const std::string& cause) const {
-    const size_t peak = detail::pool_statistics().peak_live_bytes;
-    const Verdict verdict = fails([&] { load(); }, {"made.safetensors", cause});
-    CHECK(detail::pool_statistics().peak_live_bytes <= peak + (size_t{32} << 20));
-    return verdict;
+    return fails([&] { load_in_little_memory(); }, {"made.safetensors", cause});
   }
 
   std::string sample = "4";
@@ -55,6 +65,7 @@ struct Chain {
   int outputs = 1;
   std::string codes = "{}";
   std::map<std::string, Tensor> tensors = {};
+  std::string constant_nodes = {};  // They come first, each with its comma.
   std::vector<std::string> nodes = {};
 };
 
@@ -105,10 +116,26 @@ TEST_CASE("a small file cannot call for much memory or work") {
 }
 
 TEST_CASE("values that are each small enough count together") {
-  Chain chain{.sample = "10000"};
-  for (int i = 0; i < 20; ++i) chain.then("exp");
-  const detail::Budget budget({.held_bytes = 1e6});
+  // Each takes 3 GiB for three samples, and all are needed at the end.
+  Chain chain{.sample = "268435456"};
+  for (int i = 0; i < 6; ++i) chain.then("exp");
+  for (int i = 1; i < 6; ++i) chain.then("multiply", "", fmt::format(R"(,"v{}")", i));
   CHECK(chain.refused("bytes of memory"));
+}
+
+TEST_CASE("loading makes no activation") {
+  Chain chain{.sample = "1,4000,4000", .tensors = {{"w", ones({1, 1, 3, 3})}}};
+  for (int i = 0; i < 20; ++i) chain.then("conv2d", convolution(2), R"(,"w",null)").then("exp");
+  const quant::Model model = chain.load_in_little_memory();
+  CHECK(model.outputs()[0].shape == Shape{-1, 1, 4000, 4000});
+  CHECK(model.kernels().size() == 40);
+}
+
+TEST_CASE("a damaged grid is refused by the load") {
+  const std::string grid = R"("format":"int8","per":"tensor")";
+  CHECK(Chain{.tensors = {{"step", full({}, -1)}}}
+            .then("fake_quantize", grid, R"(,"step",null,null)")
+            .refused("not positive"));
 }
 
 TEST_CASE("a graph that grows with a high power of the batch size gives an error") {
@@ -118,8 +145,7 @@ TEST_CASE("a graph that grows with a high power of the batch size gives an error
     chain.then("reshape", R"("shape":[1,-1])").then("multiply", "", R"(,"v0")");
   const quant::Model model = chain.load();
   CHECK(model(ones({2, 1})).numel() == 16);
-  const detail::Budget budget({.held_bytes = 1e7});
-  CHECK(fails([&] { model(ones({100, 1})); }, {"bytes of memory"}));
+  CHECK(fails([&] { model(ones({900, 1})); }, {"bytes", "limit"}));
 }
 
 TEST_CASE("a program longer than a stretch of the planner keeps its values apart") {
@@ -175,4 +201,16 @@ TEST_CASE("counts from a checkpoint stop at the end of int64") {
     CHECK(std::ranges::min(count.read<int64_t>()) >= 0);
     CHECK(std::ranges::max(count.read<int64_t>()) == INT64_MAX);
   }
+}
+
+// Last, since its call raises the peak that the others compare with.
+TEST_CASE("constants that outgrow their file wait for the first use") {
+  constexpr int64_t kSide = 6000;
+  Chain chain{.sample = "1", .tensors = {{"row", ones({1, kSide})}, {"column", ones({kSide, 1})}}};
+  chain.constant_nodes = R"({"op":"multiply","inputs":["row","column"],"output":"square"},)"
+                         R"({"op":"max","inputs":["square"],"output":"one",)"
+                         R"("attributes":{"axes":[],"keepdim":0}},)";
+  const quant::Model model = chain.then("add", "", R"(,"one")").load_in_little_memory();
+  CHECK(model.value("square").shape == Shape{kSide, kSide});
+  CHECK(identical(model(ones({3, 1})), full({3, 1}, 2)));
 }

@@ -1,28 +1,23 @@
 #pragma once
 
-#include <limits>
-#include <optional>
 #include <vector>
 
-#include "core/kernels/quantize.hpp"
+#include "core/kernels/epilogue.hpp"
 
 namespace stepgrad::detail::kernels {
 
-/// The one chain that is fused, in one pass over channels-last floats. Every stage is optional:
-///   y = quantize(max_pool_2x2(clamp(source * scale[c] + shift[c] + residual, low, high)))
-/// Each operation rounds as it would alone, so a result never depends on what was fused.
+/// An epilogue with the floats that it runs over, whose channels are innermost.
 struct Chain {
+  /// For a source of that shape, whose channels are the last axis of `order`.
+  static Chain over(const Epilogue& stages, const Shape& shape, const Order& order,
+                    const float* source, const float* residual);
+
+  const Epilogue& stages;
   int64_t pixels = 0;  ///< Of the source, over all images.
   int64_t channels = 1;
   int64_t width = 0;  ///< Of a source row; only pooling needs it.
   const float* source = nullptr;
-  const float* scale = nullptr;
-  const float* shift = nullptr;
   const float* residual = nullptr;
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-  bool pool = false;  ///< Needs an even height and width.
-  std::optional<Lattice> lattice = std::nullopt;
 };
 
 /// Writes floats, or one byte per code if the chain ends in a lattice.

@@ -28,6 +28,9 @@ void check_format(std::string_view op, const Format& format);
 /// Throws in the name of `op` if a code lies outside the format; exact sums rely on its bounds.
 void check_codes(std::string_view op, const Tensor& codes, const Format& format);
 
+/// A granularity for values of that shape, with a non-negative axis if it needs one.
+Granularity settle(const Granularity& granularity, const Shape& values);
+
 /// A grid's present values, checked against the tensor that it is for: a non-negative axis, float32
 /// row-major tensors, positive finite steps, and whole zero points within the format.
 Grid settle(std::string_view op, const Grid& grid, const Shape& values);
@@ -52,17 +55,8 @@ class Lattices {
   Encoding encoding_;
 };
 
-/// Throws the error for a NaN that met an integer format, unless AnyValues will do.
-void refuse_nan();
-
-/// While one lives, the calling thread runs ops only to learn their shapes and plans.
-class AnyValues {
- public:
-  AnyValues();
-  AnyValues(const AnyValues&) = delete;
-  AnyValues& operator=(const AnyValues&) = delete;
-  ~AnyValues();
-};
+/// Throws the error for a NaN that met an integer format.
+[[noreturn]] void refuse_nan();
 
 /// The codes of `x` on a settled grid.
 Tensor quantize(const Tensor& x, const Grid& grid);

@@ -1,15 +1,16 @@
+// Ungrouped layers on x86 without VNNI, by AVX2's products of neighbouring pairs.
 // A lane is 32 bits of neighbouring inputs. It is broadcast and multiplied with the matching lanes
 // of 8 output channels at once. Few bits go as 4 bytes, and their sums stay in 16 bits for as long
 // as they cannot overflow, which takes half the multiplications of oneDNN's kernel. More bits go as
 // 2 words, which never saturate. Highway 1.0 has neither product, hence the intrinsics.
-#include "kernels/integer/paired_conv.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <type_traits>
 
+#include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
+#include "kernels/integer/unsigned_conv.hpp"
 #include "kernels/onednn.hpp"
 
 #ifdef __x86_64__
@@ -118,7 +119,7 @@ struct Stretches {
 };
 
 template <class From, class To>
-void pack(const Tensor& levels, const Stretches& stretches, std::byte* packed) {
+void pack_blocks(const Tensor& levels, const Stretches& stretches, std::byte* packed) {
   const int64_t channels = levels.size(0);
   const int64_t lanes = stretches.count * stretches.lanes;
   const From* weights = data<From>(levels);
@@ -148,16 +149,27 @@ void pack(const Tensor& levels, const Stretches& stretches, std::byte* packed) {
   });
 }
 
-}  // namespace
+class PairedConv final : public UnsignedConv {
+ public:
+  static bool suits(const IntegerConvSpec& spec) {
+    return spec.geometry.groups == 1 && cpu_can() && !onednn::has_wide_byte_products();
+  }
+  PairedConv(const IntegerConvSpec& spec, const Tensor& weight);
 
-bool PairedConv::suits(const ConvGeometry& geometry) {
-  return geometry.groups == 1 && cpu_can() && !onednn::has_wide_byte_products();
-}
+ private:
+  void sum(const std::byte* codes, int64_t images, float* sums) const override;
+  bool takes_words() const { return lanes_in_16_bits_ == 0; }
 
-PairedConv::PairedConv(const ConvGeometry& geometry, const Tensor& levels, int largest, int top)
-    : geometry_(geometry), lanes_in_16_bits_(INT16_MAX / (2 * top * std::max(largest, 1))) {
+  int64_t lanes_in_16_bits_;      // How many may be added up before the sum must be widened.
+  std::vector<int64_t> offsets_;  // Of each lane of a window, in bytes from its corner.
+  Buffer weights_;                // [block of channels, lane of the window, channel in the block]
+};
+
+PairedConv::PairedConv(const IntegerConvSpec& spec, const Tensor& weight) : UnsignedConv(spec) {
+  const Tensor levels = to_channels_last(weight);
+  lanes_in_16_bits_ = INT16_MAX / (2 * top_ * std::max(measure(levels).level, 1));
   if (lanes_in_16_bits_ < 4 || levels.dtype() != DType::Int8) lanes_in_16_bits_ = 0;
-  const ConvGeometry& g = geometry;
+  const ConvGeometry& g = spec.geometry;
   const int64_t element = takes_words() ? 2 : 1;
   const Stretches stretches(g, element);
   offsets_.reserve(stretches.count * stretches.lanes);
@@ -169,15 +181,20 @@ PairedConv::PairedConv(const ConvGeometry& geometry, const Tensor& levels, int l
     }
   }
   weights_ = allocate(ceil_div(g.out_channels, kBlock) * kBlock * offsets_.size() * kLane);
-  const auto packer = levels.dtype() != DType::Int8 ? pack<int16_t, int16_t>
-                      : takes_words()               ? pack<int8_t, int16_t>
-                                                    : pack<int8_t, int8_t>;
+  const auto packer = levels.dtype() != DType::Int8 ? pack_blocks<int16_t, int16_t>
+                      : takes_words()               ? pack_blocks<int8_t, int16_t>
+                                                    : pack_blocks<int8_t, int8_t>;
   packer(levels, stretches, weights_.get());
 }
 
-void PairedConv::run(const std::byte* input, int64_t images, const uint32_t* corrections,
-                     float* sums) const {
-  const ConvGeometry& g = geometry_;
+void PairedConv::sum(const std::byte* codes, int64_t images, float* sums) const {
+  const ConvGeometry& g = spec_.geometry;
+  const bool as_given =
+      lift_ == 0 && spec_.spacing == Pair(1) && g.padded() == g.input && g.in_channels % kLane == 0;
+  const Buffer staged = takes_words() ? stage<int16_t>(codes, images)
+                        : as_given    ? nullptr
+                                      : stage<uint8_t>(codes, images);
+  const std::byte* input = staged ? staged.get() : codes;
   const Pair output = g.output();
   const int64_t pixel_bytes = g.in_channels * (takes_words() ? 2 : 1);
   const int64_t row_bytes = g.padded().w * pixel_bytes;
@@ -211,7 +228,7 @@ void PairedConv::run(const std::byte* input, int64_t images, const uint32_t* cor
       float* out = sums + first * g.out_channels + c;
       if (item == begin || c == 0) find_corners(panel, first);
       panel.weights = weights_.get() + c * lanes * kLane;
-      std::copy_n(corrections + c, channels, panel.corrections.begin());
+      std::copy_n(&corrections_[c], channels, panel.corrections.begin());
       panel.sums = channels == kBlock ? out : ragged.data();
       panel.row = channels == kBlock ? g.out_channels : kBlock;
       takes_words() ? sum_panel<true>(panel) : sum_panel<false>(panel);
@@ -221,5 +238,9 @@ void PairedConv::run(const std::byte* input, int64_t images, const uint32_t* cor
     }
   });
 }
+
+}  // namespace
+
+constinit const IntegerKernel kPairedKernel = IntegerKernel::of<PairedConv>("paired");
 
 }  // namespace stepgrad::detail::kernels

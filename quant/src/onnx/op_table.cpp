@@ -1,4 +1,4 @@
-// The ops that know nothing of quantization, each as one ONNX node or a few.
+// Each op as one ONNX node or a few. Quantizers have a file of their own.
 #include <cmath>
 
 #include "core/dtype_table.hpp"
@@ -12,8 +12,19 @@ using namespace detail;
 
 namespace {
 
+// Two lists of an attribute as one, as ONNX wants the padding before and after.
+Shape joined(Shape first, const Shape& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+template <class T = int64_t>
+const T& attribute(const Node& node, const char* name) {
+  return std::get<T>(node.attributes.at(name));
+}
+
 // An op that is being written.
-struct Call {
+struct OpWriter {
   Translation& out;
   const Node& op;
   const char* name;  // The ONNX op of its row in the table.
@@ -43,32 +54,34 @@ struct Call {
   }
 };
 
-Name direct(const Call& c) { return c(c.name, c.in); }
-Name along_axis(const Call& c) { return c(c.name, c.in, {{"axis", c.number("axis")}}); }
-Name with_axes(const Call& c) { return c(c.name, {c.in[0], c.out.integers({c.number("axis")})}); }
-Name relu6(const Call& c) { return c.clip(c.in[0], 0, 6); }
-Name swish(const Call& c) { return c("Mul", {c.in[0], c("Sigmoid", c.in)}); }
-Name reshape(const Call& c) { return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))}); }
+Name direct(const OpWriter& c) { return c(c.name, c.in); }
+Name along_axis(const OpWriter& c) { return c(c.name, c.in, {{"axis", c.number("axis")}}); }
+Name with_axes(const OpWriter& c) {
+  return c(c.name, {c.in[0], c.out.integers({c.number("axis")})});
+}
+Name relu6(const OpWriter& c) { return c.clip(c.in[0], 0, 6); }
+Name swish(const OpWriter& c) { return c("Mul", {c.in[0], c("Sigmoid", c.in)}); }
+Name reshape(const OpWriter& c) { return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))}); }
 
-Name clamp(const Call& c) {
+Name clamp(const OpWriter& c) {
   return c.clip(c.in[0], attribute<double>(c.op, "low"), attribute<double>(c.op, "high"));
 }
 
-Name permute(const Call& c) {
+Name permute(const OpWriter& c) {
   return c.list("axes").empty() ? c.in[0] : c("Transpose", c.in, {{"perm", c.list("axes")}});
 }
 
-Name flatten(const Call& c) {
+Name flatten(const OpWriter& c) {
   const int64_t first = c.number("first");
   return c.out.reshaped(c.in[0], c.out.shape(c.op.output),
                         first < 0 ? first + std::ssize(c.shape()) : first, c.in[0]);
 }
 
-Name slice(const Call& c) {
+Name slice(const OpWriter& c) {
   return c.slice(c.in[0], c.number("axis"), c.number("begin"), c.number("end"), c.number("step"));
 }
 
-Name pad(const Call& c) {
+Name pad(const OpWriter& c) {
   static const std::map<std::string, std::string> modes = {{"constant", "constant"},
                                                            {"reflect", "reflect"},
                                                            {"replicate", "edge"},
@@ -92,7 +105,7 @@ Name pad(const Call& c) {
   return mode == "wrap" ? extend(crop(c.in[0])) : crop(extend(c.in[0]));
 }
 
-Name cast(const Call& c) {
+Name cast(const OpWriter& c) {
   const DType to = c.out.dtype(c.op.output);
   if (row_of(to).floating || to == DType::Bool || to == DType::Int64) return c.cast(c.in[0], to);
   // ONNX's Cast does not saturate.
@@ -101,28 +114,28 @@ Name cast(const Call& c) {
   return c.cast(c.clip(c.cast(c.in[0], DType::Float64), low, low + count - 1, DType::Float64), to);
 }
 
-Name compare(const Call& c) {
+Name compare(const OpWriter& c) {
   if (c.dtype(0) == c.dtype(1) && (c.dtype() == DType::Float32 || c.dtype() == DType::Int64))
     return direct(c);
   return c(c.name, {c.cast(c.in[0], DType::Float64), c.cast(c.in[1], DType::Float64)});
 }
 
-Name not_equal(const Call& c) { return c("Not", {compare(c)}); }
+Name not_equal(const OpWriter& c) { return c("Not", {compare(c)}); }
 
-Name reduce(const Call& c) {
+Name reduce(const OpWriter& c) {
   return c.reduce(c.name, c.in[0], c.list("axes"), c.number("keepdim"));
 }
 
-Name argmax(const Call& c) {
+Name argmax(const OpWriter& c) {
   return c("ArgMax", c.in, {{"axis", c.list("axes")[0]}, {"keepdims", c.number("keepdim")}});
 }
 
-Name squared_deviations(const Call& c, const Shape& axes) {
+Name squared_deviations(const OpWriter& c, const Shape& axes) {
   const Name centered = c("Sub", {c.in[0], c.reduce("ReduceMean", c.in[0], axes, 1)});
   return c("Mul", {centered, centered});
 }
 
-Name stddev(const Call& c) {
+Name stddev(const OpWriter& c) {
   const Shape& axes = c.list("axes");
   const Name total = c.reduce("ReduceSum", squared_deviations(c, axes), axes, c.number("keepdim"));
   const Name count = c.cast(c("Div", {c("Size", c.in), c("Size", {total})}), DType::Float32);
@@ -130,7 +143,7 @@ Name stddev(const Call& c) {
   return c("Sqrt", {c("Div", {total, c("Relu", {c("Sub", {count, correction})})})});
 }
 
-Name batch_norm(const Call& c) {
+Name batch_norm(const OpWriter& c) {
   Names in = c.in;
   if (c.number("batch_statistics") != 0) {
     Shape axes = {0};
@@ -145,20 +158,33 @@ Name batch_norm(const Call& c) {
   return c("BatchNormalization", in, {{"epsilon", attribute<double>(c.op, "eps")}});
 }
 
-Name pool(const Call& c) {
-  const bool averages = c.op.op == "avg_pool2d";
+Name linear(const OpWriter& c) { return c("Gemm", c.in, {{"transB", 1}}); }
+
+template <bool kTransposed>
+Name convolution(const OpWriter& c) {
+  Attributes attributes = {{"strides", c.list("stride")},
+                           {"dilations", c.list("dilation")},
+                           {"group", c.number("groups")}};
+  attributes["pads"] = kTransposed ? joined(c.list("padding"), c.list("padding"))
+                                   : joined(c.list("pad_before"), c.list("pad_after"));
+  if (kTransposed) attributes["output_padding"] = c.list("output_padding");
+  return c(c.name, c.in, attributes);
+}
+
+template <bool kAverages>
+Name pool(const OpWriter& c) {
   const bool ceil_mode = c.number("ceil_mode") != 0;
   Attributes attributes = {{"kernel_shape", c.list("kernel")},
                            {"strides", c.list("stride")},
                            {"pads", joined(c.list("padding"), c.list("padding"))},
                            {"ceil_mode", c.number("ceil_mode")}};
-  if (averages) {
+  if (kAverages) {
     attributes["count_include_pad"] = c.number("count_include_pad");
   } else {
     attributes["dilations"] = c.list("dilation");
   }
   // ONNX Runtime's integer average miscounts a window that hangs over the padding.
-  Name y = c(c.name, {averages && ceil_mode ? c.out.fence(c.in[0]) : c.in[0]}, attributes);
+  Name y = c(c.name, {kAverages && ceil_mode ? c.out.fence(c.in[0]) : c.in[0]}, attributes);
   // In this opset, ceil_mode may add a last window that starts in the padding.
   for (const int64_t axis : {2, 3}) {
     const int64_t size = c.out.shape(c.op.output)[axis];
@@ -171,9 +197,9 @@ Name pool(const Call& c) {
 }
 
 // Windows of uneven sizes are reduced one by one, first the rows and then the columns.
-Name adaptive_pool(const Call& c) {
+template <bool kAverages>
+Name adaptive_pool(const OpWriter& c) {
   constexpr int64_t kMostWindows = 4096;
-  const bool averages = c.op.op == "adaptive_avg_pool2d";
   if (c.list("output") == Shape{1, 1}) return direct(c);
   Name x = c.in[0];
   for (const int64_t axis : {2, 3}) {
@@ -187,19 +213,19 @@ Name adaptive_pool(const Call& c) {
     Names windows;
     for (int64_t i = 0; i < count; ++i) {
       const Name window = c.slice(x, axis, i * size / count, ceil_div((i + 1) * size, count));
-      windows.push_back(c.reduce(averages ? "ReduceMean" : "ReduceMax", window, {axis}, 1));
+      windows.push_back(c.reduce(kAverages ? "ReduceMean" : "ReduceMax", window, {axis}, 1));
     }
     x = c("Concat", windows, {{"axis", axis}});
   }
   return x;
 }
 
-Name cross_entropy(const Call& c) {
+Name cross_entropy(const OpWriter& c) {
   return c("NegativeLogLikelihoodLoss", {c.in[0], c.cast(c.in[1], DType::Int64)},
            {{"reduction", "none"}});
 }
 
-Name binary_cross_entropy(const Call& c) {
+Name binary_cross_entropy(const OpWriter& c) {
   const auto term = [&](const Name& p, const Name& target) {
     return c("Mul", {target, c("Max", {c("Log", {p}), c.out.scalar(-100)})});
   };
@@ -207,37 +233,32 @@ Name binary_cross_entropy(const Call& c) {
   return c("Neg", {c("Add", {term(c.in[0], c.in[1]), term(opposite(c.in[0]), opposite(c.in[1]))})});
 }
 
-// What an op does with an operand that is held as codes.
-enum class Codes : uint8_t {
-  Dequantize,  // A runtime may fuse it with the quantizers around it.
-  Move,        // It runs on the codes.
-  Fence,  // It stays in float, since ONNX Runtime's fused forms round more than the model does.
-};
-
 struct Row {
   std::string_view op;
   const char* name;
-  Name (*write)(const Call&) = direct;
+  Name (*write)(const OpWriter&) = direct;
   Codes codes = Codes::Dequantize;
 };
 
 constexpr Row kRows[] = {
     {"abs", "Abs"},
-    {"adaptive_avg_pool2d", "GlobalAveragePool", adaptive_pool},
-    {"adaptive_max_pool2d", "GlobalMaxPool", adaptive_pool},
-    {"add", "Add"},
+    {"adaptive_avg_pool2d", "GlobalAveragePool", adaptive_pool<true>},
+    {"adaptive_max_pool2d", "GlobalMaxPool", adaptive_pool<false>},
+    {"add", "Add", direct, Codes::Sum},
     {"argmax", "", argmax},
-    {"avg_pool2d", "AveragePool", pool},
+    {"avg_pool2d", "AveragePool", pool<true>},
     {"batch_norm", "", batch_norm},
     {"binary_cross_entropy", "", binary_cross_entropy},
     {"cast", "", cast},
     {"clamp", "", clamp},
     {"concat", "Concat", along_axis},
+    {"conv2d", "Conv", convolution<false>},
+    {"conv_transpose2d", "ConvTranspose", convolution<true>},
     {"cross_entropy", "", cross_entropy},
     {"divide", "Div"},
     {"equal", "Equal", compare},
     {"exp", "Exp"},
-    {"flatten", "", flatten, Codes::Move},
+    {"flatten", "", flatten},
     {"floor", "Floor"},
     {"gelu", "Gelu"},
     {"greater", "Greater", compare},
@@ -245,37 +266,38 @@ constexpr Row kRows[] = {
     {"hardswish", "HardSwish"},
     {"less", "Less", compare},
     {"less_equal", "LessOrEqual", compare},
+    {"linear", "", linear},
     {"log", "Log"},
     {"log_softmax", "LogSoftmax", along_axis},
     {"matmul", "MatMul", direct, Codes::Fence},
     {"max", "ReduceMax", reduce},
-    {"max_pool2d", "MaxPool", pool, Codes::Move},
+    {"max_pool2d", "MaxPool", pool<false>, Codes::Select},
     {"maximum", "Max"},
     {"mean", "ReduceMean", reduce},
     {"min", "ReduceMin", reduce},
     {"minimum", "Min"},
     {"multiply", "Mul"},
     {"not_equal", "Equal", not_equal},
-    {"pad", "", pad, Codes::Move},
-    {"permute", "", permute, Codes::Move},
+    {"pad", "", pad},
+    {"permute", "", permute},
     {"pow", "Pow"},
     {"relu", "Relu"},
     {"relu6", "", relu6},
-    {"reshape", "", reshape, Codes::Move},
+    {"reshape", "", reshape},
     {"round", "Round"},
     {"sigmoid", "Sigmoid"},
     {"sign", "Sign"},
-    {"slice", "", slice, Codes::Move},
+    {"slice", "", slice},
     {"softmax", "Softmax", along_axis, Codes::Fence},
     {"softplus", "Softplus"},
     {"sqrt", "Sqrt"},
-    {"squeeze", "Squeeze", with_axes, Codes::Move},
+    {"squeeze", "Squeeze", with_axes},
     {"stddev", "", stddev},
     {"subtract", "Sub"},
     {"sum", "ReduceSum", reduce},
     {"swish", "", swish},
     {"tanh", "Tanh"},
-    {"unsqueeze", "Unsqueeze", with_axes, Codes::Move},
+    {"unsqueeze", "Unsqueeze", with_axes},
     {"where", "Where"},
 };
 
@@ -286,25 +308,27 @@ const Row* row_for(const Node& op) {
 
 }  // namespace
 
-bool Translation::moves(const Node& op) {
+Codes Translation::use_of_codes(const Node& op) {
   const Row* row = row_for(op);
-  return row != nullptr && row->codes == Codes::Move &&
-         (op.op != "pad" || attribute<double>(op, "value") == 0);
+  return row != nullptr ? row->codes : Codes::Dequantize;
 }
 
-Bytes Translation::moved(const Node& op, Bytes x) {
-  const Row& row = *row_for(op);
-  x.codes = row.write({*this, op, row.name, {x.codes}, x.zero});
-  return x;
+bool Translation::moves(int index) const {
+  return plan_.inferred.traits[index].moves_codes ||
+         use_of_codes(model_.graph.nodes[index]) == Codes::Select;
+}
+
+Name Translation::written(const Node& op, Names operands, std::optional<int> zero) {
+  const Row* row = row_for(op);
+  if (row == nullptr) fail(op.op, "the op cannot be exported to ONNX");
+  return row->write({*this, op, row->name, std::move(operands), zero});
 }
 
 Name Translation::plain(const Node& op) {
-  const Row* row = row_for(op);
-  if (row == nullptr) fail(op.op, "the op cannot be exported to ONNX");
-  Call call{*this, op, row->name, {}};
+  Names operands;
   for (const int id : op.inputs)
-    call.in.push_back(row->codes == Codes::Fence ? fenced(id) : value(id));
-  return row->write(call);
+    operands.push_back(use_of_codes(op) == Codes::Fence ? fenced(id) : value(id));
+  return written(op, std::move(operands));
 }
 
 }  // namespace stepgrad::quant::onnx

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "plan/plan.hpp"
+
+namespace stepgrad::quant {
+
+/// A plan with its weights packed for this CPU.
+struct Program {
+  std::shared_ptr<const Plan> plan;
+  std::vector<std::shared_ptr<const detail::kernels::IntegerConv>> kernels;  ///< By step.
+};
+
+/// Runs the steps on `times` as many samples as they were planned for.
+void execute(const Program& program, int64_t times, std::span<std::byte* const> externals);
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,67 @@
+// Places a plan's buffers, so that those never needed at the same time share memory.
+#include <algorithm>
+#include <utility>
+
+#include "core/parallel.hpp"
+#include "plan/plan.hpp"
+
+namespace stepgrad::quant {
+namespace {
+
+// In whole cache lines.
+int64_t room(const PlanBuffer* buffer) { return detail::ceil_div(buffer->bytes(), 64) * 64; }
+
+// Largest first, each at the lowest offset from `start` on that is free for its whole life. Returns
+// the end of them all.
+int64_t pack(std::vector<PlanBuffer*> waiting, int64_t start) {
+  std::ranges::stable_sort(waiting, std::greater(), room);
+  std::vector<const PlanBuffer*> placed;  // By offset.
+  int64_t end = start;
+  for (PlanBuffer* buffer : waiting) {
+    buffer->at = start;
+    for (const PlanBuffer* other : placed) {
+      const bool coexist =
+          other->first_step <= buffer->last_step && buffer->first_step <= other->last_step;
+      if (coexist && other->at < buffer->at + room(buffer))
+        buffer->at = std::max(buffer->at, other->at + room(other));
+    }
+    placed.insert(std::ranges::upper_bound(placed, buffer->at, {}, &PlanBuffer::at), buffer);
+    end = std::max(end, buffer->at + room(buffer));
+  }
+  return end;
+}
+
+}  // namespace
+
+void Plan::place_buffers() {
+  for (size_t index = 0; index < steps.size(); ++index) {
+    for (const int id : steps[index].buffers()) {
+      buffers[id].first_step = std::min(buffers[id].first_step, index);
+      buffers[id].last_step = index;
+    }
+  }
+
+  // Packing takes quadratic time, so a very long plan is packed in stretches of steps. They all use
+  // the same memory, behind that of the buffers that live in more than one.
+  constexpr size_t kStretch = 2048;
+  std::vector<std::vector<PlanBuffer*>> stretches(steps.size() / kStretch + 1);
+  std::vector<int64_t> tensor_growth(steps.size() + 1);
+  int64_t start = 0;
+  for (PlanBuffer& buffer : buffers) {
+    if (buffer.place == PlanBuffer::Place::External) continue;
+    if (buffer.place == PlanBuffer::Place::Tensor) {
+      tensor_growth[buffer.first_step] += buffer.bytes();
+      tensor_growth[buffer.last_step + 1] -= buffer.bytes();
+    } else if (buffer.first_step / kStretch == buffer.last_step / kStretch) {
+      stretches[buffer.first_step / kStretch].push_back(&buffer);
+    } else {
+      buffer.at = std::exchange(start, start + room(&buffer));
+    }
+  }
+  for (std::vector<PlanBuffer*>& stretch : stretches)
+    arena_bytes = std::max(arena_bytes, pack(std::move(stretch), start));
+  std::partial_sum(tensor_growth.begin(), tensor_growth.end(), tensor_growth.begin());
+  peak_bytes = arena_bytes + std::ranges::max(tensor_growth);
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,120 @@
+#include "plan/builder.hpp"
+
+#include <algorithm>
+
+namespace stepgrad::quant {
+
+using namespace detail;
+using Place = PlanBuffer::Place;
+
+namespace {
+
+// The stride and size of each axis that is longer than 1; nothing if that is row-major.
+std::vector<std::pair<int64_t, int64_t>> signature(const Layout& layout) {
+  const Shape strides = strides_for(layout.shape, layout.order);
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (layout.shape[axis] > 1) axes.emplace_back(strides[axis], layout.shape[axis]);
+  }
+  if (std::ranges::is_sorted(axes, std::greater())) axes.clear();
+  return axes;
+}
+
+}  // namespace
+
+Layout row_major_layout(const Shape& shape) {
+  return {shape, row_major(static_cast<int>(shape.size()))};
+}
+
+Layout channels_last_layout(const Shape& shape) {
+  if (shape.size() < 2) return row_major_layout(shape);
+  return {shape, innermost(1, static_cast<int>(shape.size()))};
+}
+
+bool lie_alike(const Layout& a, const Layout& b) { return signature(a) == signature(b); }
+
+Map& map_of(Step& step) {
+  auto* product = std::get_if<Product>(&step.work);
+  return product != nullptr ? *product : std::get<Map>(step.work);
+}
+
+Layout Builder::nearest(const Stored& x, const Shape& shape) {
+  return lie_alike(x.layout, channels_last_layout(shape)) ? channels_last_layout(shape)
+                                                          : row_major_layout(shape);
+}
+
+int Builder::add_buffer(PlanBuffer buffer) {
+  plan_.buffers.push_back(std::move(buffer));
+  return static_cast<int>(plan_.buffers.size()) - 1;
+}
+
+Stored Builder::add_external(const ValueType& type) {
+  return {add_buffer({Place::External, type.dtype(), type.numel(), {}, externals_++}),
+          row_major_layout(type.shape())};
+}
+
+Stored Builder::add(Step step, Layout layout, const std::optional<Grid>& grid) {
+  const DType dtype = grid ? grid->format.dtype() : DType::Float32;
+  step.output = add_buffer({Place::Arena, dtype, numel(layout.shape), grid});
+  return {plan_.steps.emplace_back(std::move(step)).output, std::move(layout)};
+}
+
+Stored Builder::finish(Step step, const std::optional<Grid>& grid) {
+  const auto& [source, epilogue] = map_of(step);
+  const Layout result = {epilogue.result_shape(source.shape), source.order};
+  if (std::holds_alternative<Product>(step.work) && !epilogue.does_nothing())
+    step.scratch = add_buffer({Place::Arena, DType::Float32, numel(source.shape)});
+  return add(std::move(step), result, grid);
+}
+
+Stored Builder::stored(int value) {
+  Forms& form = forms[value];
+  if (form.stored) return *form.stored;
+  if (form.pending) return form.stored.emplace(finish(*form.pending));
+
+  const ValueType& type = plan_.inferred.types[value];
+  const Layout layout =
+      (form.channels_last ? channels_last_layout : row_major_layout)(type.shape());
+  PlanBuffer buffer{Place::Arena, type.dtype(), type.numel()};
+  if (const std::optional<KnownGrid>& known = grids_[value]; known && known->fixed)
+    buffer = {Place::Arena, known->grid.format.dtype(), type.numel(), known->grid};
+  return form.stored.emplace(arranged({tensor(value), layout}, layout, add_buffer(buffer)), layout);
+}
+
+int Builder::tensor(int value) {
+  Forms& form = forms[value];
+  if (form.tensor != kNone) return form.tensor;
+  const ValueType& type = plan_.inferred.types[value];
+  const int buffer = add_buffer({Place::Tensor, type.dtype(), type.numel(), {}, value});
+  if (form.stored || form.pending) {
+    const Stored x = stored(value);
+    arranged(x, nearest(x, type.shape()), buffer);
+  }
+  return form.tensor = buffer;
+}
+
+Stored Builder::floats(const Stored& x, const std::vector<int>& nodes) {
+  const std::optional<Grid>& grid = plan_.buffers[x.buffer].grid;
+  if (!grid) return x;
+  return add({Dequantize{kernels::Lattices(*grid)[0]}, {x.buffer}, nodes}, x.layout);
+}
+
+int Builder::arranged(const Stored& x, Layout wanted, int into) {
+  if (lie_alike(x.layout, wanted) && into == kNone) return x.buffer;
+  Stored from = x;
+  if (lie_alike(x.layout, wanted)) {
+    from.layout = wanted;
+  } else if (x.layout.shape != wanted.shape) {
+    // From one shape to another, the way leads through row-major order.
+    from = {arranged(x, row_major_layout(x.layout.shape)), row_major_layout(wanted.shape)};
+    return arranged(from, wanted, into);
+  }
+  if (into == kNone) {
+    const PlanBuffer& source = plan_.buffers[from.buffer];
+    into = add_buffer({Place::Arena, source.dtype, source.elements, source.grid});
+  }
+  plan_.steps.push_back({Move{from.layout, std::move(wanted.order)}, {from.buffer}, {}, into});
+  return into;
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,89 @@
+// A plan's steps as `Model::kernels` and `stepgrad inspect` show them.
+#include <set>
+
+#include "model/packing.hpp"
+#include "plan/plan.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+int64_t multiply_accumulates(const Plan& plan, int node) {
+  return static_cast<int64_t>(plan.inferred.traits[node].multiply_accumulates) / plan.batch;
+}
+
+KernelInfo product_info(const Plan& plan, int index) {
+  const Graph::Node& node = plan.analysis.graph.nodes[index];
+  const ValueType& weight = plan.inferred.types[node.inputs[1]];
+  const auto format_of = [](const ValueType& x) {
+    return x.coded ? to_string(x.coded->format) : "float32";
+  };
+  const bool exact = plan.products.at(index).exact;
+  return {node.layer,
+          (exact ? "integer " : "float ") + node.op,
+          !exact,
+          format_of(plan.inferred.types[node.inputs[0]]) + " x " + format_of(weight),
+          packed_size(weight.numel(), weight.coded ? weight.coded->format.bits : 32),
+          multiply_accumulates(plan, index)};
+}
+
+KernelInfo call_info(const Plan& plan, int index) {
+  if (plan.products.contains(index)) return product_info(plan, index);
+  const Graph::Node& node = plan.analysis.graph.nodes[index];
+  const Traits& traits = plan.inferred.traits[index];
+  if (!plan.analysis.ops[index]->is_users()) {
+    const ValueType& x = plan.inferred.types[node.inputs[0]];
+    const bool reads_floats = x.dtype() == DType::Float32;
+    const bool writes_floats = plan.inferred.types[node.output].dtype() == DType::Float32;
+    const bool on_codes = traits.has_grid ? !reads_floats || !writes_floats
+                                          : traits.moves_codes && x.coded && x.coded->is_linear();
+    if (on_codes || (!reads_floats && !writes_floats)) return {node.layer, node.op};
+  }
+  return {node.layer, "float " + node.op, true, "", 0, multiply_accumulates(plan, index)};
+}
+
+// Such as "scale+batch_norm+relu+quantize".
+std::string stage_names(const Plan& plan, const Step& step) {
+  std::string names;
+  for (const int node : step.nodes) {
+    const Stage stage = plan.inferred.traits[node].stage.value_or(Stage::Affine);
+    names += names.empty() ? "" : "+";
+    names += stage == Stage::Affine     ? "scale"
+             : stage == Stage::Pool     ? "max_pool"
+             : stage == Stage::Quantize ? "quantize"
+                                        : plan.analysis.graph.nodes[node].op;
+  }
+  return names;
+}
+
+}  // namespace
+
+std::vector<KernelInfo> Plan::kernels() const {
+  std::vector<KernelInfo> list;
+  std::set<int> from_codes;  // Buffers.
+  for (const Step& step : steps) {
+    const std::string layer = step.nodes.empty() ? "" : analysis.graph.nodes[step.nodes[0]].layer;
+    if (const auto* product = std::get_if<Product>(&step.work)) {
+      list.push_back(product_info(*this, step.nodes[0]));
+      if (!product->epilogue.does_nothing())
+        list.push_back({layer, stage_names(*this, step)});
+      else
+        from_codes.insert(step.output);
+    } else if (const auto* map = std::get_if<Map>(&step.work)) {
+      const bool in_float = !map->epilogue.lattice && !from_codes.contains(step.inputs[0]);
+      list.push_back({layer, stage_names(*this, step), in_float});
+    } else if (std::holds_alternative<Dequantize>(step.work)) {
+      list.push_back({layer, "dequantize"});
+      from_codes.insert(step.output);
+    } else if (std::holds_alternative<Pool>(step.work)) {
+      list.push_back({layer, "average"});
+    } else if (std::holds_alternative<Call>(step.work)) {
+      list.push_back(call_info(*this, step.nodes[0]));
+    }
+  }
+  return list;
+}
+
+}  // namespace stepgrad::quant

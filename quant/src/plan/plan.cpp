@@ -1,0 +1,105 @@
+// What a plan knows before it has steps: constants, grids, and the operands of products.
+#include "plan/plan.hpp"
+
+#include "autograd/product_op.hpp"
+#include "plan/planner.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+Tensors folded(const Analysis& analysis, Tensors constants) {
+  analysis.fold(constants, static_cast<int>(analysis.graph.nodes.size()));
+  return constants;
+}
+
+// Follows each grid of one integer step from its quantizer through the ops that move codes.
+Grids grids_of(const Plan& plan) {
+  const Graph& graph = plan.analysis.graph;
+  Grids grids(graph.values.size());
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    if (!plan.analysis.varies(node.output)) continue;
+    const Traits& traits = plan.inferred.traits[index];
+    std::optional<KnownGrid> known;
+    if (traits.has_grid && plan.analysis.only_first_varies(index))
+      known = {plan.grid_of(index), true};
+    if (traits.moves_codes) known = grids[node.inputs[0]];
+    if (plan.inferred.users_grids.contains(node.output))
+      known = {plan.inferred.users_grids.at(node.output), false};
+    const std::optional<GridKind>& coded = plan.inferred.types[node.output].coded;
+    if (coded && coded->has_one_integer_step()) grids[node.output] = known;
+  }
+  return grids;
+}
+
+Operands operands_of(const Plan& plan, const Grids& grids, int index, const ProductOp& op) {
+  const Graph::Node& node = plan.analysis.graph.nodes[index];
+  const ValueType& x = plan.inferred.types[node.inputs[0]];
+  const ValueType& weight = plan.inferred.types[node.inputs[1]];
+  Operands operands{op.sizes(x, weight)};
+  operands.exact = sums_exactly(operands.sizes, x, weight);
+  if (!plan.analysis.only_first_varies(index)) return operands;
+
+  const Tensors constants = plan.constants_of(index);
+  operands.scaling.shift = floats_of(constants[2]);
+  if (const std::optional<KnownGrid>& input = grids[node.inputs[0]]; input && operands.exact) {
+    operands.input = input->grid;
+    operands.scaling.scale =
+        multipliers(operands.sizes, input->grid, Coded::of(constants[1])->grid);
+  }
+  if (operands.sizes.channel_axis != 1) return operands;
+  for (const int reader : plan.analysis.consumers[node.output]) {
+    if (!plan.is_fixed_norm(reader)) continue;
+    Epilogue alone;
+    Epilogue both = operands.scaling;
+    for (Epilogue* epilogue : {&alone, &both})
+      plan.analysis.ops[reader]->join(*epilogue, plan.constants_of(reader));
+    operands.folds.push_back({reader, alone.scale, both});
+  }
+  return operands;
+}
+
+}  // namespace
+
+Plan::Plan(const Analysis& checked, int64_t samples, const Limits& limits, Tensors known)
+    : analysis(checked),
+      batch(samples),
+      constants(folded(checked, std::move(known))),
+      inferred(checked, samples, limits, constants) {
+  const Grids grids = grids_of(*this);
+  for (int index = 0; index < std::ssize(analysis.ops); ++index) {
+    const auto* op = dynamic_cast<const ProductOp*>(analysis.ops[index].get());
+    if (op != nullptr && analysis.varies(analysis.graph.nodes[index].output))
+      products.emplace(index, operands_of(*this, grids, index, *op));
+  }
+  add_steps(*this, grids);
+  place_buffers();
+}
+
+Tensors Plan::constants_of(int node) const {
+  Tensors operands;
+  for (const int input : analysis.graph.nodes[node].inputs)
+    operands.push_back(input == kNone ? Tensor() : constants[input]);
+  return operands;
+}
+
+bool Plan::is_fixed_norm(int node) const {
+  const Traits& traits = inferred.traits[node];
+  return traits.stage == Stage::Norm && !traits.mixes_samples && analysis.only_first_varies(node);
+}
+
+Grid Plan::grid_of(int node) const {
+  const Graph::Node& entry = analysis.graph.nodes[node];
+  const PathScope scope(analysis.paths[node]);
+  if (!analysis.only_first_varies(node)) fail(entry.op, "its grid depends on the input");
+  const Tensors operands = constants_of(node);
+  Grid grid{{}, {}, operands[1], operands[2], operands[3]};
+  Fields loading(entry.attributes);
+  loading(grid.format, grid.granularity);
+  return kernels::settle(entry.op, grid, inferred.types[entry.output].shape());
+}
+
+}  // namespace stepgrad::quant

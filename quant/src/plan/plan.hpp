@@ -1,0 +1,133 @@
+#pragma once
+
+#include <variant>
+
+#include <stepgrad/quant/model.hpp>
+
+#include "autograd/integer_product.hpp"
+#include "plan/inference.hpp"
+
+namespace stepgrad::quant {
+
+/// How the elements of a value lie in dense memory.
+struct Layout {
+  Shape shape;
+  detail::Order order;
+};
+
+/// Room for the elements of one value.
+struct PlanBuffer {
+  enum class Place : uint8_t {
+    Arena,
+    External,  ///< The caller's: the inputs and then the outputs, row-major.
+    Tensor,    ///< An operand or the result of a Call, which lies as it likes.
+  };
+
+  int64_t bytes() const { return elements * static_cast<int64_t>(size_of(dtype)); }
+
+  Place place;
+  DType dtype;
+  int64_t elements;
+  std::optional<Grid> grid = std::nullopt;  ///< Set if it holds codes, which have one integer step.
+  int64_t at = 0;  ///< Its offset in the arena, its number among the externals, or its value.
+  size_t first_step = SIZE_MAX;
+  size_t last_step = 0;
+};
+
+/// An epilogue over floats. A second input is the residual, which lies like the first.
+struct Map {
+  Layout layout;  ///< Scale and shift go by its innermost axis.
+  detail::Epilogue epilogue = {};
+};
+
+/// A convolution or linear layer on codes, and the epilogue over its sums. Its first node is a key
+/// of Plan::products.
+struct Product : Map {
+  /// If not empty, the rows of a linear layer are channels-last images of this shape.
+  Shape image = {};
+};
+
+/// The floats that codes stand for.
+struct Dequantize {
+  detail::kernels::Lattice lattice;
+};
+
+/// The mean of each channel of channels-last codes.
+struct Pool {
+  Shape shape;
+  detail::kernels::Lattice lattice;
+};
+
+/// A copy into another order or place. An input that is a tensor has its own order.
+struct Move {
+  Layout from;
+  detail::Order to;
+};
+
+/// The fallback: one node's op on tensors, as the layer would run it.
+struct Call {};
+
+struct Step {
+  /// All that it reads or writes.
+  std::vector<int> buffers() const {
+    std::vector<int> all = inputs;
+    all.push_back(output);
+    if (scratch != kNone) all.push_back(scratch);
+    return all;
+  }
+
+  std::variant<Product, Map, Dequantize, Pool, Move, Call> work;
+  std::vector<int> inputs;      ///< Buffers.
+  std::vector<int> nodes = {};  ///< Those that it computes; errors name the first one's layer.
+  int output = kNone;
+  int scratch = kNone;  ///< A Product's sums.
+};
+
+/// What a convolution or linear node multiplies and how its sums are scaled, whichever step runs
+/// it.
+struct Operands {
+  /// A BatchNorm that reads the node's result, and so folds into its scaling.
+  struct Fold {
+    int node;
+    std::vector<float> gains;
+    detail::Epilogue scaling;
+  };
+
+  detail::ProductSizes sizes;
+  bool exact = false;  ///< Whether it sums on integers.
+  // The rest is set only if the weight and the bias are constants.
+  std::optional<Grid> input = std::nullopt;  ///< Set if it is exact on a known grid.
+  detail::Epilogue scaling = {};
+  std::vector<Fold> folds = {};
+};
+
+/// A graph as steps between buffers, for one batch size. If samples are independent, the batch is
+/// outermost in every buffer, so the plan for one sample serves any number of them.
+struct Plan {
+  /// `known` are the constants that have been folded so far.
+  Plan(const Analysis& checked, int64_t samples, const Limits& limits, Tensors known);
+
+  /// A node's operands; those that vary are undefined.
+  Tensors constants_of(int node) const;
+  /// Whether a node is a BatchNorm whose multipliers and shifts are the same in every run.
+  bool is_fixed_norm(int node) const;
+  /// The settled grid of a node that has one; throws if it varies.
+  Grid grid_of(int node) const;
+  /// The steps that compute, for one sample; those that only move values are left out.
+  std::vector<KernelInfo> kernels() const;
+
+  const Analysis& analysis;
+  int64_t batch;
+  Tensors constants;  ///< By value; what follows from constants is one too.
+  Inference inferred;
+  std::map<int, Operands> products;  ///< By node.
+  std::vector<PlanBuffer> buffers;
+  std::vector<Step> steps;
+  int64_t arena_bytes = 0;
+  int64_t peak_bytes = 0;  ///< With the tensors that live at one time.
+
+ private:
+  void place_buffers();
+};
+
+}  // namespace stepgrad::quant

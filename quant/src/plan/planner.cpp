@@ -1,0 +1,219 @@
+// Chooses a step for each node by what its op says of itself. Steps compute with the kernels and
+// the Epilogue of training, and any other node calls its op, so a plan gives the layers' very bits.
+#include "plan/planner.hpp"
+
+#include <algorithm>
+
+#include "plan/builder.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+class Planner {
+ public:
+  Planner(Plan& plan, const Grids& grids)
+      : plan_(plan),
+        analysis_(plan.analysis),
+        types_(plan.inferred.types),
+        grids_(grids),
+        build_(plan, grids),
+        forms_(build_.forms) {}
+
+  void run() {
+    const Graph& graph = analysis_.graph;
+    find_channels_last();
+    for (const int input : graph.inputs) forms_[input].stored = build_.add_external(types_[input]);
+    for (index_ = 0; index_ < std::ssize(graph.nodes); ++index_) {
+      if (analysis_.varies(node().output) && !lower()) fallback();
+    }
+    for (const int output : graph.outputs) {
+      const Stored result = build_.add_external(types_[output]);
+      const Stored x = is_lowered(output) ? build_.floats(build_.stored(output), {})
+                                          : Stored{build_.tensor(output), result.layout};
+      build_.arranged(x, result.layout, result.buffer);
+    }
+  }
+
+ private:
+  const Graph::Node& node() const { return analysis_.graph.nodes[index_]; }
+  int input() const { return node().inputs[0]; }
+  Builder::Forms& result() { return forms_[node().output]; }
+  // A Call's result may be coded, or wait for a BatchNorm to fold into it, in ways that only its
+  // tensor shows. So what follows a Call is one too, up to the next quantizer.
+  bool is_lowered(int value) const { return analysis_.varies(value) && !forms_[value].from_call; }
+
+  // Marks the values on the way to a product that reads its channels from axis 1.
+  void find_channels_last() {
+    for (index_ = static_cast<int>(analysis_.ops.size()) - 1; index_ >= 0; --index_) {
+      const auto product = plan_.products.find(index_);
+      const bool wanted = product == plan_.products.end() ? result().channels_last
+                                                          : product->second.sizes.channel_axis == 1;
+      for (const int value : node().inputs) {
+        if (value != kNone && wanted) forms_[value].channels_last = true;
+      }
+    }
+  }
+
+  // Like the functions that it calls, this plans the current node and returns true, or declines.
+  bool lower() {
+    const Traits& traits = plan_.inferred.traits[index_];
+    if (plan_.products.contains(index_)) return product(plan_.products.at(index_));
+    if (traits.stage == Stage::Quantize) return quantize();
+    if (!is_lowered(input())) return false;
+    if (traits.stage == Stage::Add) return add();
+    if (traits.stage) return join(*traits.stage);
+    if (traits.only_reshapes) return reshape();
+    return traits.averages_images && average();
+  }
+
+  void fallback() {
+    Step step{Call(), {}, {index_}};
+    for (const int value : node().inputs) {
+      if (analysis_.varies(value)) step.inputs.push_back(build_.tensor(value));
+    }
+    step.output = build_.tensor(node().output);
+    result().from_call = true;
+    plan_.steps.push_back(std::move(step));
+  }
+
+  bool product(const Operands& operands) {
+    const std::optional<KnownGrid>& grid = grids_[input()];
+    if (!operands.input || !grid || !grid->fixed) return false;
+    // Any BatchNorm folds into the sums, and one that is not fixed finds them only in a tensor.
+    for (const int reader : analysis_.consumers[node().output]) {
+      if (plan_.inferred.traits[reader].stage == Stage::Norm && !plan_.is_fixed_norm(reader))
+        return false;
+    }
+    const ProductSizes& sizes = operands.sizes;
+    const Map scaled{{sizes.output, innermost(sizes.channel_axis, types_[input()].rank())},
+                     operands.scaling};
+    Step step{Product{scaled}, {}, {index_}};
+    const Stored codes = build_.stored(input());
+    const Shape& image = codes.layout.shape;
+    if (sizes.output.size() == 2 && image.size() > 2 && image[0] == sizes.images &&
+        lie_alike(codes.layout, channels_last_layout(image))) {
+      std::get<Product>(step.work).image.assign(image.begin() + 1, image.end());
+      step.inputs = {codes.buffer};
+    } else {
+      step.inputs = {build_.arranged(codes, {types_[input()].shape(), scaled.layout.order})};
+    }
+    // A BatchNorm folds in however many others read the result, so then they share the bare sums.
+    if (!operands.folds.empty() && analysis_.only_consumer(node().output) == kNone) {
+      map_of(step).epilogue = {};
+      step = {scaled, {build_.finish(step).buffer}, {index_}};
+    }
+    result().pending = std::move(step);
+    return true;
+  }
+
+  // Whether the step that is to make a value may compute this stage instead.
+  bool may_join(int value, Stage stage) {
+    std::optional<Step>& pending = forms_[value].pending;
+    if (!pending || !map_of(*pending).epilogue.accepts(stage)) return false;
+    if (stage == Stage::Norm) {
+      const auto product = plan_.products.find(analysis_.producer[value]);
+      return product != plan_.products.end() && !product->second.folds.empty();
+    }
+    const Layout& layout = map_of(*pending).layout;
+    const bool is_image = layout.shape == types_[value].shape() &&
+                          layout.order == channels_last_layout(layout.shape).order;
+    return analysis_.only_consumer(value) == index_ && (stage != Stage::Pool || is_image);
+  }
+
+  // The step behind a value with the current node as its last stage, or a new one over the value.
+  Step extended(int value, Stage stage) {
+    const std::optional<Step>& pending = forms_[value].pending;
+    Step step = pending && may_join(value, stage) ? *pending : map_over(value, stage);
+    map_of(step).epilogue.last = stage;
+    step.nodes.push_back(index_);
+    return step;
+  }
+
+  Step map_over(int value, Stage stage) {
+    const Stored x = build_.stored(value);
+    Layout layout = x.layout;
+    if (stage == Stage::Norm || stage == Stage::Pool)
+      layout = channels_last_layout(types_[value].shape());
+    return {Map{layout}, {floats_as(x, layout)}};
+  }
+
+  int floats_as(const Stored& x, const Layout& layout) {
+    return build_.floats({build_.arranged(x, layout), layout}, {index_}).buffer;
+  }
+
+  bool join(Stage stage) {
+    if (stage == Stage::Norm && !plan_.is_fixed_norm(index_)) return false;
+    Step step = extended(input(), stage);
+    analysis_.ops[index_]->join(map_of(step).epilogue, plan_.constants_of(index_));
+    result().pending = std::move(step);
+    return true;
+  }
+
+  bool add() {
+    int source = input();
+    int residual = node().inputs[1];
+    if (!is_lowered(residual)) return false;
+    if (!may_join(source, Stage::Add) && may_join(residual, Stage::Add))
+      std::swap(source, residual);
+    Step step = extended(source, Stage::Add);
+    step.inputs.push_back(floats_as(build_.stored(residual), map_of(step).layout));
+    result().pending = std::move(step);
+    return true;
+  }
+
+  bool quantize() {
+    const std::optional<KnownGrid>& known = grids_[node().output];
+    if (!known) return false;
+    const kernels::Lattice lattice = kernels::Lattices(known->grid)[0];
+    // Codes that are on this very grid already stay as they are.
+    const std::optional<KnownGrid>& before = grids_[input()];
+    if (before && before->fixed && kernels::Lattices(before->grid)[0] == lattice &&
+        GridKind::of(before->grid).is_linear() && GridKind::of(known->grid).is_linear()) {
+      result().stored = build_.stored(input());
+      return true;
+    }
+    Step step = extended(input(), Stage::Quantize);
+    map_of(step).epilogue.lattice = lattice;
+    result().stored = build_.finish(std::move(step), known->grid);
+    return true;
+  }
+
+  // The stages that ignore where elements lie may still join a step from before the reshape.
+  bool reshape() {
+    if (grids_[input()] && !grids_[node().output]) return false;
+    if (forms_[input()].pending && analysis_.only_consumer(input()) == index_) {
+      result().pending = forms_[input()].pending;
+    } else {
+      result().stored = build_.stored(input());
+    }
+    return true;
+  }
+
+  bool average() {
+    const std::optional<KnownGrid>& known = grids_[input()];
+    if (!known) return false;
+    const Shape& shape = types_[input()].shape();
+    const int codes = build_.arranged(build_.stored(input()), channels_last_layout(shape));
+    result().stored =
+        build_.add({Pool{shape, kernels::Lattices(known->grid)[0]}, {codes}, {index_}},
+                   row_major_layout(types_[node().output].shape()));
+    return true;
+  }
+
+  Plan& plan_;
+  const Analysis& analysis_;
+  const Types& types_;
+  const Grids& grids_;
+  Builder build_;
+  std::vector<Builder::Forms>& forms_;
+  int index_ = 0;
+};
+
+}  // namespace
+
+void add_steps(Plan& plan, const Grids& grids) { Planner(plan, grids).run(); }
+
+}  // namespace stepgrad::quant
