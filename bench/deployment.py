@@ -5,6 +5,7 @@ import argparse
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,9 @@ from markdown_table import print_table
 from reference_runs import MODELS, output_of, read_test_images, train
 
 BITS = (8, 4, 2)
+# In percent. Training goes on up to this, so that the logits compared are those of a useful model.
 MIN_ACCURACY = 95
+# In percent. ONNX Runtime's rounding changes a few answers; more than that means a faulty export.
 MIN_AGREEMENT = 99.7
 # The steps, at batch 32, and the peak rate of a first attempt. A schedule cannot be lengthened once
 # it has ended, so each further attempt starts anew with twice the steps.
@@ -90,7 +93,16 @@ def figures(result: Result) -> list[object]:
     ]
 
 
-def main() -> int:
+def faults_of(result: Result) -> Iterator[str]:
+    if result.accuracy < MIN_ACCURACY:
+        yield f"the accuracy is only {result.accuracy:.2f}% after {result.steps} steps"
+    if result.differing:
+        yield f"the logits of {result.differing} images are not bit-identical"
+    if result.agreement < MIN_AGREEMENT:
+        yield f"ONNX Runtime agrees on only {result.agreement:.2f}% of the images"
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder with MNIST")
     parser.add_argument(
@@ -117,15 +129,14 @@ def main() -> int:
         [*header, "ORT's integer products", "ORT's float products"],
         [[*case, *figures(result)] for case, result in zip(cases, results, strict=True)],
     )
-    targets = {
-        f"Accuracy >= {MIN_ACCURACY}%": all(r.accuracy >= MIN_ACCURACY for r in results),
-        "Bit-identical logits": all(r.differing == 0 for r in results),
-        f"Agreement >= {MIN_AGREEMENT}%": all(r.agreement >= MIN_AGREEMENT for r in results),
-    }
-    for target, met in targets.items():
-        print(f"{target}: {'met' if met else 'MISSED'}")
-    return 0 if all(targets.values()) else 1
+    faults = [
+        f"error: {name} at {bits} bits: {fault}"
+        for (name, bits), result in zip(cases, results, strict=True)
+        for fault in faults_of(result)
+    ]
+    if faults:
+        sys.exit("\n".join(faults))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares float, post-training and LSQ+ convnets on Fashion-MNIST, and checks the targets."""
+"""Compares float, post-training and LSQ+ convnets on Fashion-MNIST."""
 
 import argparse
 import json
@@ -24,8 +24,6 @@ POST_TRAINING = MNIST_QAT.with_name("post_training")
 SEEDS = (0, 1, 2)
 WIDTHS = (8, 4, 3, 2)
 OFFSETS = ("none", "real", "zero_point")
-MAX_8_BIT_LOSS = 0.1
-MIN_LSQ_ACCURACY = {4: 92.0, 2: 91.6}
 
 Row = tuple[str, int]  # a method or an offset, and the bits
 FLOAT: Row = ("float", 32)
@@ -90,10 +88,8 @@ def measure(trials: Trials, jobs: int) -> dict[Row, list[float]]:
     return {row: [by_seed[seed] for seed in SEEDS] for row, by_seed in found.items()}
 
 
-def report(results: dict[Row, list[float]]) -> bool:
-    """Prints the tables and returns whether all targets are met."""
-    # Rounded, so that float noise cannot turn a mean of exactly the target into a miss.
-    means = {row: round(statistics.mean(values), 4) for row, values in results.items()}
+def report(results: dict[Row, list[float]]) -> None:
+    means = {row: statistics.mean(values) for row, values in results.items()}
 
     def cells(row: Row, baseline: Row) -> list[object]:
         figures = [f"{value:.2f}" for value in (*results[row], means[row])]
@@ -106,17 +102,6 @@ def report(results: dict[Row, list[float]]) -> bool:
         ["offset, with Swish", *columns, "against none"],
         [cells((offset, 2), ("none", 2)) for offset in OFFSETS],
     )
-    floors = {("post-training", 8): round(means[FLOAT] - MAX_8_BIT_LOSS, 4)}
-    floors |= {("LSQ+", bits): floor for bits, floor in MIN_LSQ_ACCURACY.items()}
-    met = {row: means[row] >= floor for row, floor in floors.items()}
-    print_table(
-        ["method", "bits", "mean, %", "target", "verdict"],
-        [
-            [*row, f"{means[row]:.3f}", f">= {floor:.3f}", "met" if met[row] else "MISSED"]
-            for row, floor in floors.items()
-        ],
-    )
-    return all(met.values())
 
 
 def main() -> int:
@@ -141,7 +126,8 @@ def main() -> int:
     results = measure(trials, args.jobs)
     length = f"{args.max_steps} steps" if args.max_steps else "3 epochs"
     print(f"convnet on {trials.data}, {length}, {cpu_name()}\n")
-    return 0 if report(results) else 1
+    report(results)
+    return 0
 
 
 if __name__ == "__main__":

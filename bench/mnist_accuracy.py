@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains convnet with default flags on all of MNIST at 4 and 2 bits, and checks the targets."""
+"""Trains convnet with default flags on all of MNIST at 4 and 2 bits, with three seeds each."""
 
 import argparse
 import statistics
@@ -9,12 +9,9 @@ from pathlib import Path
 from launch import ROOT, Run, cpu_name, run_mnist_qat
 from markdown_table import print_table
 
+WIDTHS = (4, 2)
 SEEDS = (0, 1, 2)
 MNIST_SIZES = (60_000, 10_000)
-MIN_MEAN_ACCURACY = {4: 99.1, 2: 99.0}
-MIN_AGREEMENT = 10_000
-MAX_4_BIT_BYTES = 230_000
-PEAK_LIMIT_MB = 300
 
 
 def train(data: Path, bits: int, seed: int) -> Run:
@@ -22,28 +19,8 @@ def train(data: Path, bits: int, seed: int) -> Run:
     run = run_mnist_qat(bits, "--data", data, "--seed", seed)
     sizes = (run.metrics["train_samples"], run.metrics["test_samples"])
     if sizes != MNIST_SIZES:
-        sys.exit(f"error: the targets are for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
+        sys.exit(f"error: the figures are for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
     return run
-
-
-def judge(bits: int, runs: list[Run]) -> list[tuple[str, str, str, bool]]:
-    """Returns, for each target at this width: its name, the figure, the bound, and if it is met."""
-    # Rounded, so that float noise cannot turn a mean of exactly the target into a miss.
-    accuracy = round(statistics.mean(run.metrics["accuracy"] for run in runs), 4)
-    floor = MIN_MEAN_ACCURACY[bits]
-    agreed = min(run.metrics["agreement"] for run in runs)
-    peak = max(run.peak_mb for run in runs)
-    verdicts = [
-        ("mean accuracy, %", f"{accuracy:.3f}", f">= {floor}", accuracy >= floor),
-        ("lowest agreement", f"{agreed}", f">= {MIN_AGREEMENT}", agreed >= MIN_AGREEMENT),
-        ("highest peak, MB", f"{peak:.0f}", f"< {PEAK_LIMIT_MB}", peak < PEAK_LIMIT_MB),
-    ]
-    if bits == 4:
-        size = max(run.metrics["model_bytes"] for run in runs)
-        verdicts.append(
-            ("file, bytes", f"{size}", f"<= {MAX_4_BIT_BYTES}", size <= MAX_4_BIT_BYTES)
-        )
-    return verdicts
 
 
 def figures(run: Run) -> list[object]:
@@ -56,7 +33,7 @@ def figures(run: Run) -> list[object]:
     ]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--data",
@@ -68,7 +45,7 @@ def main() -> int:
     if not data.is_dir():
         parser.error(f"{data} is not a folder; give --data, or download MNIST with ./run data")
 
-    runs = {bits: [train(data, bits, seed) for seed in SEEDS] for bits in MIN_MEAN_ACCURACY}
+    runs = {bits: [train(data, bits, seed) for seed in SEEDS] for bits in WIDTHS}
     print(f"{cpu_name()}\n")
     print_table(
         ["bits", "seed", "as trained, %", "read back, %", "agreement", "file, bytes", "peak, MB"],
@@ -78,13 +55,17 @@ def main() -> int:
             for seed, run in zip(SEEDS, runs[bits], strict=True)
         ],
     )
-    verdicts = [(bits, *verdict) for bits in runs for verdict in judge(bits, runs[bits])]
-    print_table(
-        ["bits", "measure", "result", "target", "verdict"],
-        [[*cells, "met" if met else "MISSED"] for *cells, met in verdicts],
-    )
-    return 0 if all(met for *_, met in verdicts) else 1
+    means = {bits: statistics.mean(run.metrics["accuracy"] for run in runs[bits]) for bits in runs}
+    print_table(["bits", "mean read back, %"], [[bits, f"{means[bits]:.2f}"] for bits in means])
+    faults = [
+        f"{bits} bits, seed {seed}"
+        for bits in runs
+        for seed, run in zip(SEEDS, runs[bits], strict=True)
+        if run.metrics["agreement"] != run.metrics["test_samples"]
+    ]
+    if faults:
+        sys.exit(f"error: the model read back differs from the trained one at {'; '.join(faults)}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

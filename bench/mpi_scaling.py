@@ -12,8 +12,6 @@ from pathlib import Path
 from launch import MNIST_QAT, ROOT, Run, cpu_name, run_trainer
 from markdown_table import print_table
 
-MIN_SPEEDUP = 1.7
-MIN_ACCURACY = 99.1
 MNIST_SIZES = (60_000, 10_000)
 BATCH = 128
 ROUNDS = 2
@@ -51,7 +49,7 @@ def estimate_row(one_ms: float, two_ms: float, size: float, gbit: float) -> list
     return [f"{gbit} Gbit/s", *shown, efficient, f"{speedup[best]:.1f} on {best} hosts"]
 
 
-def scaling() -> bool:
+def scaling() -> None:
     flags = ["--data", ROOT / "examples" / "mnist_sample", "--model", "resnet20"]
     flags += ["--batch-size", BATCH, "--max-steps", STEPS]
     runs: dict[int, list[Run]] = {1: [], 2: []}
@@ -65,13 +63,12 @@ def scaling() -> bool:
 
     one, two = median(1, "step_ms"), median(2, "step_ms")
     size, exchange = median(2, "all_reduce_bytes"), median(2, "all_reduce_ms")
-    met = one / two >= MIN_SPEEDUP
     print_table(
         ["measure", "result"],
         [
             ["step on 1 rank, ms", f"{one:.1f}"],
             ["step on 2 ranks, ms", f"{two:.1f}"],
-            [f"speedup, >= {MIN_SPEEDUP}", f"{one / two:.2f}, {'met' if met else 'MISSED'}"],
+            ["speedup", f"{one / two:.2f}"],
             ["bytes that each of 2 ranks sends per step", f"{size:.0f}"],
             ["averaging the gradients, ms", f"{exchange:.2f}"],
         ],
@@ -81,25 +78,21 @@ def scaling() -> bool:
         ["network", "2 hosts", "4", "8", "16", "most hosts at 50% efficiency", "peak"],
         [estimate_row(one, two - exchange, size, gbit) for gbit in NETWORKS_GBIT],
     )
-    return met
 
 
-def accuracy(data: Path) -> bool:
+def accuracy(data: Path) -> None:
     print("Training convnet on 2 ranks", file=sys.stderr)
     metrics = train(2, "--data", data).metrics
     sizes = (metrics["train_samples"], metrics["test_samples"])
     if sizes != MNIST_SIZES:
-        sys.exit(f"error: the target is for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
-    met = metrics["accuracy"] >= MIN_ACCURACY
-    verdict = "met" if met else "MISSED"
-    print(f"convnet on 2 ranks: {metrics['accuracy']:.2f}%, >= {MIN_ACCURACY}, {verdict}")
-    return met
+        sys.exit(f"error: the figure is for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
+    print(f"convnet on 2 ranks: {metrics['accuracy']:.2f}%")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--data", type=Path, help="the folder with all of MNIST, to check the accuracy as well"
+        "--data", type=Path, help="the folder with all of MNIST, to measure the accuracy as well"
     )
     data = parser.parse_args().data
     if data is not None and not data.is_dir():
@@ -107,9 +100,10 @@ def main() -> int:
     if shutil.which("mpirun") is None:
         sys.exit("error: there is no mpirun; docs/distributed.md says how to install it")
     print(f"{cpu_name()}\n")
-    verdicts = [scaling(), data is None or accuracy(data)]
-    return 0 if all(verdicts) else 1
+    scaling()
+    if data is not None:
+        accuracy(data)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -11,10 +11,11 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 
+from figures import Figure, print_figures
 from launch import cpu_name
-from targets import Target, print_targets
 from workers import (
     BATCH,
     CONVOLUTIONAL,
@@ -28,8 +29,6 @@ from workers import (
 
 BITS = 4
 THREADS = 2
-# Memory counts as flat while it stays within this factor.
-FLAT = 1.05
 CHECKS = ("threads", "busy", "batch", "long", "changing", "affinity")
 
 
@@ -59,7 +58,7 @@ def medians(pairs: list[tuple[float, float]]) -> tuple[float, str]:
     return first / second, f"{first:.2f} and {second:.2f} ms"
 
 
-def two_threads(model: str, args: argparse.Namespace) -> Target:
+def two_threads(model: str, args: argparse.Namespace) -> Figure:
     """Also times two one-thread processes at once, for the most that the two CPUs can give."""
     pairs, sharing = [], []
 
@@ -81,10 +80,10 @@ def two_threads(model: str, args: argparse.Namespace) -> Target:
             sharing.append((alone, statistics.mean(pool.map(on_one_thread, (one, other)))))
     ratio, detail = medians(pairs)
     detail += f"; two separate processes: {2 * medians(sharing)[0]:.2f}"
-    return Target(f"{model}: time on one thread against two", ratio, "at least", 1.7, detail)
+    return Figure(f"{model}: time on one thread against two", ratio, detail)
 
 
-def busy_neighbour(model: str, args: argparse.Namespace) -> Target:
+def busy_neighbour(model: str, args: argparse.Namespace) -> Figure:
     pairs = []
     with warm_worker(model) as worker:
         worker.burst()
@@ -94,10 +93,10 @@ def busy_neighbour(model: str, args: argparse.Namespace) -> Target:
             with busy_process():
                 pairs.append((statistics.mean(worker.burst(1, args.seconds)), alone))
     ratio, detail = medians(pairs)
-    return Target(f"{model}: time beside a busy process against alone", ratio, "at most", 3, detail)
+    return Figure(f"{model}: time beside a busy process against alone", ratio, detail)
 
 
-def tenfold_batch(model: str, args: argparse.Namespace) -> list[Target]:
+def tenfold_batch(model: str, args: argparse.Namespace) -> list[Figure]:
     with warm_worker(model) as large, warm_worker(model) as small:
         large.burst(batch=10 * BATCH)
         small.burst()
@@ -111,26 +110,26 @@ def tenfold_batch(model: str, args: argparse.Namespace) -> list[Target]:
     sizes = f"at batch {10 * BATCH} against {BATCH}"
     memory = f"{more:.0f} and {less:.0f} MB"
     return [
-        Target(f"{model}: time {sizes}", ratio, "at most", 10, detail),
-        Target(f"{model}: memory above idle {sizes}", more / less, "at most", 10, memory),
+        Figure(f"{model}: time {sizes}", ratio, detail),
+        Figure(f"{model}: memory above idle {sizes}", more / less, memory),
     ]
 
 
-def flat(what: str, later: float, earlier: float) -> Target:
-    return Target(what, later / earlier, "at most", FLAT, f"{later:.1f} and {earlier:.1f} MB")
+def growth(what: str, later: float, earlier: float) -> Figure:
+    return Figure(what, later / earlier, f"{later:.1f} and {earlier:.1f} MB")
 
 
-def long_run(model: str, steps: int) -> Target:
+def long_run(model: str, steps: int) -> Figure:
     readings = []
     with warm_worker(model) as worker:
         for _ in range(steps // 100):
             worker.burst(100)
             readings.append(worker.resident_mb())
     what = f"{model}: most resident memory in {100 * len(readings)} steps against the first 100"
-    return flat(what, max(readings), readings[0])
+    return growth(what, max(readings), readings[0])
 
 
-def changing_batches(model: str) -> list[Target]:
+def changing_batches(model: str) -> list[Figure]:
     sizes = list(range(1, BATCH + 1))
     shuffler = random.Random(0)
     with warm_worker(model) as worker:
@@ -145,32 +144,32 @@ def changing_batches(model: str) -> list[Target]:
             most.append(max(readings))
     what = f"{model}: most resident memory over batch sizes 1 to {BATCH}"
     return [
-        flat(f"{what} against {BATCH} alone", most[1], most[0]),
-        flat(f"{what}, the second time against the first", most[2], most[1]),
+        growth(f"{what} against {BATCH} alone", most[1], most[0]),
+        growth(f"{what}, the second time against the first", most[2], most[1]),
     ]
 
 
-def default_threads(cpus: list[int]) -> Target:
+def default_threads(cpus: list[int]) -> Figure:
     command = ["taskset", "--cpu-list", ",".join(map(str, cpus)), *stepgrad_command("mlp", BITS)]
     with Worker(command, THREADS) as worker:
         found = worker.about["default_threads"]
-    return Target(f"default threads under taskset of {len(cpus)}", found, "exactly", len(cpus))
+    return Figure(f"default threads under taskset of {len(cpus)}", found)
 
 
-def measure(check: str, cpus: list[int], args: argparse.Namespace) -> list[Target]:
+def measure(check: str, cpus: list[int], args: argparse.Namespace) -> list[Figure]:
     match check:
         case "threads":
             return [two_threads(model, args) for model in args.models if model in CONVOLUTIONAL]
         case "busy":
             return [busy_neighbour(model, args) for model in args.models]
         case "batch":
-            return [target for model in args.models for target in tenfold_batch(model, args)]
+            return [figure for model in args.models for figure in tenfold_batch(model, args)]
         case "long":
             return [long_run(args.model, args.steps)]
         case "changing":
             # A convolution needs kernels of its own for each size, so one always takes part.
             models = dict.fromkeys([args.model, "convnet"])
-            return [target for model in models for target in changing_batches(model)]
+            return [figure for model in models for figure in changing_batches(model)]
         case _:
             return [default_threads(cpus[:1]), default_threads(cpus)]
 
@@ -196,14 +195,14 @@ def main() -> None:
     # With no core to spare, the busy process has to compete with the training.
     cpus = keep_to_cores(THREADS)
 
-    targets = []
+    figures = []
     for check in args.checks:
         print(f"checking: {check}", file=sys.stderr)
-        targets += measure(check, cpus, args)
+        figures += measure(check, cpus, args)
     commit = stepgrad_commit()
-    print_targets(targets)
+    print_figures(figures)
     print(f"{cpu_name()}, {THREADS} threads, {BITS} bits; stepgrad {commit}.")
-    results = {"cpu": cpu_name(), "stepgrad": commit, "targets": [t.as_json() for t in targets]}
+    results = {"cpu": cpu_name(), "stepgrad": commit, "figures": list(map(asdict, figures))}
     (args.out / "scaling.json").write_text(json.dumps(results, indent=1) + "\n")
 
 

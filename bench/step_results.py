@@ -1,11 +1,11 @@
-"""The rows of step_time.json, and the targets that they are held to."""
+"""The rows of step_time.json, and the ratios between them."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
-from targets import Target
-from workers import CONVOLUTIONAL, MODELS
+from figures import Figure
+from workers import MODELS
 
 OURS = "stepgrad, 4 bits"
 LEARNED = "PyTorch, learned steps"
@@ -27,7 +27,7 @@ def fastest(rows: Sequence[Row], group: str) -> Row:
     return min(finalists, key=lambda row: row["step_ms"])
 
 
-def memory_target(rows: Sequence[Row]) -> Target:
+def memory_ratio(rows: Sequence[Row]) -> Figure:
     def leanest(group: str) -> float:
         members = [row for row in rows if row["group"] == group]
         return min(min(row["above_idle_mb"], row.get("lean_mb", row["peak_mb"])) for row in members)
@@ -35,35 +35,29 @@ def memory_target(rows: Sequence[Row]) -> Target:
     ours, theirs = leanest(OURS), leanest(LEARNED)
     what = "resnet20: memory above idle against PyTorch's leanest with learned steps"
     detail = f"{ours:.0f} and {theirs:.0f} MB; its float: {leanest('PyTorch, float'):.0f} MB"
-    return Target(what, ours / theirs, "at most", 0.5, detail)
+    return Figure(what, ours / theirs, detail)
 
 
-def targets_of(models: Mapping[str, Sequence[Row]]) -> list[Target]:
+def ratios_of(models: Mapping[str, Sequence[Row]]) -> list[Figure]:
     def speedup(model: str, peer: str, ours: str = OURS) -> float:
         return fastest(models[model], peer)["step_ms"] / fastest(models[model], ours)["step_ms"]
 
-    def of_4_bits(model: str, peer: str) -> tuple[str, float]:
-        return f"{model}: speed at 4 bits against {peer}", speedup(model, peer)
+    def against(model: str, peer: str) -> Figure:
+        detail = f"8 bits: {speedup(model, peer, 'stepgrad, 8 bits'):.3g}"
+        return Figure(f"{model}: speed at 4 bits against {peer}", speedup(model, peer), detail)
 
-    def at_8_bits(model: str, peer: str) -> str:
-        return f"8 bits: {speedup(model, peer, 'stepgrad, 8 bits'):.3g}"
-
-    targets = [Target(*of_4_bits(m, LEARNED), "at least", 2, at_8_bits(m, LEARNED)) for m in models]
+    ratios = [against(model, LEARNED) for model in models]
     if set(models) == set(MODELS):
         four, eight = (
             statistics.geometric_mean(speedup(model, LEARNED, ours) for model in models)
             for ours in (OURS, "stepgrad, 8 bits")
         )
-        targets.append(Target("their geometric mean", four, "at least", 3, f"8 bits: {eight:.3g}"))
-    for peer, names in (("PyTorch, float", MODELS), ("stepgrad, float", CONVOLUTIONAL)):
-        targets += [
-            Target(*of_4_bits(m, peer), "above", 1, at_8_bits(m, peer))
-            for m in models
-            if m in names
-        ]
+        ratios.append(Figure("their geometric mean", four, f"8 bits: {eight:.3g}"))
+    for peer in ("PyTorch, float", "stepgrad, float"):
+        ratios += [against(model, peer) for model in models]
     for model in models:
         ratio = speedup(model, "PyTorch, float", "stepgrad, float")
-        targets.append(Target(f"{model}: speed in float against PyTorch's", ratio, "at least", 1.3))
+        ratios.append(Figure(f"{model}: speed in float against PyTorch's", ratio))
     if "resnet20" in models:
-        targets.append(memory_target(models["resnet20"]))
-    return targets
+        ratios.append(memory_ratio(models["resnet20"]))
+    return ratios

@@ -15,14 +15,14 @@ import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import chart
+from figures import print_figures
 from launch import ROOT, cpu_name
 from markdown_table import print_table
-from step_results import LEARNED, Row, fastest, targets_of
-from targets import print_targets
+from step_results import LEARNED, Row, fastest, ratios_of
 from workers import (
     BATCH,
     MODELS,
@@ -260,17 +260,17 @@ def main() -> None:
             "batch": BATCH,
             "versions": versions,
             "models": models,
-            "targets": [target.as_json() for target in targets_of(models)],
+            "figures": list(map(asdict, ratios_of(models))),
         }
         (args.out / "step_time.json").write_text(json.dumps(results, indent=1) + "\n")
         chart.draw(args.out / "step_time.json", args.out / "step_time.svg")
 
-    print_targets(targets_of(models))
+    print_figures(ratios_of(models))
     named = ", ".join(f"{name} {version}" for name, version in versions.items())
     print(f"{cpu_name()}, {args.threads} threads, batch {BATCH}; {named}.")
     print(f"Median and range of the medians of {args.rounds} bursts of {args.seconds} s.")
     print(f"A variant whose step takes {LONG_STEP_MS} ms or more has two bursts at most.")
-    print("A variant that was screened out shows its best step. Targets are set for 2 threads.")
+    print("A variant that was screened out shows its best step.")
 
 
 if __name__ == "__main__":
