@@ -2,7 +2,7 @@
 
 #include <stepgrad/stepgrad.hpp>
 
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 
 /// A layer's or a frozen model's outputs for all the images, in batches of one size.
 template <class Model>

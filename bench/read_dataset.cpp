@@ -4,7 +4,7 @@
 #include <chrono>
 #include <fstream>
 
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // Post-training quantization of a float checkpoint: prepare, calibrate, convert.
-#include "command_line.hpp"
-#include "data_flags.hpp"
-#include "float_note.hpp"
+#include "cli/command_line.hpp"
+#include "cli/data_flags.hpp"
+#include "cli/float_note.hpp"
 #include "models.hpp"
 #include "training_data.hpp"
 

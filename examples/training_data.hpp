@@ -1,6 +1,6 @@
 #pragma once
 
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 
 /// Reads a dataset, and says on stderr what it found. An empty `path` means all of MNIST if it has
 /// been downloaded, and otherwise the sample.

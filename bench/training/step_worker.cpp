@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "bursts.hpp"
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 #include "recipe.hpp"
 
 using namespace stepgrad;

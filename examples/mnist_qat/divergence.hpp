@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "datasets/samples.hpp"
+#include "data/samples.hpp"
 #include "mnist_qat/history.hpp"
 
 // What a run says when its training has failed.

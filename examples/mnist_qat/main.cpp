@@ -1,8 +1,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "command_line.hpp"
-#include "data_flags.hpp"
+#include "cli/command_line.hpp"
+#include "cli/data_flags.hpp"
 #include "mnist_qat/settings.hpp"
 
 int main(int argc, char** argv) {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "float_note.hpp"
+#include "cli/float_note.hpp"
 #include "mnist_qat/divergence.hpp"
 #include "mnist_qat/output_folder.hpp"
 #include "mnist_qat/report_page.hpp"

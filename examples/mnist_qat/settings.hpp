@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "datasets/options.hpp"
+#include "data/options.hpp"
 
 /// The flags of mnist_qat.
 struct Settings {

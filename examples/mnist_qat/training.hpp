@@ -2,7 +2,7 @@
 
 #include <stepgrad/stepgrad.hpp>
 
-#include "datasets/samples.hpp"
+#include "data/samples.hpp"
 #include "mnist_qat/history.hpp"
 #include "mnist_qat/settings.hpp"
 

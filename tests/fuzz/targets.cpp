@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 #include "fuzz/seeds.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_file.hpp"

@@ -56,7 +56,8 @@ def test_every_cpp_block_is_compiled():
 
 def test_the_architecture_names_files_that_exist():
     named = re.findall(r"`([\w/-]+\.[ch]pp)`", prose(DOCS / "architecture.md"))
-    sources = [str(path) for path in (*ROOT.glob("*/[is]*/**/*.?pp"), *ROOT.glob("tools/*.?pp"))]
+    patterns = ("*/[is]*/**/*.?pp", "tools/**/*.?pp")
+    sources = [str(path) for pattern in patterns for path in ROOT.glob(pattern)]
     assert named
     assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
 

@@ -1,6 +1,6 @@
 // Whole networks, trained for long enough that steps, zero points and statistics have moved.
 #include "cases.hpp"
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 #include "models.hpp"
 
 using namespace stepgrad;

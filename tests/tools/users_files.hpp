@@ -1,6 +1,6 @@
 #pragma once
 
-#include "datasets/dataset.hpp"
+#include "data/dataset.hpp"
 #include "support/checks.hpp"
 
 /// The bytes of files as other programs write them, made without the library's writers.

@@ -1,0 +1,179 @@
+#include "data/csv_lines.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "data/limits.hpp"
+
+using namespace stepgrad;
+using namespace stepgrad::detail;
+
+namespace datasets {
+namespace {
+
+constexpr size_t kChunk = size_t{64} << 10;
+
+// A quote opens a cell, or follows one that closed it; any other, as in `a 5" screen`, is text.
+bool opens_cell(std::string_view before) {
+  const size_t last = before.find_last_not_of(' ');
+  return last == before.npos || std::string_view(",;\t|").find(before[last]) != before.npos;
+}
+
+std::string_view trimmed(std::string_view text) {
+  const auto blank = [](char c) { return c == ' ' || c == '\t'; };
+  while (!text.empty() && blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && blank(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+}  // namespace
+
+Lines::Lines(const std::filesystem::path& path) : name_(path.string()) {
+  try {
+    InputFile& file = file_.emplace(path);
+    if (!file.continues_with(kGzipMagic)) return;
+    unpacked_.emplace(file, Inflated::Wrapper::Gzip);
+    refuse_bomb(path);
+  } catch (const Error& error) {
+    fail(name_, "{}", error.what());
+  }
+}
+
+// A gzip file ends with its unpacked size, modulo 2^32. If that is past the limit, unpacking it
+// without keeping anything tells whether it is so large or only cut off.
+void Lines::refuse_bomb(const std::filesystem::path& path) {
+  const int64_t size = file_ ? file_->size().value_or(0) : 0;
+  if (size < 4) return;
+  InputFile file(path);
+  file.seek(size - 4);
+  try {
+    return expect_expansion(file, little_endian(file.up_to(4)));
+  } catch (const Error&) {
+    file.seek(0);
+  }
+  Inflated trial(file, Inflated::Wrapper::Gzip);
+  std::string dropped(kChunk, '\0');
+  uint64_t total = 0;
+  while (const size_t count = trial.read(dropped)) expect_expansion(file, total += count);
+}
+
+bool Lines::refill() try {
+  Input& input = unpacked_ ? static_cast<Input&>(*unpacked_) : file_.value();  // NOLINT
+  chunk_.resize(kChunk);
+  chunk_.resize(input.read(chunk_));
+  at_ = 0;
+  const bool more = !chunk_.empty();
+  if (bytes_ == 0) {
+    if (chunk_.starts_with("\xEF\xBB\xBF")) at_ = 3;
+    if (chunk_.starts_with("\xFF\xFE") || chunk_.starts_with("\xFE\xFF"))
+      decoder_.emplace("UTF-16");
+  }
+  bytes_ += std::ssize(chunk_);
+  if (unpacked_) unpacked_->expect(bytes_, "the table");
+  if (decoder_) {
+    std::optional<std::string> text = decoder_->decode(chunk_);
+    if (!text || (!more && !decoder_->complete())) throw Error("its UTF-16 is damaged");
+    chunk_ = std::move(*text);
+  }
+  return more;
+} catch (const Error& error) {
+  fail(name_, "{}", error.what());
+}
+
+bool Lines::read_line(Line& line) {
+  std::string& text = line.text;
+  text.clear();
+  line.number = number_;
+  bool quoted = false;
+  size_t closed_at = SIZE_MAX;
+  while (at_ < chunk_.size() || refill()) {
+    const std::string_view rest = std::string_view(chunk_).substr(at_);
+    const auto plain = static_cast<size_t>(
+        std::ranges::find_if(
+            rest,
+            [](char c) { return c <= '"' && (c == '\n' || c == '\r' || c == '"' || c == 0); }) -
+        rest.begin());
+    if (text.size() + plain > limits::kLineBytes) {
+      fail(line_in(name_, line.number), "{} longer than the limit of {} MiB",
+           quoted ? "a quote is not closed, which makes the line" : "the line is",
+           limits::kLineBytes >> 20);
+    }
+    text += rest.substr(0, plain);
+    at_ += plain;
+    after_return_ = after_return_ && plain == 0;
+    if (plain == rest.size()) continue;
+
+    const char mark = chunk_[at_++];
+    if (std::exchange(after_return_, mark == '\r') && mark == '\n') continue;
+    if (mark == 0) {
+      fail(line_in(name_, number_),
+           "it holds a zero byte, so it is no CSV text; nor is it IDX, .npy or .npz");
+    }
+    if (mark != '"') {
+      ++number_;
+      if (!quoted) return true;
+    } else if (quoted) {
+      quoted = false;
+      closed_at = text.size() + 1;
+    } else {
+      quoted = closed_at == text.size() || opens_cell(text);
+    }
+    text += mark;
+  }
+  if (quoted) fail(line_in(name_, line.number), "a quote is never closed");
+  return !text.empty();
+}
+
+bool Lines::next(Line& line) {
+  while (read_line(line)) {
+    if (line.text.find_first_not_of(" \t,;|\"") != std::string::npos) return true;
+  }
+  return false;
+}
+
+bool split(std::string_view line, char separator, Cells& cells) {
+  cells.clear();
+  if (separator == ' ') line = trimmed(line);
+  const char* at = line.data();
+  const char* const end = at + line.size();
+  while (cells.size() < limits::kColumns) {
+    while (at < end && *at == ' ') ++at;
+    const char* const start = at;
+    const bool opens = at < end && *at == '"';
+    for (bool quoted = false; at < end && (quoted || *at != separator); ++at)
+      quoted = quoted != (opens && *at == '"');
+    std::string_view cell = trimmed({start, at});
+    if (opens && cell.size() > 1 && cell.back() == '"')
+      cell = trimmed(cell.substr(1, cell.size() - 2));
+    cells.push_back(cell);
+    if (at == end) return true;
+    ++at;
+  }
+  return false;
+}
+
+std::string unescaped(std::string_view cell) {
+  std::string text;
+  for (size_t i = 0; i < cell.size(); i += cell.substr(i).starts_with("\"\"") ? 2 : 1)
+    text += cell[i];
+  return text;
+}
+
+std::string joined(const std::vector<std::string>& texts) {
+  std::string line;
+  for (const std::string& text : texts) {
+    const std::string_view quote = text.find_first_of(",\"") == text.npos ? "" : "\"";
+    if (&text != texts.data()) line += ',';
+    line += quote;
+    for (const char c : text) line.append(c == '"' ? 2 : 1, c);
+    line += quote;
+  }
+  return line;
+}
+
+std::string line_in(const std::string& file, int64_t number) {
+  return fmt::format("{}, line {}", file, number);
+}
+
+}  // namespace datasets

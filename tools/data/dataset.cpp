@@ -1,0 +1,144 @@
+#include "data/dataset.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "data/csv_lines.hpp"
+#include "data/source.hpp"
+#include "data/text.hpp"
+
+namespace fs = std::filesystem;
+using namespace stepgrad;
+using detail::fail;
+
+namespace datasets {
+namespace {
+
+// The keys in a model's metadata.
+constexpr const char* kClasses = "classes";
+constexpr const char* kPixelMax = "pixel_max";
+constexpr const char* kLabelColumn = "label_column";
+constexpr const char* kHeldOutFrom = "held_out_from";
+
+Samples samples_of(const Part& part, const std::vector<std::string>& classes) {
+  return {part.images, tensor(class_indices(part.labels, classes))};
+}
+
+std::string size_text(const Tensor& images) {
+  return fmt::format("{}x{}{}", images.size(2), images.size(3),
+                     images.size(1) == 3 ? " in colour" : "");
+}
+
+// The second image of each class and every tenth after it, or all the others. This takes no seed,
+// and suits data that is sorted by class.
+Samples share(const Samples& all, bool held_out) {
+  std::map<int64_t, int64_t> seen;
+  std::vector<int64_t> chosen;
+  const auto labels = all.labels.read<int64_t>();
+  for (int64_t i = 0; i < all.size(); ++i) {
+    if ((seen[labels[i]]++ % 10 == 1) == held_out) chosen.push_back(i);
+  }
+  if (chosen.empty()) return {};
+  const nn::Example part = nn::TensorDataset(all.images, all.labels).batch(chosen);
+  return {part.input, part.target};
+}
+
+void note_untrained_classes(Dataset& data) {
+  std::vector<bool> trained(data.classes.size());
+  for (const int64_t label : data.train.labels.read<int64_t>()) trained[label] = true;
+  std::vector<std::string> untrained;
+  for (size_t i = 0; i < trained.size(); ++i) {
+    if (!trained[i]) untrained.push_back(data.classes[i]);
+  }
+  if (!untrained.empty())
+    data.notes.push_back(fmt::format("No training image has the label {}.", listed(untrained)));
+}
+
+}  // namespace
+
+Dataset read(const fs::path& path, const Options& options) {
+  Reading reading{options};
+  Source source(path, reading);
+  const Part train = source.main();
+  const Pair size(train.images.size(2), train.images.size(3));
+  if (options.image_size.h > 0 && options.image_size != size) {
+    fail(train.source, "its images are {}, not the {}x{} of --image-size", size_text(train.images),
+         options.image_size.h, options.image_size.w);
+  }
+  reading.options.image_size = size;
+  const std::optional<bool> labels_first = reading.labels_first;
+  const std::optional<Part> test = source.test();
+  if (test && size_text(test->images) != size_text(train.images)) {
+    fail(test->source, "the training images are {}, the test images {}", size_text(train.images),
+         size_text(test->images));
+  }
+
+  Dataset data{.notes = std::move(reading.notes)};
+  data.classes = test ? classes_of({&train.labels, &test->labels}) : classes_of({&train.labels});
+  if (data.classes.size() < 2)
+    fail(train.source, "every image has the label {}, and training needs two",
+         cited(data.classes[0]));
+  if (data.classes != numbered_classes(std::ssize(data.classes)))
+    data.metadata[kClasses] = joined(data.classes);
+  if (options.pixel_max > 0) data.metadata[kPixelMax] = fmt::format("{}", options.pixel_max);
+  if (labels_first) data.metadata[kLabelColumn] = *labels_first ? "first" : "last";
+  const Samples all = samples_of(train, data.classes);
+  data.notes.push_back(fmt::format("Read {} images of {} in {} classes ({}) from {}.", all.size(),
+                                   size_text(all.images), data.classes.size(), listed(data.classes),
+                                   train.source));
+  if (test) {
+    data.train = all;
+    data.test = samples_of(*test, data.classes);
+    data.notes.push_back(
+        fmt::format("Read {} test images from {}.", data.test.size(), test->source));
+  } else {
+    data.train = share(all, false);
+    data.test = share(all, true);
+    if (!data.test.images.defined())
+      fail(train.source, "no two images have the same label, so none can be held out for testing");
+    data.metadata[kHeldOutFrom] = all.fingerprint();
+    data.notes.push_back(fmt::format(
+        "There are no test images, so {} of these, a tenth of each class, are held out.",
+        data.test.size()));
+  }
+  note_untrained_classes(data);
+  return data;
+}
+
+TestSet read_test(const fs::path& path, Options options, const Metadata& metadata,
+                  int64_t outputs) {
+  if (options.pixel_max == 0 && metadata.contains(kPixelMax))
+    options.pixel_max = std::max(number(metadata.at(kPixelMax)).value_or(0), 0.0);
+  const std::vector<std::string> classes = class_names(metadata, outputs);
+  Reading reading{std::move(options)};
+  if (metadata.contains(kLabelColumn)) reading.labels_first = metadata.at(kLabelColumn) != "last";
+  Source source(path, reading);
+  std::optional<Part> test = source.names_main() ? std::nullopt : source.test();
+  const Part part = test ? std::move(*test) : source.main();
+  TestSet data{samples_of(part, classes), std::move(reading.notes)};
+  if (metadata.contains(kHeldOutFrom) && metadata.at(kHeldOutFrom) == data.test.fingerprint()) {
+    if (const Samples held_out = share(data.test, true); held_out.images.defined())
+      data.test = held_out;
+    data.notes.push_back(
+        fmt::format("The model was trained on {}, so only the {} images that were held out count.",
+                    part.source, data.test.size()));
+  } else {
+    data.notes.push_back(fmt::format("Read {} images from {}.", data.test.size(), part.source));
+  }
+  return data;
+}
+
+std::vector<std::string> class_names(const Metadata& metadata, int64_t outputs) {
+  if (!metadata.contains(kClasses)) return numbered_classes(outputs);
+  Cells cells;
+  split(metadata.at(kClasses), ',', cells);
+  if (std::ssize(cells) != outputs) {
+    throw Error(fmt::format("the model has {} outputs, but its metadata names {} classes", outputs,
+                            cells.size()));
+  }
+  std::vector<std::string> names(cells.size());
+  std::ranges::transform(cells, names.begin(), unescaped);
+  return names;
+}
+
+}  // namespace datasets

@@ -1,0 +1,160 @@
+#include "data/guess/archive.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "core/fail.hpp"
+#include "core/npz.hpp"
+#include "data/text.hpp"
+
+using namespace stepgrad;
+using detail::fail;
+
+namespace datasets {
+namespace {
+
+[[noreturn]] void refuse_skipped(const std::string& file,
+                                 const detail::SkippedArrays::value_type& array) {
+  fail(fmt::format("{} ({})", file, printable(array.first)),
+       "{}; images and labels in an archive must be numbers", printable(array.second));
+}
+
+void note_skipped(const std::string& file, const detail::SkippedArrays& skipped, Notes& notes) {
+  std::vector<std::string> names;
+  for (const auto& entry : skipped) names.push_back(cited(entry.first));
+  if (!names.empty())
+    notes.push_back(
+        fmt::format("{}: left out what is no array of numbers: {}.", file, listed(names)));
+}
+
+bool is_of_indices(const std::string& key) { return lowered(key).ends_with("idx"); }
+
+// How surely an array is the images or labels of its split: 2 if its name says that and no more, 1
+// if it has further words, as y_train_names has, and 0 if it names no role.
+int certainty(const std::string& key) {
+  const Name name = parse_name(key);
+  if (name.role == Role::None) return 0;
+  return name.dataset.empty() && !is_of_indices(key) ? 2 : 1;
+}
+
+// The arrays that are neither images nor labels, such as indices, means and class names. Unless
+// the archive names its labels, any vector but one of indices may be them.
+std::set<std::string> extras_of(const StateDict& archive, bool names_labels) {
+  std::map<std::pair<Split, bool>, std::vector<std::string>> rivals;  // By split, and if labels.
+  std::set<std::string> extras;
+  for (const auto& [key, values] : archive.tensors) {
+    const Name name = parse_name(key);
+    const bool labels = name.role == Role::Labels;
+    const bool no_images = values.rank() == 1 && !labels && certainty(key) < 2;
+    if (values.rank() == 0 || (no_images && (names_labels || is_of_indices(key)))) {
+      extras.insert(key);
+    } else if (names_labels) {
+      rivals[{name.split, labels}].push_back(key);
+    }
+  }
+  const auto partners_of = [&](std::pair<Split, bool> place) {
+    const auto found = rivals.find({place.first, !place.second});
+    return found == rivals.end() ? std::vector<std::string>() : found->second;
+  };
+  const bool any_pair = std::ranges::any_of(
+      rivals, [&](const auto& entry) { return !partners_of(entry.first).empty(); });
+  for (const auto& entry : rivals) {
+    const std::vector<std::string> partners = partners_of(entry.first);
+    // Among unsure names, an array as long as its partner wins.
+    const auto merit = [&](const std::string& key) {
+      const auto as_long = [&](const std::string& other) {
+        return archive.at(other).size(0) == archive.at(key).size(0);
+      };
+      const int sure = certainty(key);
+      return std::tuple(sure == 2, std::ranges::any_of(partners, as_long), sure);
+    };
+    const std::string best = std::ranges::max(entry.second, {}, merit);
+    const bool stray = any_pair && partners.empty() && certainty(best) < 2;
+    for (const std::string& key : entry.second) {
+      if (stray || merit(key) < merit(best)) extras.insert(key);
+    }
+  }
+  return extras;
+}
+
+}  // namespace
+
+std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes& notes) {
+  const std::string file = path.string();
+  detail::SkippedArrays skipped;
+  const StateDict archive = detail::read_npz(path, &skipped);
+  std::vector<std::string> names;
+  bool any_role = false;
+  for (const auto& entry : archive.tensors) {
+    names.push_back(entry.first);
+    any_role = any_role || parse_name(entry.first).role == Role::Labels;
+  }
+  // The skipped array that most likely was meant as images or labels.
+  auto missed = skipped.end();
+  for (auto entry = skipped.begin(); entry != skipped.end(); ++entry) {
+    const Name name = parse_name(entry->first);
+    if (name.dataset.empty() || entry->first.starts_with("arr_")) missed = entry;
+    // Or else any other vector would be taken for the labels.
+    any_role = any_role || (name.role == Role::Labels && name.dataset.empty());
+  }
+  const auto unclear = [&] {
+    if (missed != skipped.end()) refuse_skipped(file, *missed);
+    fail(file,
+         "cannot tell images and labels among its arrays ({}); name them x_train, y_train, "
+         "x_test and y_test, or images and labels",
+         listed(names));
+  };
+  const std::set<std::string> extras = extras_of(archive, any_role);
+  std::map<Split, ArrayPair> splits;
+  for (const auto& [key, values] : archive.tensors) {
+    Name name = parse_name(key);
+    if (extras.contains(key)) continue;
+    if (name.role == Role::None)
+      name.role = !any_role && looks_like_labels(values) ? Role::Labels : Role::Images;
+    const auto slot = [&](Split split) -> Array& {
+      return name.role == Role::Labels ? splits[split].labels : splits[split].images;
+    };
+    // np.savez numbers the arrays that it is given without names.
+    if (key.starts_with("arr_") && archive.tensors.size() - extras.size() == 4)
+      name.split = slot(Split::Train).values.defined() ? Split::Test : Split::Train;
+    if (slot(name.split).values.defined()) unclear();
+    slot(name.split) = {fmt::format("{} ({})", file, printable(key)), values};
+  }
+  if (splits.empty() && !skipped.empty()) refuse_skipped(file, *skipped.begin());
+  if (splits.empty()) {
+    fail(file, "it is a zip archive without arrays; unpack it, or save a workbook as CSV");
+  }
+  for (const auto& entry : splits) {
+    if (!entry.second.images.values.defined()) unclear();
+  }
+  for (const auto& entry : skipped) {
+    const Name name = parse_name(entry.first);
+    const auto split = splits.find(name.split);
+    if (split != splits.end() && !split->second.labels.values.defined() &&
+        (name.role == Role::Labels || name.split == Split::None)) {
+      refuse_skipped(file, missed != skipped.end() && name.role != Role::Labels ? *missed : entry);
+    }
+  }
+  note_skipped(file, skipped, notes);
+  std::vector<std::string> unused;
+  std::ranges::transform(extras, std::back_inserter(unused), cited);
+  if (!unused.empty()) {
+    notes.push_back(
+        fmt::format("{}: left out what is neither images nor labels: {}.", file, listed(unused)));
+  }
+  return splits;
+}
+
+Array only_array(const std::filesystem::path& path, Notes& notes) {
+  const std::string file = path.string();
+  detail::SkippedArrays skipped;
+  const StateDict archive = detail::read_npz(path, &skipped);
+  if (archive.tensors.empty() && !skipped.empty()) refuse_skipped(file, *skipped.begin());
+  if (archive.tensors.size() != 1)
+    fail(file, "its name promises one array, but it holds {}", archive.tensors.size());
+  note_skipped(file, skipped, notes);
+  return {file, archive.tensors.begin()->second};
+}
+
+}  // namespace datasets

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "data/arrays.hpp"
+#include "data/guess/names.hpp"
+
+namespace datasets {
+
+/// The arrays of one split; the labels may be absent.
+struct ArrayPair {
+  Array images;
+  Array labels;
+};
+
+/// Sorts an archive's arrays into splits by their names, or else by their shapes and order.
+std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes& notes);
+
+/// The one array of numbers in an archive.
+Array only_array(const std::filesystem::path& path, Notes& notes);
+
+}  // namespace datasets

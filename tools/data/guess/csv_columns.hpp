@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/csv_lines.hpp"
+#include "data/part.hpp"
+
+namespace datasets {
+
+/// What a table's columns mean; they count from 0.
+struct Columns {
+  std::vector<std::string> names;  ///< Of all columns; "" if there is no header.
+  std::vector<size_t> pixels;      ///< In the image's order.
+  /// The labels' column; or the first and the last, of which the other holds a pixel.
+  std::vector<size_t> labels;
+  stepgrad::Pair image_size;
+  int64_t line = 0;  ///< Of the header, or else of the first row.
+};
+
+/// Whether a cell of a header names the labels.
+bool names_labels(std::string_view cell, const Options& options);
+
+/// Tells the columns from their names, which are all "" without a header.
+/// `first_counts` says whether the first column goes up by one from row to row.
+Columns columns_of(std::vector<std::string> names, bool first_counts, const std::string& where,
+                   Reading& reading);
+
+/// Whether the labels are in the first of two columns, by their cells and the value of the
+/// table's brightest pixel; nothing if that is open.
+std::optional<bool> labels_are_first(const std::array<std::vector<std::string>, 2>& cells,
+                                     double brightest);
+
+}  // namespace datasets

@@ -1,0 +1,44 @@
+#include "data/samples.hpp"
+
+#include <fmt/format.h>
+
+#include <stepgrad/stepgrad.hpp>
+
+using namespace stepgrad;
+
+namespace datasets {
+
+nn::Loader Samples::loader(nn::LoaderOptions options) const {
+  return {nn::TensorDataset(images, labels, {.divisor = 255}), std::move(options)};
+}
+
+std::vector<int64_t> Samples::predict_with(
+    const std::function<Tensor(const Tensor&)>& model) const {
+  const NoGrad unrecorded;
+  std::vector<int64_t> predictions;
+  for (const nn::Example& batch : loader({.batch_size = 128})) {
+    const auto classes = argmax(model(batch.input), 1).read<int64_t>();
+    predictions.insert(predictions.end(), classes.begin(), classes.end());
+  }
+  return predictions;
+}
+
+double Samples::accuracy(const std::vector<int64_t>& predictions) const {
+  return 100.0 * sum(cast(tensor(predictions) == labels, DType::Float32)).item() /
+         static_cast<double>(size());
+}
+
+std::string Samples::fingerprint() const {
+  return fmt::format("{} images with checksum {:016x}", size(), checksum({images, labels}));
+}
+
+uint64_t checksum(const Tensors& parts) {
+  uint64_t hash = 0xCBF29CE484222325;
+  for (const Tensor& part : parts) {
+    for (const std::byte value : part.read_bytes())
+      hash = (hash ^ static_cast<uint64_t>(value)) * 0x100000001B3;
+  }
+  return hash;
+}
+
+}  // namespace datasets

@@ -1,0 +1,56 @@
+#include "data/text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+namespace datasets {
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  return text;
+}
+
+std::string cited(std::string_view text) {
+  size_t kept = std::min<size_t>(text.size(), 40);
+  while (kept > 0 && kept < text.size() && (text[kept] & 0xC0) == 0x80) --kept;  // Whole letters.
+  return fmt::format("\"{}{}\"", printable(std::string(text.substr(0, kept))),
+                     kept < text.size() ? "..." : "");
+}
+
+std::string listed(const std::vector<std::string>& items, size_t most) {
+  std::string list;
+  for (size_t i = 0; i < std::min(items.size(), most); ++i) list += (i > 0 ? ", " : "") + items[i];
+  if (items.size() > most) list += fmt::format(" and {} more", items.size() - most);
+  return printable(list);
+}
+
+std::string lowered(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+bool is_among(std::string_view word, std::string_view words) {
+  return word.find(' ') == word.npos &&
+         fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+std::optional<double> number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const char* start = text.data();
+  const char* end = start + text.size();
+  double value = 0;
+  const auto [stop, error] = std::from_chars(start, end, value);
+  if (error != std::errc() || !std::isfinite(value)) return std::nullopt;
+  if (stop == end) return value;
+  if (*stop != ',' || stop + 1 == end || std::count(stop, end, ',') > 1) return std::nullopt;
+  std::string pointed(text);
+  pointed[stop - start] = '.';
+  return number(pointed);
+}
+
+}  // namespace datasets
