@@ -9,9 +9,8 @@ target_link_libraries(reference_models PUBLIC datasets)
 # Flag parsing is large and runs once, so it is not worth optimizing.
 set_source_files_properties(mnist_qat/main.cpp post_training.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-stepgrad_program(mnist_qat mnist_qat/divergence.cpp mnist_qat/main.cpp mnist_qat/output_folder.cpp
-  mnist_qat/progress.cpp mnist_qat/report_page.cpp mnist_qat/run.cpp mnist_qat/training.cpp)
-target_include_directories(mnist_qat PRIVATE ${PROJECT_SOURCE_DIR}/core/internal)
+stepgrad_program(mnist_qat mnist_qat/main.cpp mnist_qat/run.cpp)
+target_link_libraries(mnist_qat PRIVATE trainer)
 stepgrad_program(post_training post_training.cpp)
 foreach(program mnist_qat post_training)
   target_link_libraries(${program} PRIVATE reference_models CLI11::CLI11)

@@ -1,3 +1,4 @@
 add_subdirectory(cli)
 add_subdirectory(data)
 add_subdirectory(pictures)
+add_subdirectory(train)

@@ -24,19 +24,21 @@ int main(int argc, char** argv) {
                  "else a sample)");
   add_image_size_flag(app, settings.data_options);
   add_data_flags(app, settings.data_options);
-  app.add_option("--max-steps", settings.max_steps,
+  app.add_option("--max-steps", settings.training.max_steps,
                  "End the training, and its schedule, after this many steps")
       ->check(count);
   app.add_option("--threads", settings.threads, "Threads per rank (default: its share of the CPUs)")
       ->check(CLI::Range(1, 1024));
-  app.add_option("--lr", settings.lr, "Peak learning rate (default: 0.006 for adamw, 0.1 for sgd)")
+  app.add_option("--lr", settings.training.lr,
+                 "Peak learning rate (default: 0.006 for adamw, 0.1 for sgd)")
       ->check([](const std::string& text) {
         const double rate = std::strtod(text.c_str(), nullptr);
         return std::isfinite(rate) && rate > 0 ? "" : text + " is no positive number";
       });
   app.add_flag("--float", settings.in_float, "Train without quantization");
-  app.add_flag("--resume", settings.resume, "Go on from the checkpoint in --out, if there is one");
-  app.add_flag("--profile", settings.profile, "Print the time of each op after training");
+  app.add_flag("--resume", settings.training.resume,
+               "Go on from the checkpoint in --out, if there is one");
+  app.add_flag("--profile", settings.training.profile, "Print the time of each op after training");
   app.add_flag("--sync-batch-norm", settings.sync_batch_norm,
                "Under mpirun, normalize by the statistics of the whole batch");
   app.option_defaults()->always_capture_default();
@@ -47,13 +49,16 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(2, 8));
   app.add_option("--act-bits", settings.act_bits, "Bits per activation, likewise")
       ->check(CLI::Range(2, 8));
-  app.add_option("--epochs", settings.epochs, "Passes over the training data")->check(count);
-  app.add_option("--batch-size", settings.batch_size, "Images per step, on all ranks together")
+  app.add_option("--epochs", settings.training.epochs, "Passes over the training data")
       ->check(count);
-  app.add_option("--seed", settings.seed, "Seed of the weights and the order of the data")
+  app.add_option("--batch-size", settings.training.batch_size,
+                 "Images per step, on all ranks together")
+      ->check(count);
+  app.add_option("--seed", settings.training.seed, "Seed of the weights and the order of the data")
       ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}).description(""));
-  app.add_option("--out", settings.out, "Folder for the model, checkpoint, report and metrics");
-  app.add_option("--optimizer", settings.optimizer, "The optimizer")
+  app.add_option("--out", settings.training.out,
+                 "Folder for the model, checkpoint, report and metrics");
+  app.add_option("--optimizer", settings.training.optimizer, "The optimizer")
       ->check(CLI::IsMember({"adamw", "sgd"}));
   app.add_option("--offset", settings.offset, "The activations' learned offset")
       ->check(CLI::IsMember({"none", "real", "zero_point"}));

@@ -1,18 +1,17 @@
 // From the flags to the files in --out.
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <optional>
 
 #include "cli/float_note.hpp"
-#include "mnist_qat/divergence.hpp"
-#include "mnist_qat/output_folder.hpp"
-#include "mnist_qat/report_page.hpp"
-#include "mnist_qat/training.hpp"
+#include "mnist_qat/settings.hpp"
 #include "models.hpp"
 #include "recipe.hpp"
+#include "train/divergence.hpp"
+#include "train/metrics.hpp"
+#include "train/output_folder.hpp"
+#include "train/report_page.hpp"
 #include "training_data.hpp"
 
 using namespace stepgrad;
@@ -26,11 +25,21 @@ quant::Config config_of(const Settings& settings) {
   return models::recipe(settings.model, settings.weight_bits, settings.act_bits, offset);
 }
 
-// The training is in the checkpoint by now, so a full disk need not cost it.
-void write_result(const std::function<void()>& write) try { write(); } catch (const Error& error) {
-  throw Error(fmt::format(
-      "{}; the checkpoint is saved, so --resume will write the results without training again",
-      error.what()));
+// With the flags that a resumed run must repeat. The data may move between runs, but not change.
+train::Options training_options(const Settings& settings, const datasets::Samples& samples) {
+  train::Options options = settings.training;
+  options.settings = {{"--data", samples.fingerprint()},
+                      {"--model", settings.model},
+                      {"--activation", settings.activation}};
+  if (settings.sync_batch_norm) options.settings["--sync-batch-norm"] = "set";
+  if (settings.in_float) {
+    options.settings["--float"] = "set";
+  } else {
+    options.settings["--weight-bits"] = std::to_string(settings.weight_bits);
+    options.settings["--act-bits"] = std::to_string(settings.act_bits);
+    options.settings["--offset"] = settings.offset;
+  }
+  return options;
 }
 
 int64_t bytes_in_float(const nn::Layer& net) {
@@ -38,27 +47,6 @@ int64_t bytes_in_float(const nn::Layer& net) {
   for (const auto& entry : net.state_dict().tensors)
     bytes += entry.second.numel() * static_cast<int64_t>(size_of(entry.second.dtype()));
   return bytes;
-}
-
-float median(std::vector<float> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
-
-// What metrics.json says besides when several ranks have trained.
-std::string exchange_metrics(const nn::Layer& net, const History& history,
-                             const Settings& settings) {
-  if (distributed::size() == 1 || history.exchange_milliseconds.empty()) return "";
-  int64_t floats = 0;
-  for (const Tensor& parameter : net.parameters())
-    floats += parameter.numel() + 1;  // And its flag.
-  for (const auto& [name, values] : net.named_buffers()) {
-    if (!settings.sync_batch_norm && name.find(".running_") != std::string::npos)
-      floats += values.numel();
-  }
-  return fmt::format(
-      ",\n  \"ranks\": {},\n  \"all_reduce_bytes\": {},\n  \"all_reduce_ms\": {:.4f}",
-      distributed::size(), floats * sizeof(float), median(history.exchange_milliseconds));
 }
 
 }  // namespace
@@ -69,9 +57,10 @@ void run(const Settings& settings) {
   const bool leads = distributed::rank() == 0;
   set_num_threads(settings.threads);
   const datasets::Dataset data = training_data(settings.data, settings.data_options);
-  std::optional<OutputFolder> folder;
-  if (leads) folder.emplace(settings);
-  manual_seed(settings.seed);
+  const std::filesystem::path out = settings.training.out;
+  std::optional<train::OutputFolder> folder;
+  if (leads) folder.emplace(out);
+  manual_seed(settings.training.seed);
   const models::Options shape{data.train.image_size(), std::ssize(data.classes),
                               settings.activation == "swish" ? swish : relu, data.train.channels()};
   const std::shared_ptr<nn::Layer> net = models::make(settings.model, shape);
@@ -89,17 +78,18 @@ void run(const Settings& settings) {
                ranks == 1 ? "" : fmt::format("{} ranks of ", ranks), num_threads(),
                num_threads() == 1 ? "" : "s");
   }
-  const History history = train(*net, data.train, settings);
+  const train::History history = train::fit(*net, data.train.dataset(), train::classification,
+                                            training_options(settings, data.train));
   if (!leads) return;
-  const std::string exchange = exchange_metrics(*net, history, settings);
+  const train::Metrics exchange = train::exchange_metrics(*net, history);
 
   const distributed::Alone alone;
   net->eval();
   const Tensor example = (*data.test.loader({.batch_size = 128}).begin()).input;
   std::vector<int64_t> trained;
   quant::Report report;
-  quant::Model frozen = unless_diverged(history.steps(), [&] {
-    expect_finite("the sum of the logits", sum((*net)(example)).item());
+  quant::Model frozen = train::unless_diverged(history.steps(), [&] {
+    train::expect_finite("the sum of the logits", sum((*net)(example)).item());
     trained = data.test.predict(*net);
     if (!settings.in_float) {
       report = quant::report(*net, example);
@@ -107,39 +97,43 @@ void run(const Settings& settings) {
     }
     return quant::freeze(*net, example);
   });
-  const std::filesystem::path path = settings.output("model.safetensors");
+  const std::filesystem::path path = out / train::kModelFile;
   frozen.metadata = data.metadata;
-  write_result([&] { frozen.save(path); });
+  train::write_result([&] { frozen.save(path); });
 
   const quant::Model saved = quant::Model::load(path);
-  write_result([&] { saved.export_onnx(settings.output("model.onnx")); });
+  train::write_result([&] { saved.export_onnx(out / train::kOnnxFile); });
   const std::vector<int64_t> read_back = data.test.predict(saved);
+  const double trained_accuracy = data.test.accuracy(trained);
+  const double accuracy = data.test.accuracy(read_back);
   const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
                                                   int64_t{0}, std::plus(), std::equal_to());
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
 
   const std::vector<std::pair<std::string, std::string>> results = {
-      {"accuracy as trained", fmt::format("{:.2f}%", data.test.accuracy(trained))},
-      {"accuracy read back",
-       fmt::format("{:.2f}%, the same answer for {} of {} test images",
-                   data.test.accuracy(read_back), agreement, data.test.size())},
+      {"accuracy as trained", fmt::format("{:.2f}%", trained_accuracy)},
+      {"accuracy read back", fmt::format("{:.2f}%, the same answer for {} of {} test images",
+                                         accuracy, agreement, data.test.size())},
       {"model file",
        fmt::format("{}, {} bytes against {} in float ({:.1f}x)", path.string(), bytes, float_bytes,
                    static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
-  const std::string metrics = fmt::format(
-      "{{\n  \"accuracy\": {:.4f},\n  \"qat_accuracy\": {:.4f},\n  \"agreement\": {},\n"
-      "  \"train_samples\": {},\n  \"test_samples\": {},\n  \"steps\": {},\n  "
-      "\"step_ms\": {:.4f},\n"
-      "  \"model_bytes\": {},\n  \"float_bytes\": {}{}\n}}\n",
-      data.test.accuracy(read_back), data.test.accuracy(trained), agreement, data.train.size(),
-      data.test.size(), history.steps(), median(history.milliseconds), bytes, float_bytes,
-      exchange);
-  write_result([&] {
-    write_file(settings.output("report.html"), report_page(title, results, history, report));
-    write_file(settings.output("metrics.json"), metrics);
+  train::Metrics metrics = {{"accuracy", fmt::format("{:.4f}", accuracy)},
+                            {"qat_accuracy", fmt::format("{:.4f}", trained_accuracy)},
+                            {"agreement", std::to_string(agreement)},
+                            {"train_samples", std::to_string(data.train.size())},
+                            {"test_samples", std::to_string(data.test.size())},
+                            {"steps", std::to_string(history.steps())},
+                            {"step_ms", fmt::format("{:.4f}", train::median(history.milliseconds))},
+                            {"model_bytes", std::to_string(bytes)},
+                            {"float_bytes", std::to_string(float_bytes)}};
+  metrics.insert(metrics.end(), exchange.begin(), exchange.end());
+  const train::Summary summary{title, results, settings.training.sample_noun};
+  train::write_result([&] {
+    write_file(out / train::kReportFile, train::report_page(summary, history, report));
+    write_file(out / train::kMetricsFile, train::to_json(metrics));
   });
   for (const auto& [name, value] : results) fmt::print("{:21}{}\n", name, value);
   std::fflush(stdout);
   note_float_products(saved);
-  warn_at_chance(data.test, read_back, history);
+  train::warn_at_chance(data.test.labels.to_vector<int64_t>(), accuracy, history);
 }

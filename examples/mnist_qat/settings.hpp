@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
 #include <string>
 
 #include "data/options.hpp"
+#include "train/trainer.hpp"
 
 /// The flags of mnist_qat.
 struct Settings {
@@ -14,21 +13,11 @@ struct Settings {
   int weight_bits = 4;
   int act_bits = 4;
   bool in_float = false;
-  int64_t epochs = 3;
-  int64_t max_steps = 0;  ///< 0 for no limit.
-  int64_t batch_size = 128;
-  uint64_t seed = 0;
   int threads = 0;
-  std::string out = "out";
-  bool resume = false;
-  bool profile = false;
   bool sync_batch_norm = false;
-  std::string optimizer = "adamw";
-  double lr = 0;  ///< 0 for the optimizer's default.
   std::string offset = "zero_point";
   std::string activation = "relu";
-
-  std::filesystem::path output(const char* name) const { return std::filesystem::path(out) / name; }
+  train::Options training = {.sample_noun = "images"};
 };
 
 /// Trains, converts, saves and measures a model.

@@ -4,12 +4,19 @@
 
 #include <stepgrad/stepgrad.hpp>
 
+#include "data/checksum.hpp"
+
 using namespace stepgrad;
 
 namespace datasets {
 
+std::shared_ptr<const nn::Dataset> Samples::dataset() const {
+  return std::make_shared<nn::TensorDataset>(images, labels,
+                                             nn::TensorDatasetOptions{.divisor = 255});
+}
+
 nn::Loader Samples::loader(nn::LoaderOptions options) const {
-  return {nn::TensorDataset(images, labels, {.divisor = 255}), std::move(options)};
+  return {dataset(), std::move(options)};
 }
 
 std::vector<int64_t> Samples::predict_with(
@@ -30,15 +37,6 @@ double Samples::accuracy(const std::vector<int64_t>& predictions) const {
 
 std::string Samples::fingerprint() const {
   return fmt::format("{} images with checksum {:016x}", size(), checksum({images, labels}));
-}
-
-uint64_t checksum(const Tensors& parts) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const Tensor& part : parts) {
-    for (const std::byte value : part.read_bytes())
-      hash = (hash ^ static_cast<uint64_t>(value)) * 0x100000001B3;
-  }
-  return hash;
 }
 
 }  // namespace datasets

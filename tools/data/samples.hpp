@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,9 @@ struct Samples {
   int64_t size() const { return images.size(0); }
   int64_t channels() const { return images.size(1); }
   stepgrad::Pair image_size() const { return {images.size(2), images.size(3)}; }
-  /// Batches of pixel / 255 with their labels.
+  /// Pixel / 255 with the labels.
+  std::shared_ptr<const stepgrad::nn::Dataset> dataset() const;
+  /// Batches of those.
   stepgrad::nn::Loader loader(stepgrad::nn::LoaderOptions options) const;
   /// The class that a model gives each image.
   template <class Model>
@@ -30,8 +33,5 @@ struct Samples {
   /// The same text for the same pixels and classes, whichever files they came from.
   std::string fingerprint() const;
 };
-
-/// FNV-1a of the tensors' bytes.
-uint64_t checksum(const stepgrad::Tensors& parts);
 
 }  // namespace datasets

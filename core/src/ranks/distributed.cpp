@@ -39,9 +39,9 @@ int launched() {
 // Ranks that make different calls would wait for each other forever, or mix up their data. So
 // every collective starts with the same small one, which compares what each rank is about to do.
 bool all_agree_on(std::string_view intent) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const char letter : intent) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001B3;
-  std::array both = {static_cast<int64_t>(hash >> 1), -static_cast<int64_t>(hash >> 1)};
+  // One maximum gives both the largest hash and minus the smallest.
+  const auto hash = static_cast<int64_t>(std::hash<std::string_view>()(intent) >> 1);
+  std::array both = {hash, -hash};
   transport::all_reduce(reinterpret_cast<std::byte*>(both.data()), 2, DType::Int64, Reduce::Max);
   return both[0] == -both[1];
 }

@@ -4,10 +4,12 @@
 
 #include <stepgrad/core/state_dict.hpp>
 
+namespace train {
+
 /// What each training step measured. It is part of the checkpoint, so curves survive a resume.
 struct History : stepgrad::Stateful {
   std::vector<float> loss;
-  std::vector<float> accuracy;  ///< On the batch, in percent.
+  std::vector<float> accuracy;  ///< On the batch, in percent; NaN if the objective has none.
   std::vector<float> milliseconds;
   std::vector<float> exchange_milliseconds;  ///< Of averaging the gradients; not saved.
 
@@ -30,3 +32,5 @@ struct History : stepgrad::Stateful {
     milliseconds = loaded.at("milliseconds").to_vector();
   }
 };
+
+}  // namespace train

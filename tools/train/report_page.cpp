@@ -1,4 +1,4 @@
-#include "mnist_qat/report_page.hpp"
+#include "train/report_page.hpp"
 
 #include <fmt/format.h>
 
@@ -8,6 +8,7 @@
 
 using stepgrad::quant::QuanterReport;
 
+namespace train {
 namespace {
 
 constexpr std::string_view kStyle = R"(
@@ -98,24 +99,26 @@ std::string table_row(const QuanterReport& row) {
 
 }  // namespace
 
-std::string report_page(const std::string& title,
-                        const std::vector<std::pair<std::string, std::string>>& results,
-                        const History& history, const stepgrad::quant::Report& report) {
+std::string report_page(const Summary& summary, const History& history,
+                        const stepgrad::quant::Report& report) {
   std::string page = fmt::format(
       "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
       "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n"
       "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1>\n<table>\n",
-      escaped(title), kStyle);
-  for (const auto& [name, value] : results)
+      escaped(summary.title), kStyle);
+  for (const auto& [name, value] : summary.results)
     page += fmt::format("<tr><th>{}<td>{}\n", escaped(name), escaped(value));
   const double worst =
       history.loss.empty() ? 1 : std::max(std::ceil(std::ranges::max(history.loss)), 1.0F);
-  page += "</table>\n<h2>Training</h2>\n<div class=curves>" + curve("loss", history.loss, worst) +
-          curve("accuracy on the training batches, %", history.accuracy, 100) + "</div>\n";
+  page += "</table>\n<h2>Training</h2>\n<div class=curves>" + curve("loss", history.loss, worst);
+  if (std::ranges::none_of(history.accuracy, [](float percent) { return std::isnan(percent); }))
+    page += curve("accuracy on the training batches, %", history.accuracy, 100);
+  page += "</div>\n";
   if (report.quanters.empty()) return page;
 
+  page += "<h2>Quanters</h2>\n<p>Measured on one batch of test " + escaped(summary.sample_noun);
   page +=
-      "<h2>Quanters</h2>\n<p>Measured on one batch of test images. SNR compares a quanter's output "
+      ". SNR compares a quanter's output "
       "with its input, and layer SNR the layer's output with that of the same model in float. A "
       "histogram runs from the lowest code to the highest, on a square-root scale.\n"
       "<div class=wide><table>\n<tr><th>layer<th>quanter<th>format<th class=number>step"
@@ -131,3 +134,5 @@ std::string report_page(const std::string& title,
   }
   return page + "</table>\n";
 }
+
+}  // namespace train

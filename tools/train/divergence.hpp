@@ -1,13 +1,13 @@
 #pragma once
 
+#include <span>
 #include <string_view>
-#include <vector>
 
 #include "core/fail.hpp"
-#include "data/samples.hpp"
-#include "mnist_qat/history.hpp"
+#include "train/history.hpp"
 
 // What a run says when its training has failed.
+namespace train {
 
 /// Throws as the library does when it meets a NaN or an infinity.
 void expect_finite(std::string_view what, double value);
@@ -21,6 +21,7 @@ auto unless_diverged(int64_t step, const F& work) try {
       fmt::format("training diverged at step {}: {}; try a lower --lr", step, error.finding));
 }
 
-/// Warns on stderr if the predictions are no better than always naming the commonest class.
-void warn_at_chance(const datasets::Samples& test, const std::vector<int64_t>& predictions,
-                    const History& history);
+/// Warns on stderr if an accuracy, in percent, is no better than always naming the commonest label.
+void warn_at_chance(std::span<const int64_t> labels, double percent, const History& history);
+
+}  // namespace train

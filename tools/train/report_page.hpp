@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <stepgrad/quant/report.hpp>
+
+#include "train/history.hpp"
+
+namespace train {
+
+/// What a program says of its run.
+struct Summary {
+  std::string title;
+  std::vector<std::pair<std::string, std::string>> results;  ///< Names and values.
+  std::string sample_noun = "samples";                       ///< In the plural.
+};
+
+/// A self-contained HTML page with the results, the training curves and every quanter's histogram.
+std::string report_page(const Summary& summary, const History& history,
+                        const stepgrad::quant::Report& report);
+
+}  // namespace train

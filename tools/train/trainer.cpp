@@ -1,0 +1,185 @@
+#include "train/trainer.hpp"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cmath>
+#include <csignal>
+#include <optional>
+
+#include <stepgrad/stepgrad.hpp>
+
+#include "data/checksum.hpp"
+#include "train/batch_norm_fallback.hpp"
+#include "train/divergence.hpp"
+#include "train/output_folder.hpp"
+#include "train/progress.hpp"
+
+using namespace stepgrad;
+
+namespace train {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+// While one lives, Ctrl-C and SIGTERM only ask the training to stop.
+struct StopOnSignal {
+  StopOnSignal() {
+    interrupted = 0;
+    handle([](int) { interrupted = 1; });
+  }
+  StopOnSignal(const StopOnSignal&) = delete;
+  StopOnSignal& operator=(const StopOnSignal&) = delete;
+  ~StopOnSignal() { handle(SIG_DFL); }
+
+  static void handle(void (*handler)(int)) {
+    std::signal(SIGINT, handler);
+    std::signal(SIGTERM, handler);
+  }
+};
+
+std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Options& options) {
+  const auto lr_or = [&](double usual) { return options.lr > 0 ? options.lr : usual; };
+  if (options.optimizer == "sgd") {
+    return std::make_unique<optim::SGD>(
+        net.parameters(),
+        optim::SGDOptions{.lr = lr_or(0.1), .momentum = 0.9, .weight_decay = 1e-4});
+  }
+  return std::make_unique<optim::AdamW>(
+      net.parameters(), optim::AdamWOptions{.lr = lr_or(6e-3), .weight_decay = 0.1});
+}
+
+// Only rank 0's model is kept, so nothing else would show that the others had drifted from it.
+void expect_same_on_all_ranks(const nn::Layer& net) {
+  if (distributed::size() == 1) return;
+  Tensors state;
+  for (const auto& entry : net.state_dict().tensors) state.push_back(entry.second);
+  const Tensor own = tensor<int64_t>({static_cast<int64_t>(datasets::checksum(state))});
+  if (distributed::broadcast(own).item<int64_t>() != own.item<int64_t>()) {
+    throw Error(
+        fmt::format("the model on rank {} differs from that on rank 0", distributed::rank()));
+  }
+}
+
+// What a step found on all ranks together.
+struct Outcome {
+  int64_t samples = 0;
+  float loss = 0;
+  float accuracy = 0;
+  bool stop = false;
+};
+
+Outcome outcome_of(const Score& score, int64_t own_samples) {
+  const auto samples = static_cast<double>(own_samples);
+  // The mean loss of an empty share is NaN.
+  const double loss = samples > 0 ? score.loss.item() * samples : 0;
+  const Tensor own = tensor<double>(
+      {samples, loss, score.correct.value_or(NAN), static_cast<double>(interrupted)});
+  const auto sums = distributed::all_reduce(own).read<double>();
+  return {.samples = static_cast<int64_t>(sums[0]),
+          .loss = static_cast<float>(sums[1] / sums[0]),
+          .accuracy = static_cast<float>(100 * sums[2] / sums[0]),
+          .stop = sums[3] > 0};
+}
+
+// Released checkpoints hold these names and spellings.
+std::map<std::string, std::string> checkpoint_settings(const Options& options, double lr) {
+  std::map<std::string, std::string> settings = options.settings;
+  settings["--epochs"] = std::to_string(options.epochs);
+  settings["--batch-size"] = std::to_string(options.batch_size);
+  settings["--seed"] = std::to_string(options.seed);
+  settings["--optimizer"] = options.optimizer;
+  settings["--lr"] = fmt::format("{}", lr);
+  if (options.max_steps > 0) settings["--max-steps"] = std::to_string(options.max_steps);
+  return settings;
+}
+
+}  // namespace
+
+Score classification(nn::Layer& net, const nn::Example& batch) {
+  const Tensor logits = net(batch.input);
+  Score score{.loss = cross_entropy(logits, batch.target), .correct = 0};
+  if (logits.numel() > 0)
+    score.correct = sum(cast(argmax(logits, 1) == batch.target, DType::Float32)).item();
+  return score;
+}
+
+History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
+            const Objective& objective, const Options& options) {
+  using Clock = std::chrono::steady_clock;
+  using Milliseconds = std::chrono::duration<float, std::milli>;
+  const bool leads = distributed::rank() == 0;
+  const StopOnSignal stop_on_signal;
+  nn::Loader loader(
+      data,
+      {.batch_size = options.batch_size, .shuffle = true, .seed = options.seed, .shard = true});
+  int64_t total = options.epochs * loader.size();
+  if (options.max_steps > 0) total = std::min(total, options.max_steps);
+  const std::unique_ptr<optim::Optimizer> optimizer = make_optimizer(net, options);
+  const auto settings = checkpoint_settings(options, optimizer->lr());
+  optim::Schedule schedule = optim::one_cycle(*optimizer, {.total_steps = total});
+  History history;
+
+  const std::filesystem::path path = std::filesystem::path(options.out) / kCheckpointFile;
+  Checkpoint checkpoint({{"model", net},
+                         {"optimizer", *optimizer},
+                         {"schedule", schedule},
+                         {"loader", loader},
+                         {"random", default_generator()},
+                         {"history", history}},
+                        settings);
+  // Rank 0 decides, so that a rank which cannot see the file fails instead of starting anew.
+  const bool found = options.resume && leads && std::filesystem::exists(path);
+  if (distributed::broadcast(tensor<bool>({found})).item<bool>()) {
+    checkpoint.load(path);
+    if (leads) fmt::print(stderr, "Resuming from step {} of {}.\n", history.steps(), total);
+  } else if (options.resume && leads) {
+    fmt::print(stderr, "There is no checkpoint in {}, so training starts anew.\n", options.out);
+  }
+
+  std::optional<Profiler> profiler;
+  if (options.profile && leads) profiler.emplace();
+  Progress progress(history.steps(), total, loader.size(), options.sample_noun);
+  BatchNormFallback fallback(net);
+  Outcome outcome;
+  while (history.steps() < total && !outcome.stop) {
+    Clock::time_point start = Clock::now();
+    for (const nn::Example& batch : loader) {
+      const int64_t step = history.steps();
+      fallback.samples =
+          std::min(options.batch_size, data->size() - step % loader.size() * options.batch_size);
+      optimizer->zero_grad();
+      outcome = unless_diverged(step + 1, [&] {
+        const Score score = objective(net, batch);
+        backward(score.loss * loader.loss_weight());
+        // Any wait for a slower rank falls here, so the time of the exchange below is its own.
+        const Outcome found = outcome_of(score, batch.input.size(0));
+        if (leads) expect_finite("the loss", found.loss);
+        return found;
+      });
+      if (!std::isfinite(outcome.loss)) return history;
+      const Clock::time_point before_exchange = Clock::now();
+      nn::average_gradients(net);
+      history.exchange_milliseconds.push_back(Milliseconds(Clock::now() - before_exchange).count());
+      optimizer->step();
+      schedule.step();
+
+      history.loss.push_back(outcome.loss);
+      history.accuracy.push_back(outcome.accuracy);
+      if (leads) progress.update(history.steps(), outcome.loss, outcome.samples);
+      const Clock::time_point began = std::exchange(start, Clock::now());
+      history.milliseconds.push_back(Milliseconds(start - began).count());
+      if (outcome.stop || history.steps() == total) break;
+    }
+    checkpoint.save(path);
+  }
+  expect_same_on_all_ranks(net);
+  if (outcome.stop && leads) {
+    throw Error(fmt::format("interrupted at step {} of {}; run again with --resume to go on",
+                            history.steps(), total));
+  }
+  if (profiler) fmt::print("\n{}\n", to_string(*profiler));
+  return history;
+}
+
+}  // namespace train
