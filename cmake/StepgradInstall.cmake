@@ -44,4 +44,4 @@ write_basic_package_version_file(package/stepgrad-config-version.cmake
   COMPATIBILITY SameMajorVersion)
 install(EXPORT stepgrad-targets NAMESPACE stepgrad:: DESTINATION ${package_dir})
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir})
-install(FILES cmake/FindOneDNN.cmake DESTINATION ${package_dir})
+install(FILES cmake/FindLibZip.cmake cmake/FindOneDNN.cmake DESTINATION ${package_dir})

@@ -17,7 +17,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(NOT BUILD_SHARED_LIBS)
   # What a program needs to link the static libraries; stepgrad-config.cmake.in finds the same.
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libdnnl-dev, libfmt-dev, libhwy-dev, zlib1g-dev")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libdnnl-dev, libfmt-dev, libhwy-dev, libzip-dev, zlib1g-dev")
   if(STEPGRAD_HAS_MPI)
     string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libopenmpi-dev")
   endif()

@@ -1,14 +1,14 @@
 stepgrad_module(core EXCEPT transport_)
 
 target_link_libraries(stepgrad_core PRIVATE hwy::hwy $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-  OneDNN::OneDNN OpenMP::OpenMP_CXX ZLIB::ZLIB)
+  LibZip::LibZip OneDNN::OneDNN OpenMP::OpenMP_CXX ZLIB::ZLIB)
 
 # Kernels are built for AVX-512, AVX2, NEON and plain scalar code, and chosen when they run. Vectors
 # of unknown length (SVE, RVV) cannot be members of the kernels' structs. From Highway 1.0.7 on, plain
 # NEON is HWY_NEON_WITHOUT_AES, and the kernels need no more than that. Newer compilers would get
 # EMU128 in place of the scalar code, and in Highway 1.4 its division by zero gives 0.
 set(neon $<IF:$<VERSION_LESS:${hwy_VERSION},1.0.7>,HWY_NEON,HWY_NEON_WITHOUT_AES>)
-target_compile_definitions(stepgrad_core PRIVATE ZLIB_CONST HWY_BROKEN_EMU128=1
+target_compile_definitions(stepgrad_core PRIVATE HWY_BROKEN_EMU128=1
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|${neon}|HWY_SCALAR))")
 
 set_source_files_properties(src/runtime/version.cpp PROPERTIES

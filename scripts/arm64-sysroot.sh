@@ -3,7 +3,7 @@
 # They cannot be installed, because oneDNN's package for one architecture displaces the other's.
 set -euo pipefail
 
-packages=libdnnl-dev,libhwy-dev,libfmt-dev,zlib1g-dev,nlohmann-json3-dev,libprotozero-dev
+packages=libdnnl-dev,libhwy-dev,libfmt-dev,zlib1g-dev,libzip-dev,nlohmann-json3-dev,libprotozero-dev
 packages+=,libcli11-dev,libpng-dev,libjpeg-dev,libexif-dev,libutf8proc-dev,doctest-dev
 # shellcheck source=/dev/null
 release=$(. /etc/os-release && echo "$VERSION_CODENAME")

@@ -15,6 +15,7 @@ build    libfmt-dev             header        fmt/core.h
 build    doctest-dev            header        doctest/doctest.h
 build    nlohmann-json3-dev     header        nlohmann/json.hpp
 build    zlib1g-dev             header        zlib.h
+build    libzip-dev             header        zip.h
 build    libprotozero-dev       header        protozero/pbf_writer.hpp
 build    libcli11-dev           header        CLI/CLI.hpp
 build    libpng-dev             header        png.h

@@ -11,6 +11,7 @@ dependencies:
   - cli11=2.7.2
   - doctest=2.5.2
   - zlib=1.3.2
+  - libzip=1.12.1
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
   - libexif=0.6.26

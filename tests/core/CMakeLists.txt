@@ -1,5 +1,5 @@
 stepgrad_tests(core)
-target_link_libraries(test_core PRIVATE ZLIB::ZLIB)
+target_link_libraries(test_core PRIVATE LibZip::LibZip ZLIB::ZLIB)
 target_include_directories(test_core PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
 
 add_test(NAME convolution_AVX2 COMMAND test_core "--test-case=the three passes*")

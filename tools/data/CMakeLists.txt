@@ -11,7 +11,4 @@ target_sources(datasets PRIVATE guess/archive.cpp guess/csv_columns.cpp guess/la
 stepgrad_flags(datasets)
 target_include_directories(datasets PUBLIC .. PRIVATE ${PROJECT_SOURCE_DIR}/core/internal)
 target_include_directories(datasets SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
-target_compile_definitions(datasets PRIVATE ZLIB_CONST)
-target_link_libraries(datasets
-  PUBLIC stepgrad::stepgrad
-  PRIVATE ${UTF8PROC_LIBRARY} ZLIB::ZLIB)
+target_link_libraries(datasets PUBLIC stepgrad::stepgrad PRIVATE ${UTF8PROC_LIBRARY})

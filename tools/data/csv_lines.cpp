@@ -1,6 +1,7 @@
 #include "data/csv_lines.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -27,50 +28,39 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-}  // namespace
-
-Lines::Lines(const std::filesystem::path& path) : name_(path.string()) {
+// A gzip file ends with its unpacked size, modulo 2^32. If that is past the limit, unpacking it
+// without keeping anything tells whether it is so large or only cut off, before rows take memory.
+void refuse_bomb(const std::filesystem::path& path, int64_t size) {
+  std::string trailer(4, '\0');
+  std::ifstream(path, std::ios::binary).seekg(-4, std::ios::end).read(trailer.data(), 4);
   try {
-    InputFile& file = file_.emplace(path);
-    if (!file.continues_with(kGzipMagic)) return;
-    unpacked_.emplace(file, Inflated::Wrapper::Gzip);
-    refuse_bomb(path);
-  } catch (const Error& error) {
-    fail(name_, "{}", error.what());
+    expect_expansion(size, little_endian(trailer));
+  } catch (const Error&) {
+    UnpackedFile trial(path);
+    std::string dropped(kChunk, '\0');
+    while (trial.read(dropped) > 0) continue;
   }
 }
 
-// A gzip file ends with its unpacked size, modulo 2^32. If that is past the limit, unpacking it
-// without keeping anything tells whether it is so large or only cut off.
-void Lines::refuse_bomb(const std::filesystem::path& path) {
-  const int64_t size = file_ ? file_->size().value_or(0) : 0;
-  if (size < 4) return;
-  InputFile file(path);
-  file.seek(size - 4);
-  try {
-    return expect_expansion(file, little_endian(file.up_to(4)));
-  } catch (const Error&) {
-    file.seek(0);
-  }
-  Inflated trial(file, Inflated::Wrapper::Gzip);
-  std::string dropped(kChunk, '\0');
-  uint64_t total = 0;
-  while (const size_t count = trial.read(dropped)) expect_expansion(file, total += count);
+}  // namespace
+
+Lines::Lines(const std::filesystem::path& path) try : name_(path.string()), file_(path) {
+  const std::optional<int64_t> size = size_of_file(path);
+  if (size && file_.gzipped()) refuse_bomb(path, *size);
+} catch (const Error& error) {
+  fail(path.string(), "{}", error.what());
 }
 
 bool Lines::refill() try {
-  Input& input = unpacked_ ? static_cast<Input&>(*unpacked_) : file_.value();  // NOLINT
   chunk_.resize(kChunk);
-  chunk_.resize(input.read(chunk_));
+  chunk_.resize(file_.read(chunk_));
   at_ = 0;
   const bool more = !chunk_.empty();
-  if (bytes_ == 0) {
+  if (!std::exchange(started_, true)) {
     if (chunk_.starts_with("\xEF\xBB\xBF")) at_ = 3;
     if (chunk_.starts_with("\xFF\xFE") || chunk_.starts_with("\xFE\xFF"))
       decoder_.emplace("UTF-16");
   }
-  bytes_ += std::ssize(chunk_);
-  if (unpacked_) unpacked_->expect(bytes_, "the table");
   if (decoder_) {
     std::optional<std::string> text = decoder_->decode(chunk_);
     if (!text || (!more && !decoder_->complete())) throw Error("its UTF-16 is damaged");

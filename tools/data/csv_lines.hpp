@@ -5,12 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/inflated.hpp"
+#include "core/input_file.hpp"
 #include "data/encoding.hpp"
 
 namespace datasets {
-
-inline constexpr std::string_view kGzipMagic = "\x1f\x8b";
 
 /// A line of a table; between quotes it may hold line breaks.
 struct Line {
@@ -28,15 +26,13 @@ class Lines {
  private:
   bool read_line(Line& line);
   bool refill();
-  void refuse_bomb(const std::filesystem::path& path);
 
   std::string name_;
-  std::optional<stepgrad::detail::InputFile> file_;
-  std::optional<stepgrad::detail::Inflated> unpacked_;
+  stepgrad::detail::UnpackedFile file_;
   std::optional<Decoder> decoder_;
   std::string chunk_;
   size_t at_ = 0;
-  int64_t bytes_ = 0;
+  bool started_ = false;
   int64_t number_ = 1;
   bool after_return_ = false;
 };

@@ -4,8 +4,8 @@
 #include <stepgrad/core/npy.hpp>
 
 #include "core/fail.hpp"
+#include "core/input_file.hpp"
 #include "data/csv.hpp"
-#include "data/csv_lines.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;
@@ -20,15 +20,13 @@ enum class Format : uint8_t { Idx, Npy, Npz, Text };
 // By the content, since names often lie. A pipe can be read only once, and is taken for text.
 Format format_of(const fs::path& path) try {
   if (!fs::is_regular_file(path)) return Format::Text;
-  InputFile file(path);
-  const bool packed = file.continues_with(kGzipMagic);
-  const std::string start =
-      packed ? Inflated(file, Inflated::Wrapper::Gzip).up_to(6) : file.up_to(6);
+  UnpackedFile file(path);
+  const std::string start = file.up_to(6);
   if (start.starts_with(std::string(2, '\0'))) return Format::Idx;
-  const bool zip = start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06");
-  if (!zip && start != "\x93NUMPY") return Format::Text;
-  if (packed) throw Error("only IDX and CSV files are read through gzip; unpack this one");
-  return zip ? Format::Npz : Format::Npy;
+  if (start == "\x93NUMPY") return Format::Npy;
+  if (!start.starts_with("PK\x03\x04") && !start.starts_with("PK\x05\x06")) return Format::Text;
+  if (file.gzipped()) throw Error("a zip archive is not read through gzip; unpack this one");
+  return Format::Npz;
 } catch (const Error& error) {
   fail(path.string(), "{}", error.what());
 }

@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+struct gzFile_s;
+
 namespace stepgrad::detail {
 
 /// Bytes that are read in order. Errors give the cause, and leave naming the file to the caller.
@@ -27,12 +29,9 @@ class Input {
   std::string take(size_t count, std::string_view part);
   /// Reads on to the end, where checksums are compared, and tells whether nothing came before it.
   bool ends() { return up_to(1).empty(); }
-
- protected:
-  static void expect_at_most(int64_t left, int64_t count, const std::string& what);
 };
 
-/// A file or a pipe.
+/// A file or a pipe, as it is stored.
 class InputFile final : public Input {
  public:
   explicit InputFile(const std::filesystem::path& path);
@@ -41,21 +40,37 @@ class InputFile final : public Input {
   size_t read(std::span<char> into) override;
   void expect(int64_t count, const std::string& what) const override;
 
-  /// Whether these bytes come next; they stay to be read.
-  bool continues_with(std::string_view start);
-  /// A pipe has none.
-  std::optional<int64_t> size() const { return size_; }
-  /// How far from the start the next byte is.
-  int64_t place() const { return place_; }
-  /// Goes on at another place of a file that has a size.
-  void seek(int64_t place);
+ private:
+  std::optional<int64_t> size_;
+  int descriptor_;
+  int64_t place_ = 0;
+};
+
+/// A file or a pipe, unpacked if it is gzipped. Reading past the limit on expansion throws.
+class UnpackedFile final : public Input {
+ public:
+  explicit UnpackedFile(const std::filesystem::path& path);
+  ~UnpackedFile() override;
+
+  size_t read(std::span<char> into) override;
+  void expect(int64_t count, const std::string& what) const override;
+
+  bool gzipped() const;
 
  private:
-  int descriptor_;
   std::optional<int64_t> size_;
-  int64_t place_ = 0;
-  std::string ahead_;
+  gzFile_s* file_;
 };
+
+/// The size of a regular file; a pipe has none.
+std::optional<int64_t> size_of_file(const std::filesystem::path& path);
+
+/// Throws if `what` needs more bytes than are left.
+void expect_left(int64_t left, int64_t count, const std::string& what);
+/// Throws if `what` needs more bytes than deflate can make of `packed` ones.
+void expect_inflatable(int64_t packed, int64_t count, const std::string& what);
+/// Throws if the limits do not let a file of this size unpack to so many bytes.
+void expect_expansion(int64_t size, uint64_t unpacked);
 
 /// The number that up to 8 bytes stand for, the lowest first.
 uint64_t little_endian(std::string_view bytes);

@@ -3,7 +3,6 @@
 #include <map>
 
 #include "core/fail.hpp"
-#include "core/inflated.hpp"
 #include "io/stored_tensor.hpp"
 
 namespace stepgrad {
@@ -18,12 +17,12 @@ Tensor read_idx(Input& input) {
                                                  {0x0B, DType::Int16},   {0x0C, DType::Int32},
                                                  {0x0D, DType::Float32}, {0x0E, DType::Float64}};
   const auto byte = [&] { return static_cast<uint8_t>(input.take(1, "its IDX header")[0]); };
-  const uint8_t start[] = {byte(), byte(), byte()};
+  const uint8_t start[] = {byte(), byte(), byte(), byte()};
   if (start[0] != 0 || start[1] != 0 || !types.contains(start[2])) {
     throw Error(fmt::format("this is not an IDX file: it starts with {:02x} {:02x} {:02x}",
                             start[0], start[1], start[2]));
   }
-  Shape shape(byte());
+  Shape shape(start[3]);
   for (int64_t& size : shape) {
     for (int i = 0; i < 4; ++i) size = size << 8 | byte();
   }
@@ -36,10 +35,8 @@ Tensor read_idx(Input& input) {
 
 Tensor load_idx(const std::filesystem::path& path) {
   try {
-    InputFile file(path);
-    if (!file.continues_with("\x1f\x8b")) return read_idx(file);
-    Inflated unpacked(file, Inflated::Wrapper::Gzip);
-    return read_idx(unpacked);
+    UnpackedFile file(path);
+    return read_idx(file);
   } catch (const Error& error) {
     fail(path.string(), "{}", error.what());
   }

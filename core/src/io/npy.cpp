@@ -132,7 +132,7 @@ Tensor read_array(Input& input) {
 
 Tensor load_npy(const std::filesystem::path& path) {
   try {
-    InputFile file(path);
+    UnpackedFile file(path);
     return read_array(file);
   } catch (const Error& error) {
     fail(path.string(), "{}", error.what());
@@ -144,8 +144,7 @@ StateDict load_npz(const std::filesystem::path& path) { return read_npz(path, nu
 StateDict detail::read_npz(const std::filesystem::path& path, SkippedArrays* skipped) {
   StateDict arrays;
   try {
-    InputFile file(path);
-    read_zip(file, [&](const std::string& name, Input& content) {
+    read_zip(path, [&](const std::string& name, Input& content) {
       // Archivers add folders, and macOS adds a file of attributes beside each real one.
       if (!name.ends_with(kSuffix) || name.starts_with("__MACOSX/")) return;
       const std::string key = name.substr(0, name.size() - kSuffix.size());

@@ -65,12 +65,13 @@ Entry parse_entry(const std::string& name, const json& fields) {
 
 json read_header(InputFile& file) {
   const uint64_t length = little_endian(file.take(sizeof(uint64_t), "its header"));
-  if (!file.continues_with("{") && !file.ends()) throw Error("this is not a safetensors file");
+  std::string text = file.take(1, "its header");
+  if (text != "{" || length == 0) throw Error("this is not a safetensors file");
   if (length > limits::kSafetensorsHeaderBytes) {
     throw Error(fmt::format("its header has {} bytes, and the limit is {}", length,
                             limits::kSafetensorsHeaderBytes));
   }
-  const std::string text = file.take(length, "its header");
+  text += file.take(length - 1, "its header");
   expect_modest_json("the header", text);
   return json::parse(text);
 }

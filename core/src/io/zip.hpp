@@ -8,7 +8,7 @@ namespace stepgrad::detail {
 
 /// Hands each member of a zip archive to `visit`. One that is read to its end has its size and
 /// checksum checked. Errors name the member.
-void read_zip(InputFile& file,
+void read_zip(const std::filesystem::path& path,
               const std::function<void(const std::string& name, Input& content)>& visit);
 
 }  // namespace stepgrad::detail

@@ -60,6 +60,12 @@ TEST_CASE("an IDX file cut at any length is reported as truncated") {
   }
 }
 
+TEST_CASE("a long gzipped IDX file is reported as truncated though only its checksum is cut") {
+  const std::string packed = gzipped("\0\0\x08\1\0\x10\0\0"s + std::string(0x100000, 'x'));
+  for (size_t cut = 1; cut <= 8; ++cut)
+    CHECK(refused(packed.substr(0, packed.size() - cut), "truncated"));
+}
+
 TEST_CASE("an IDX file that claims too much is refused before memory is taken") {
   const size_t peak = detail::pool_statistics().peak_live_bytes;
   const auto claiming = [](const std::string& size) { return "\0\0\x08\1"s + size + "values"; };

@@ -1,3 +1,5 @@
+#include <zip.h>
+
 #include <stepgrad/core/npy.hpp>
 
 #include "core/input_file.hpp"
@@ -68,22 +70,31 @@ TEST_CASE("a cut .npz file is refused") {
 
 TEST_CASE("each kind of damage to an .npz file is named") {
   const std::string entry = "PK\1\2";
-  CHECK(refused(changed("stored", "\1\2\3\4\5", 0, "x"), "checksum"));
-  CHECK(refused(changed("deflated", entry, 16, "crc!"), "checksum"));
+  CHECK(refused(changed("stored", "\1\2\3\4\5", 0, "x"), "CRC"));
+  CHECK(refused(changed("deflated", entry, 16, "crc!"), "CRC"));
   CHECK(refused(changed("deflated", "images.npy", 30, "\xff"), "damaged"));
-  CHECK(refused(changed("deflated", entry, 24, "\0\1\0\0"s), "shorter"));
+  CHECK(refused(changed("deflated", entry, 24, "\0\1\0\0"s), "the archive is damaged"));
   CHECK(refused(changed("stored", entry, 8, "\1"), "encrypted"));
-  CHECK(refused(changed("stored", entry, 42, "\1"), "not where"));
-  CHECK(refused(changed("stored", entry, 46 + 10 + 42, "\0\0"s), "overlaps"));
-  CHECK(refused(changed("stored", "PK\5\6", 16, "\0\0\0\x7f"s), "beyond"));
+  CHECK(refused(changed("stored", entry, 42, "\1"), "damaged"));
+  CHECK(refused(changed("stored", entry, 46 + 10 + 42, "\0\0"s), "labels.npy"));
+  CHECK(refused(changed("stored", entry, 20, "\0\3"s), "overlaps"));
+  CHECK(refused(changed("stored", "PK\5\6", 16, "\0\0\0\x7f"s), "cannot read the archive"));
 }
 
 TEST_CASE("an .npz file that claims too much is refused before memory is taken") {
   const size_t peak = detail::pool_statistics().peak_live_bytes;
   CHECK(refused(changed("deflated", "PK\1\2", 24, "\1\0\0\x40"s), "100 times"));
-  CHECK(refused(changed("zip64", "PK\6\6", 32, "\xa1\x86\1"), "100001 members"));
+  CHECK(refused(changed("zip64", "PK\6\6", 32, "\xa1\x86\1"), "cannot read the archive"));
   CHECK(refused(changed("stored", "(2, 3, 4), }", 0, "(4000000000,)}"), "truncated"));
   CHECK(detail::pool_statistics().peak_live_bytes <= peak + 1024);
+}
+
+TEST_CASE("an .npz file of too many members is refused") {
+  const Scratch scratch;
+  zip_t* archive = zip_open((scratch / "x.npz").c_str(), ZIP_CREATE, nullptr);
+  for (int i = 0; i < 100'001; ++i) zip_dir_add(archive, std::to_string(i).c_str(), 0);
+  REQUIRE(zip_close(archive) == 0);
+  CHECK(fails([&] { load_npz(scratch / "x.npz"); }, {"x.npz", "100001 members"}));
 }
 
 }  // namespace

@@ -115,6 +115,19 @@ TEST_CASE_FIXTURE(Data, "arrays are paired by their usual names") {
   }
 }
 
+TEST_CASE_FIXTURE(Data, "arrays may be gzipped, but archives may not") {
+  put(folder / "x_train.npy.gz", gzipped(npy(x, "|u1")));
+  put(folder / "y_train.npy", npy(y, "|u1"));
+  put(folder / "x_test.npy", npy(test_x, "|u1"));
+  put(folder / "y_test.npy.gz", gzipped(npy(test_y, "|u1")));
+  const datasets::Dataset data = datasets::read(folder);
+  CHECK(holds(data.train, x, y));
+  CHECK(holds(data.test, test_x, test_y));
+
+  const Path archive = put(folder / "all.npz.gz", gzipped(npz({{"x", x}, {"y", y}})));
+  CHECK(fails([&] { datasets::read(archive); }, {"all.npz.gz", "unpack"}));
+}
+
 TEST_CASE_FIXTURE(Data, "archives may hold a split each, an array each, or arrays without names") {
   SUBCASE("a split") {
     put(folder / "train.npz", npz({{"images", x}, {"labels", y}}));
