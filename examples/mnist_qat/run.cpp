@@ -110,7 +110,7 @@ void run(const Settings& settings) {
                                                   int64_t{0}, std::plus(), std::equal_to());
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
 
-  const std::vector<std::pair<std::string, std::string>> results = {
+  const detail::TextRows results = {
       {"accuracy as trained", fmt::format("{:.2f}%", trained_accuracy)},
       {"accuracy read back", fmt::format("{:.2f}%, the same answer for {} of {} test images",
                                          accuracy, agreement, data.test.size())},
@@ -132,7 +132,7 @@ void run(const Settings& settings) {
     write_file(out / train::kReportFile, train::report_page(summary, history, report));
     write_file(out / train::kMetricsFile, train::to_json(metrics));
   });
-  for (const auto& [name, value] : results) fmt::print("{:21}{}\n", name, value);
+  fmt::print("{}", detail::text_table(results, {detail::Align::Left, detail::Align::Left}));
   std::fflush(stdout);
   note_float_products(saved);
   train::warn_at_chance(data.test.labels.to_vector<int64_t>(), accuracy, history);

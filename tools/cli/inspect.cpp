@@ -1,50 +1,45 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "cli/commands.hpp"
+#include "core/text_table.hpp"
 #include "data/text.hpp"
 
 using namespace stepgrad;
 using datasets::printable;
+using detail::text_table;
+using detail::TextRows;
+using enum detail::Align;
 
 namespace commands {
 namespace {
 
-void print_values(const char* role, const std::vector<quant::ValueInfo>& values) {
-  for (const auto& [name, dtype, shape] : values)
-    fmt::print("{:9} {}: {} {}\n", role, printable(name), to_string(dtype), to_string(shape));
+std::string interface_table(const Model& model) {
+  TextRows rows;
+  const auto add = [&](const char* role, const std::vector<quant::ValueInfo>& values) {
+    for (const auto& [name, dtype, shape] : values)
+      rows.push_back(
+          {role, fmt::format("{}: {} {}", printable(name), to_string(dtype), to_string(shape))});
+  };
+  add("input", model.inputs());
+  add("output", model.outputs());
+  for (const auto& [name, text] : model.metadata)
+    rows.push_back({"metadata", printable(name) + ": " + printable(text)});
+  return text_table(rows, {Left, Left});
 }
 
-void print_kernels(const std::vector<quant::KernelInfo>& kernels) {
+std::string kernel_table(const std::vector<quant::KernelInfo>& kernels) {
   const auto count = [](int64_t value) { return value > 0 ? std::to_string(value) : ""; };
-  std::vector<std::array<std::string, 5>> rows = {{"layer", "format", "bytes", "MACs", "kernel"}};
+  TextRows rows = {{"layer", "format", "bytes", "MACs", "kernel"}};
   for (const quant::KernelInfo& k : kernels) {
     rows.push_back({printable(k.layer), k.format, count(k.bytes), count(k.multiply_accumulates),
                     printable(k.kernel) + (k.in_float ? " *" : "")});
   }
-  std::array<size_t, 4> width{};
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < width.size(); ++i) width[i] = std::max(width[i], row[i].size());
-  }
-  for (const auto& row : rows) {
-    fmt::print("{:{}}  {:{}}  {:>{}}  {:>{}}  {}\n", row[0], width[0], row[1], width[1], row[2],
-               width[2], row[3], width[3], row[4]);
-  }
+  return text_table(rows, {Left, Left, Right, Right, Left});
 }
 
-}  // namespace
-
-void inspect(const Model& model) {
-  print_values("input", model.inputs());
-  print_values("output", model.outputs());
-  for (const auto& [name, text] : model.metadata)
-    fmt::print("metadata  {}: {}\n", printable(name), printable(text));
-  fmt::print("\n");
-  const std::vector<quant::KernelInfo> kernels = model.kernels();
-  print_kernels(kernels);
-
+std::string totals_table(const std::vector<quant::KernelInfo>& kernels, int64_t peak_bytes) {
   int64_t bytes = 0;
   int64_t work = 0;
   int64_t float_work = 0;
@@ -53,12 +48,21 @@ void inspect(const Model& model) {
     work += kernel.multiply_accumulates;
     if (kernel.in_float) float_work += kernel.multiply_accumulates;
   }
-  fmt::print("\nweights               {} bytes\n", bytes);
-  fmt::print("multiply-accumulates  {} per sample\n", work);
-  fmt::print("in float (*)          {} of {} kernels, {} multiply-accumulates\n",
-             std::ranges::count(kernels, true, &quant::KernelInfo::in_float), kernels.size(),
-             float_work);
-  fmt::print("peak activations      {} bytes per sample\n", model.peak_activation_bytes());
+  const auto in_float = std::ranges::count(kernels, true, &quant::KernelInfo::in_float);
+  const TextRows rows = {{"weights", fmt::format("{} bytes", bytes)},
+                         {"multiply-accumulates", fmt::format("{} per sample", work)},
+                         {"in float (*)", fmt::format("{} of {} kernels, {} multiply-accumulates",
+                                                      in_float, kernels.size(), float_work)},
+                         {"peak activations", fmt::format("{} bytes per sample", peak_bytes)}};
+  return text_table(rows, {Left, Left});
+}
+
+}  // namespace
+
+void inspect(const Model& model) {
+  const std::vector<quant::KernelInfo> kernels = model.kernels();
+  fmt::print("{}\n{}\n{}", interface_table(model), kernel_table(kernels),
+             totals_table(kernels, model.peak_activation_bytes()));
 }
 
 }  // namespace commands

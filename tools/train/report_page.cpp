@@ -106,8 +106,8 @@ std::string report_page(const Summary& summary, const History& history,
       "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n"
       "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1>\n<table>\n",
       escaped(summary.title), kStyle);
-  for (const auto& [name, value] : summary.results)
-    page += fmt::format("<tr><th>{}<td>{}\n", escaped(name), escaped(value));
+  for (const auto& row : summary.results)
+    page += fmt::format("<tr><th>{}<td>{}\n", escaped(row.at(0)), escaped(row.at(1)));
   const double worst =
       history.loss.empty() ? 1 : std::max(std::ceil(std::ranges::max(history.loss)), 1.0F);
   page += "</table>\n<h2>Training</h2>\n<div class=curves>" + curve("loss", history.loss, worst);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include <stepgrad/quant/report.hpp>
 
+#include "core/text_table.hpp"
 #include "train/history.hpp"
 
 namespace train {
@@ -12,8 +12,8 @@ namespace train {
 /// What a program says of its run.
 struct Summary {
   std::string title;
-  std::vector<std::pair<std::string, std::string>> results;  ///< Names and values.
-  std::string sample_noun = "samples";                       ///< In the plural.
+  stepgrad::detail::TextRows results = {};  ///< Each a name and a value.
+  std::string sample_noun = "samples";      ///< In the plural.
 };
 
 /// A self-contained HTML page with the results, the training curves and every quanter's histogram.

@@ -4,6 +4,7 @@
 
 #include "autograd/timed.hpp"
 #include "core/fail.hpp"
+#include "core/text_table.hpp"
 
 namespace stepgrad {
 namespace {
@@ -46,19 +47,16 @@ std::vector<ProfileRow> Profiler::rows() const {
 
 std::string to_string(const Profiler& profiler) {
   const std::vector<ProfileRow> rows = profiler.rows();
-  size_t width = std::string_view("layer").size();
   double total = 0;
+  for (const ProfileRow& row : rows) total += total_ms(row);
+  detail::TextRows table = {{"layer", "op", "calls", "forward ms", "backward ms", "share"}};
   for (const ProfileRow& row : rows) {
-    width = std::max(width, row.layer.size());
-    total += total_ms(row);
+    table.push_back({row.layer, row.op, std::to_string(row.calls),
+                     fmt::format("{:.2f}", row.forward_ms), fmt::format("{:.2f}", row.backward_ms),
+                     fmt::format("{:.1f}%", 100 * total_ms(row) / total)});
   }
-  std::string text = fmt::format("{:{}}  {:20} {:>7} {:>11} {:>12} {:>6}\n", "layer", width, "op",
-                                 "calls", "forward ms", "backward ms", "share");
-  for (const ProfileRow& row : rows) {
-    text += fmt::format("{:{}}  {:20} {:7} {:11.2f} {:12.2f} {:5.1f}%\n", row.layer, width, row.op,
-                        row.calls, row.forward_ms, row.backward_ms, 100 * total_ms(row) / total);
-  }
-  return text;
+  using enum detail::Align;
+  return detail::text_table(table, {Left, Left, Right, Right, Right, Right});
 }
 
 }  // namespace stepgrad

@@ -10,6 +10,7 @@
 #include <stepgrad/quant/converted.hpp>
 
 #include "core/dtype_table.hpp"
+#include "core/text_table.hpp"
 #include "model/packing.hpp"
 #include "nn/layer_access.hpp"
 #include "passes/edit.hpp"
@@ -173,20 +174,18 @@ Report report(nn::Layer& model, const Tensors& inputs) {
 Report report(nn::Layer& model, const Tensor& input) { return report(model, Tensors{input}); }
 
 std::string to_string(const Report& report) {
-  size_t width = std::string_view("quanter").size();
-  for (const QuanterReport& row : report.quanters)
-    width = std::max(width, dotted(row.layer, row.slot).size());
-  std::string text = fmt::format("{:{}}  {:30} {:>9} {:>8} {:>7} {:>9} {:>9}\n", "quanter", width,
-                                 "format", "step", "clipped", "SNR dB", "layer dB", "bytes");
+  TextRows rows = {{"quanter", "format", "step", "clipped", "SNR dB", "layer dB", "bytes"}};
   for (const QuanterReport& row : report.quanters) {
-    const std::string measured = row.values == 0
-                                     ? "never ran"
-                                     : fmt::format("{:7.2f}% {:7.1f} {:9.1f}", 100 * row.clipped,
-                                                   row.snr_db, row.layer_snr_db);
-    text += fmt::format("{:{}}  {:30} {:9.3g} {:>26} {:9}\n", dotted(row.layer, row.slot), width,
-                        to_string(row.format) + " " + to_string(row.granularity), row.step,
-                        measured, row.bytes);
+    const bool ran = row.values > 0;
+    rows.push_back({dotted(row.layer, row.slot),
+                    to_string(row.format) + " " + to_string(row.granularity),
+                    fmt::format("{:.3g}", row.step),
+                    ran ? fmt::format("{:.2f}%", 100 * row.clipped) : "never ran",
+                    ran ? fmt::format("{:.1f}", row.snr_db) : "",
+                    ran ? fmt::format("{:.1f}", row.layer_snr_db) : "", std::to_string(row.bytes)});
   }
+  using enum Align;
+  std::string text = text_table(rows, {Left, Left, Right, Right, Right, Right, Right});
   for (const FloatLayerReport& row : report.float_layers) {
     text += fmt::format("in float: {} ({}, {} bytes)\n", row.layer.empty() ? "(model)" : row.layer,
                         row.type, row.bytes);
