@@ -2,7 +2,7 @@
 #include <stepgrad/nn/layer.hpp>
 
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include <stepgrad/nn/registry.hpp>
 
@@ -37,7 +37,7 @@ void LayerAccess::inherit(Layer& heir, const Layer& old) {
 
 Named<Tensor> LayerAccess::collect(const Layer& root, Named<Tensor> Layer::*registry) {
   Named<Tensor> found;
-  std::set<const TensorImpl*> seen;
+  std::unordered_set<const TensorImpl*> seen;
   walk(root, "", [&](const std::string& path, const Layer& layer) {
     for (const auto& [name, values] : layer.*registry) {
       if (seen.insert(&impl(values)).second) found.emplace_back(dotted(path, name), values);
@@ -129,7 +129,7 @@ Tensors Layer::parameters() const {
 
 Named<Layer*> Layer::named_layers() {
   Named<Layer*> found;
-  std::set<const Layer*> seen;
+  std::unordered_set<const Layer*> seen;
   LayerAccess::walk(*this, "", [&](const std::string& path, Layer& layer) {
     if (seen.insert(&layer).second) found.emplace_back(path, &layer);
   });
@@ -177,11 +177,11 @@ void Layer::refuse_type(const std::type_info& wanted) const {
 StateDict Layer::state_dict() const {
   StateDict state;
   LayerAccess::walk(*this, "", [&](const std::string& path, const Layer& layer) {
-    StateDict own{.metadata = layer.settings_};
-    own.tensors.insert(layer.parameters_.begin(), layer.parameters_.end());
-    own.tensors.insert(layer.buffers_.begin(), layer.buffers_.end());
-    for (const auto& [name, value] : layer.flags_) own.metadata[name] = value ? "true" : "false";
-    state.merge(path, own);
+    for (const auto& [name, values] : layer.parameters_) state.tensors[dotted(path, name)] = values;
+    for (const auto& [name, values] : layer.buffers_) state.tensors[dotted(path, name)] = values;
+    for (const auto& [name, text] : layer.settings_) state.metadata[dotted(path, name)] = text;
+    for (const auto& [name, value] : layer.flags_)
+      state.metadata[dotted(path, name)] = value ? "true" : "false";
   });
   return state;
 }
@@ -208,7 +208,7 @@ void Layer::load_state_dict(const StateDict& state) {
 
   // The safetensors package writes a tied tensor under only one of its names.
   StateDict own = state_dict();
-  std::set<const TensorImpl*> given;
+  std::unordered_set<const TensorImpl*> given;
   for (const auto& [name, values] : own.tensors) {
     if (state.tensors.contains(name)) given.insert(&impl(values));
   }

@@ -14,6 +14,9 @@ struct LayerAccess {
     return layer.parameters_;
   }
 
+  /// Unlike `train`, this leaves the layers within it alone.
+  static void set_own_mode(nn::Layer& layer, bool training) { layer.training_ = training; }
+
   /// Gives a replacement the hooks and the mode of the layer that it replaces.
   static void inherit(nn::Layer& heir, const nn::Layer& old);
 

@@ -1,7 +1,7 @@
 #include "passes/convert.hpp"
 
-#include <algorithm>
 #include <map>
+#include <set>
 
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>
@@ -18,22 +18,27 @@ using namespace detail;
 
 namespace {
 
-// Whether every layer that has this place's weight reads it through this place's quanter. Codes
-// can replace the floats only then.
-bool is_only_reader(nn::Layer& model, const std::vector<Place>& places, const Place& place) {
-  const auto same_weight = [&](const Place& other) { return other.weight.is(place.weight); };
-  for (const Place& other : places) {
-    if (same_weight(other) && other.child.get() != place.child.get()) return false;
+// The weights that some layer reads past its quanter, or through another. Codes cannot replace
+// them.
+std::set<const TensorImpl*> weights_needed_in_float(nn::Layer& model,
+                                                    const std::vector<Place>& places) {
+  std::set<const TensorImpl*> needed;
+  std::map<const TensorImpl*, const nn::Layer*> quanters;
+  std::set<std::pair<const nn::Layer*, const TensorImpl*>> declared;
+  for (const Place& place : places) {
+    if (!place.weight.defined()) continue;
+    const TensorImpl* weight = &impl(place.weight);
+    const nn::Layer* quanter = place.child.get().get();
+    quanters.emplace(weight, quanter);
+    if (quanters.at(weight) != quanter) needed.insert(weight);
+    declared.emplace(place.owner, weight);
   }
-  for (const auto& entry : model.named_layers()) {
-    for (const auto& parameter : LayerAccess::own_parameters(*entry.second)) {
-      const auto declares = [&](const Place& other) {
-        return same_weight(other) && other.owner == entry.second;
-      };
-      if (parameter.second.is(place.weight) && std::ranges::none_of(places, declares)) return false;
+  for (const auto& [path, layer] : model.named_layers()) {
+    for (const auto& [name, values] : LayerAccess::own_parameters(*layer)) {
+      if (!declared.contains({layer, &impl(values)})) needed.insert(&impl(values));
     }
   }
-  return true;
+  return needed;
 }
 
 }  // namespace
@@ -42,6 +47,7 @@ void convert_places(nn::Layer& model, Edit& edit,
                     const std::function<Fate(const Place&, const Quanter&)>& decide) {
   const NoGrad unrecorded;
   const std::vector<Place> places = places_of(model);
+  const std::set<const TensorImpl*> in_float = weights_needed_in_float(model, places);
   // A quanter's fixed form for each weight that it serves, or for its activations.
   std::map<std::pair<const Quanter*, const void*>, std::shared_ptr<nn::Layer>> forms;
   std::vector<std::pair<nn::Child, std::shared_ptr<nn::Layer>>> swaps;
@@ -53,7 +59,7 @@ void convert_places(nn::Layer& model, Edit& edit,
     const auto [form, is_new] =
         forms.try_emplace({quanter, is_weight ? &impl(place.weight) : nullptr});
     if (const Fate fate = is_new ? decide(place, *quanter) : Fate(); fate.grid) {
-      if (is_weight && !fate.remain_weight && is_only_reader(model, places, place)) {
+      if (is_weight && !fate.remain_weight && !in_float.contains(&impl(place.weight))) {
         form->second = std::make_shared<LinearDequanter>(*fate.grid);
         edit.rebind(place.weight, kernels::to_row_major(quantize(place.weight, *fate.grid)));
       } else {

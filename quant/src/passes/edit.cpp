@@ -1,6 +1,7 @@
 #include "passes/edit.hpp"
 
 #include "core/tensor_impl.hpp"
+#include "nn/layer_access.hpp"
 
 namespace stepgrad::quant {
 
@@ -20,13 +21,13 @@ void Edit::rebind(const Tensor& parameter, const Tensor& content) {
 
 void Edit::train(nn::Layer& layer, bool training) {
   std::vector<std::pair<nn::Layer*, bool>> modes;
-  for (const auto& entry : layer.named_layers())
-    modes.emplace_back(entry.second, entry.second->training());
-  // Parents come first, so each layer's own mode is set after those that would overwrite it.
-  on_undo([modes] {
-    for (const auto& [each, mode] : modes) each->train(mode);
+  for (const auto& [path, each] : layer.named_layers()) {
+    modes.emplace_back(each, each->training());
+    detail::LayerAccess::set_own_mode(*each, training);
+  }
+  on_undo([modes = std::move(modes)] {
+    for (const auto& [each, mode] : modes) detail::LayerAccess::set_own_mode(*each, mode);
   });
-  layer.train(training);
 }
 
 }  // namespace stepgrad::quant

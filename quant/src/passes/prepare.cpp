@@ -30,28 +30,59 @@ Range range_of(const Quanter& quanter) {
   return reach_of(quanter.grid());
 }
 
-// Looked up anew for each layer, because a mapping may have moved it into a slot of its own.
-std::vector<nn::Child> holders_of(nn::Layer& model, const nn::Layer& layer) {
-  std::vector<nn::Child> holders;
-  for (const auto& parent : model.named_layers()) {
-    for (const auto& entry : parent.second->named_children()) {
-      if (entry.second.get().get() == &layer) holders.push_back(entry.second);
-    }
+// The slots in which a model holds each of its layers.
+class Holders {
+ public:
+  explicit Holders(const nn::Layer& model) {
+    for (const auto& entry : model.named_children()) add(entry.second);
   }
-  return holders;
-}
+
+  std::vector<nn::Child> of(const nn::Layer& layer) {
+    std::vector<nn::Child> slots;
+    for (const auto& entry : slots_[&layer]) slots.push_back(entry.second);
+    return slots;
+  }
+
+  // A layer brings its own slots along when it enters the model, and takes them when it leaves.
+  void add(const nn::Child& slot) {
+    if (!slot) return;
+    auto& slots = slots_[&*slot];
+    const bool enters = slots.empty();
+    slots.emplace(&slot.get(), slot);
+    if (!enters) return;
+    for (const auto& entry : slot->named_children()) add(entry.second);
+  }
+  void remove(const nn::Child& slot) {
+    if (!slot) return;
+    auto& slots = slots_[&*slot];
+    const bool leaves = slots.erase(&slot.get()) > 0 && slots.empty();
+    if (!leaves) return;
+    for (const auto& entry : slot->named_children()) remove(entry.second);
+  }
+
+ private:
+  // By layer, and by the address of the pointer that all copies of a Child share.
+  std::map<const nn::Layer*, std::map<const void*, nn::Child>> slots_;
+};
 
 class Preparation {
  public:
   void run(nn::Layer& model, const Config& config) {
+    Holders holders(model);
     for (const Choice& choice : choose(model, config)) {
       const auto scope = naming(choice.path);
-      const std::vector<nn::Child> holders = holders_of(model, *choice.layer);
+      const std::vector<nn::Child> slots = holders.of(*choice.layer);
       // The quanted form of its parent does without it.
-      if (holders.empty() && choice.layer != &model) continue;
-      nn::Layer& layer = choice.mapping != nullptr ? map(choice, holders) : *choice.layer;
-      if (choice.mapping == nullptr) fill(layer, choice.path, choice.activation, choice.weight);
-      quantize_output(layer, choice);
+      if (slots.empty() && choice.layer != &model) continue;
+      if (choice.mapping == nullptr) {
+        fill(*choice.layer, choice.path, choice.activation, choice.weight);
+        quantize_output(*choice.layer, choice);
+        continue;
+      }
+      // A mapping may drop the layer's children, or move them into slots of its own.
+      for (const nn::Child& slot : slots) holders.remove(slot);
+      quantize_output(map(choice, slots), choice);
+      for (const nn::Child& slot : slots) holders.add(slot);
     }
     if (std::ranges::none_of(places_of(model),
                              [](const Place& place) { return bool{place.child}; })) {

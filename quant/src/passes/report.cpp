@@ -103,16 +103,17 @@ struct Outputs {
 };
 
 std::vector<FloatLayerReport> float_layers(nn::Layer& model, const std::vector<Place>& quantized) {
+  std::set<const nn::Layer*> with_codes;
+  for (const Place& place : quantized) {
+    if (place.weight.defined()) with_codes.insert(place.owner);
+  }
   std::vector<FloatLayerReport> rows;
   for (const auto& [path, layer] : model.named_layers()) {
     int64_t bytes = 0;
-    bool has_codes = false;
     for (const auto& entry : LayerAccess::own_parameters(*layer)) {
       bytes += entry.second.numel() * static_cast<int64_t>(size_of(entry.second.dtype()));
     }
-    for (const Place& place : quantized)
-      has_codes |= place.owner == layer && place.weight.defined();
-    if (bytes > 0 && !has_codes) rows.push_back({path, layer->type_name(), bytes});
+    if (bytes > 0 && !with_codes.contains(layer)) rows.push_back({path, layer->type_name(), bytes});
   }
   return rows;
 }

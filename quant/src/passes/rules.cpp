@@ -38,18 +38,6 @@ const Mapping* mapping_for(const nn::Layer& layer, const Config& config) {
   return nullptr;
 }
 
-bool selects(const Selector& selector, const std::string& path, const nn::Layer& layer) {
-  switch (selector.by) {
-    // A rule for Conv2d still holds when a model is prepared again and has a QuantedConv2d there.
-    case By::Type:
-      return layer.type_name() == selector.text || layer.type_name() == "Quanted" + selector.text;
-    case By::Pattern: return matches_pattern(selector.text, path);
-    case By::Name: return path == selector.text;
-    case By::Instance: return &layer == selector.instance;
-  }
-  return false;
-}
-
 // The children that are part of the user's model rather than of its quantization.
 nn::Named<nn::Child> proper_children(const nn::Layer& layer) {
   nn::Named<nn::Child> children = layer.named_children();
@@ -66,12 +54,23 @@ nn::Named<nn::Child> proper_children(const nn::Layer& layer) {
 class Chooser {
  public:
   explicit Chooser(const Config& config)
-      : config_(config), matched_(config.rules.size()), used_(config.rules.size()) {}
+      : config_(config), matched_(config.rules.size()), used_(config.rules.size()) {
+    for (size_t i = 0; i < config.rules.size(); ++i) {
+      const Selector& selector = config.rules[i].layers;
+      if (selector.by == By::Pattern) by_pattern_.push_back(i);
+      if (selector.by == By::Name) by_name_[selector.text].push_back(i);
+      if (selector.by == By::Instance) by_instance_[selector.instance].push_back(i);
+      if (selector.by != By::Type) continue;
+      // A rule for Conv2d still holds when a model is prepared again and has a QuantedConv2d there.
+      for (const char* prefix : {"", "Quanted"}) by_type_[prefix + selector.text].push_back(i);
+    }
+  }
 
-  // `reach` has, for each rule, the depth of the nearest layer on the way here that it selects.
-  void visit(const std::string& path, nn::Layer& layer, int depth, std::vector<int> reach) {
-    for (size_t i = 0; i < reach.size(); ++i) {
-      if (!selects(config_.rules[i].layers, path, layer)) continue;
+  // For each rule that selects a layer on the way to this one, the depth of the nearest such layer.
+  using Reach = std::map<size_t, int>;
+
+  void visit(const std::string& path, nn::Layer& layer, int depth, Reach reach) {
+    for (const size_t i : rules_selecting(path, layer)) {
       reach[i] = depth;
       matched_[i] = true;
     }
@@ -100,47 +99,69 @@ class Chooser {
   }
 
  private:
+  // The kind of selector decides, then the nearer layer, then the later rule.
   using Rank = std::optional<std::tuple<By, int, size_t>>;
+  struct Ranks {
+    Rank activation;
+    Rank weight;
+    Rank output;
+  };
 
-  void weigh(size_t index, const std::vector<int>& reach, bool leaf) {
+  std::vector<size_t> rules_selecting(const std::string& path, const nn::Layer& layer) {
+    std::vector<size_t> rules;
+    for (const auto* found : {&by_type_[layer.type_name()], &by_name_[path], &by_instance_[&layer]})
+      rules.insert(rules.end(), found->begin(), found->end());
+    for (const size_t i : by_pattern_) {
+      if (matches_pattern(config_.rules[i].layers.text, path)) rules.push_back(i);
+    }
+    return rules;
+  }
+
+  void weigh(size_t index, const Reach& reach, bool leaf) {
     Choice& choice = choices_[index];
     bool activations = choice.mapping != nullptr;
     bool weights = activations;
     if (const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(choice.layer)) {
-      for (const QuanterSlot& slot : quanted->quanter_slots())
-        (slot.weight.defined() ? weights : activations) = true;
+      for (const QuanterSlot& slot : quanted->quanter_slots()) {
+        weights |= slot.weight.defined();
+        activations |= !slot.weight.defined();
+      }
     }
-    for (size_t i = 0; i < reach.size(); ++i) {
-      if (reach[i] < 0) continue;
+    for (const auto& [i, depth] : reach) {
       const Rule& rule = config_.rules[i];
-      const auto offer = [&](bool applies, const QuanterFactory& offered, QuanterFactory& chosen,
-                             Rank& best) {
-        if (!applies || !offered) return;
-        used_[i] = true;
-        const Rank rank = std::tuple(rule.layers.by, reach[i], i);
+      const Rank rank = std::tuple(rule.layers.by, depth, i);
+      const auto offer = [&, rule_index = i](const QuanterFactory& offered, QuanterFactory& chosen,
+                                             Rank& best) {
+        if (!offered) return;
+        used_[rule_index] = true;
         if (rank < best) return;
         best = rank;
         chosen = offered;
       };
-      offer(activations, rule.activation, choice.activation, ranks_[index][0]);
-      offer(weights, rule.weight, choice.weight, ranks_[index][1]);
-      offer(leaf, rule.output, choice.output, ranks_[index][2]);
+      if (activations) offer(rule.activation, choice.activation, ranks_[index].activation);
+      if (weights) offer(rule.weight, choice.weight, ranks_[index].weight);
+      if (leaf) offer(rule.output, choice.output, ranks_[index].output);
     }
   }
 
   const Config& config_;
+  // Indices of rules. A config may have one for each layer, so only patterns are tried one by one.
+  std::vector<size_t> by_pattern_;
+  std::map<std::string, std::vector<size_t>> by_type_;
+  std::map<std::string, std::vector<size_t>> by_name_;
+  std::map<const nn::Layer*, std::vector<size_t>> by_instance_;
   std::vector<bool> matched_;
   std::vector<bool> used_;
   std::map<const nn::Layer*, size_t> index_;
   std::vector<Choice> choices_;
-  std::vector<std::array<Rank, 3>> ranks_;
+  std::vector<Ranks> ranks_;
 };
 
 }  // namespace
 
 std::vector<Choice> choose(nn::Layer& model, const Config& config) {
   Chooser chooser(config);
-  chooser.visit("", model, 0, std::vector<int>(config.rules.size(), -1));
+  chooser.visit("", model, 0, {});
   return chooser.finish();
 }
 
