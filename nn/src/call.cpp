@@ -150,7 +150,7 @@ Tensor Child::operator()(const Tensor& x) const {
 
 Tensor Child::operator()(const Tensor& a, const Tensor& b) const {
   const std::shared_ptr<Layer> layer = get();
-  return (**this)(a, b);
+  return (**this)(a, b);  // An empty slot throws, since it cannot return both.
 }
 
 Tensors Child::operator()(const Tensors& inputs) const {

@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-Tensor first_ranks(const Tensor& x) { return x.defined() ? distributed::broadcast(x) : x; }
+Tensor from_rank_zero(const Tensor& x) { return x.defined() ? distributed::broadcast(x) : x; }
 
 Tensor own_share(const Tensor& x, int axis) {
   if (!x.defined()) return x;
@@ -19,11 +19,11 @@ Tensor own_share(const Tensor& x, int axis) {
     fail("parallel linear", "{} features cannot be divided among {} ranks", x.size(axis),
          distributed::size());
   }
-  return shard_of(first_ranks(x), axis);
+  return shard_of(from_rank_zero(x), axis);
 }
 
 // One rank's part of a layer could run alone, but its result would be wrong.
-void expect_company(int64_t own, int64_t whole) {
+void expect_whole_if_alone(int64_t own, int64_t whole) {
   if (distributed::size() == 1 && own != whole) {
     fail("parallel linear",
          "this rank has {} of {} features, so it cannot run the layer alone; freeze the model on "
@@ -34,7 +34,7 @@ void expect_company(int64_t own, int64_t whole) {
 
 Product::Operation by_columns(ColumnParallelLinearOptions options, int64_t outputs) {
   return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
-    expect_company(weight.size(0), outputs);
+    expect_whole_if_alone(weight.size(0), outputs);
     const Tensor y = linear(fan_out(x), weight, bias);
     return options.gather_output ? gather_features(y) : y;
   };
@@ -42,7 +42,7 @@ Product::Operation by_columns(ColumnParallelLinearOptions options, int64_t outpu
 
 Product::Operation by_rows(RowParallelLinearOptions options, int64_t inputs) {
   return [=](const Tensor& x, const Tensor& weight, const Tensor& bias) {
-    expect_company(weight.size(1), inputs);
+    expect_whole_if_alone(weight.size(1), inputs);
     if (distributed::size() == 1) return linear(x, weight, bias);
     const Tensor y = fan_in(linear(options.input_is_parallel ? x : scatter_features(x), weight));
     return bias.defined() ? y + bias : y;
@@ -62,7 +62,7 @@ ColumnParallelLinear::ColumnParallelLinear(int64_t inputs, int64_t outputs,
     : ColumnParallelLinear(Linear(inputs, outputs, {options.bias}), options) {}
 
 RowParallelLinear::RowParallelLinear(const Linear& whole, RowParallelLinearOptions options)
-    : Product(own_share(whole.weight, 1), first_ranks(options.bias ? whole.bias : Tensor()),
+    : Product(own_share(whole.weight, 1), from_rank_zero(options.bias ? whole.bias : Tensor()),
               by_rows(options, whole.weight.size(1)), ""),
       options(options),
       in_features(whole.weight.size(1)) {}

@@ -25,7 +25,7 @@ float scaled(float value, float factor) {
 }
 
 // `change` is minus the usual update.
-void follow(const UpdateRule& rule, const Tensor& parameter, const Tensor& change) {
+void apply_rule(const UpdateRule& rule, const Tensor& parameter, const Tensor& change) {
   const Tensor units =
       rule.unit.defined() ? kernels::to_order(rule.unit, order_of(parameter)) : Tensor();
   const float* unit = data(units);
@@ -118,7 +118,7 @@ void Optimizer::step() {
     const Tensor value = rule ? zeros_like(parameter) : parameter;
     update({value, kernels::to_order(parameter.grad(), order_of(parameter)), entry.moments,
             entry.group, ++entry.steps, rule == nullptr});
-    if (rule) follow(*rule, parameter, value);
+    if (rule) apply_rule(*rule, parameter, value);
   }
   for (const auto& guard : guards) guard->after_update();
 }
@@ -151,8 +151,10 @@ void Optimizer::load_state_dict(const StateDict& state) {
   const auto rates = draft.at("rates").read<double>();
   for (const int64_t count : steps)
     expect_below(kWho, "a step count", static_cast<double>(count), 1e18);
-  for (size_t i = 0; i < rates.size(); ++i)
-    expect_below(kWho, "a rate or momentum", rates[i], i % 2 == 0 ? INFINITY : 1);
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    expect_below(kWho, "a rate or momentum", rates[2 * i]);
+    expect_below(kWho, "a rate or momentum", rates[2 * i + 1], 1);
+  }
   copy_state(draft, state_dict());
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].steps = steps[i];
   for (size_t i = 0; i < groups_.size(); ++i) groups_[i] = {rates[2 * i], rates[2 * i + 1]};

@@ -57,7 +57,11 @@ class Head {
         total += count;
         most = std::max(most, count);
       }
-      if (total > best) std::tie(best, numbers_, separator_) = std::tuple(total, most, candidate);
+      if (total > best) {
+        best = total;
+        numbers_ = most;
+        separator_ = candidate;
+      }
     }
     if (best == 0) fail(file_, "it has no row of numbers up to line {}", lines_.back().number);
   }

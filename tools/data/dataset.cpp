@@ -29,14 +29,17 @@ std::string size_text(const Tensor& images) {
                      images.size(1) == 3 ? " in colour" : "");
 }
 
+enum class Share : uint8_t { Training, HeldOut };
+
 // The second image of each class and every tenth after it, or all the others. This takes no seed,
 // and suits data that is sorted by class.
-Samples share(const Samples& all, bool held_out) {
+Samples share(const Samples& all, Share wanted) {
   std::map<int64_t, int64_t> seen;
   std::vector<int64_t> chosen;
   const auto labels = all.labels.read<int64_t>();
   for (int64_t i = 0; i < all.size(); ++i) {
-    if ((seen[labels[i]]++ % 10 == 1) == held_out) chosen.push_back(i);
+    const Share own = seen[labels[i]]++ % 10 == 1 ? Share::HeldOut : Share::Training;
+    if (own == wanted) chosen.push_back(i);
   }
   if (chosen.empty()) return {};
   const nn::Example part = nn::TensorDataset(all.images, all.labels).batch(chosen);
@@ -92,8 +95,8 @@ Dataset read(const fs::path& path, const Options& options) {
     data.notes.push_back(
         fmt::format("Read {} test images from {}.", data.test.size(), test->source));
   } else {
-    data.train = share(all, false);
-    data.test = share(all, true);
+    data.train = share(all, Share::Training);
+    data.test = share(all, Share::HeldOut);
     if (!data.test.images.defined())
       fail(train.source, "no two images have the same label, so none can be held out for testing");
     data.metadata[kHeldOutFrom] = all.fingerprint();
@@ -117,7 +120,7 @@ TestSet read_test(const fs::path& path, Options options, const Metadata& metadat
   const Part part = test ? std::move(*test) : source.main();
   TestSet data{samples_of(part, classes), std::move(reading.notes)};
   if (metadata.contains(kHeldOutFrom) && metadata.at(kHeldOutFrom) == data.test.fingerprint()) {
-    if (const Samples held_out = share(data.test, true); held_out.images.defined())
+    if (const Samples held_out = share(data.test, Share::HeldOut); held_out.images.defined())
       data.test = held_out;
     data.notes.push_back(
         fmt::format("The model was trained on {}, so only the {} images that were held out count.",

@@ -40,8 +40,8 @@ std::string name_of(std::string_view text, const std::string& where) {
   return *name;
 }
 
-// "cat", "Cat" and "cat." are more likely slips than three classes; "a" and "A" are two letters.
-void refuse_slips(const std::map<std::string, std::string>& places) {
+// "cat", "Cat" and "cat." are more likely typos than three classes; "a" and "A" are two letters.
+void refuse_typos(const std::map<std::string, std::string>& places) {
   std::map<std::string, std::string> spellings;
   std::vector<std::string> words;
   for (const auto& [name, where] : places) {
@@ -80,7 +80,7 @@ std::vector<std::string> classes_of(const std::vector<const Labels*>& splits) {
   for (const Labels* split : splits) {
     for (const auto& [name, where] : split->distinct()) places.emplace(name, where);
   }
-  refuse_slips(places);
+  refuse_typos(places);
   std::vector<std::string> classes;
   classes.reserve(places.size());
   for (const auto& entry : places) classes.push_back(entry.first);

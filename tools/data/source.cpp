@@ -41,7 +41,7 @@ Array load_array(const fs::path& path, Notes& notes) {
 }
 
 // The one file of a split, or nothing if it has two.
-fs::path lone(const Files& files) {
+fs::path only_file(const Files& files) {
   return files.labels.empty() ? files.images : files.images.empty() ? files.labels : fs::path();
 }
 
@@ -55,7 +55,7 @@ Part read_pair(const ArrayPair& pair, Reading& reading) {
 
 Source::Source(const fs::path& path, Reading& reading)
     : reading_(reading), layout_(find_layout(path)), is_file_(!fs::is_directory(path)) {
-  const fs::path file = lone(layout_.splits.at(layout_.main));
+  const fs::path file = only_file(layout_.splits.at(layout_.main));
   if (!file.empty() && format_of(file) == Format::Npz) archive_ = sort_archive(file, reading.notes);
 }
 
@@ -86,7 +86,7 @@ std::optional<Part> Source::test() {
 
 Part Source::read(Split split) {
   const Files& files = layout_.splits.at(split);
-  const fs::path file = lone(files);
+  const fs::path file = only_file(files);
   if (files.named_otherwise) {
     reading_.notes.push_back(
         fmt::format("{} is named unlike the training data, but is taken as its test split, as the "

@@ -43,7 +43,7 @@ void check_settings(const std::map<std::string, std::string>& saved,
   if (!differences.empty()) throw Error("it was made with other settings" + differences);
 }
 
-StateDict frozen(StateDict state) {
+StateDict snapshot_of(StateDict state) {
   for (auto& [name, values] : state.tensors) values = detail::snapshot(values);
   return state;
 }
@@ -84,7 +84,7 @@ void Checkpoint::load(const std::filesystem::path& path) {
     }
     for (const CheckpointPart& part : parts_) {
       stage = fmt::format("part \"{}\": ", part.name);
-      StateDict previous = frozen(part.object.state_dict());
+      StateDict previous = snapshot_of(part.object.state_dict());
       part.object.load_state_dict(file.under(part.name));
       before.push_back(std::move(previous));
     }

@@ -48,7 +48,7 @@ class File {
 };
 
 // Takes the draft for this writer alone. It fails if another writer has meanwhile renamed it.
-bool own(const File& file, const std::filesystem::path& draft) {
+bool lock_draft(const File& file, const std::filesystem::path& draft) {
   while (flock(file.descriptor(), LOCK_EX) < 0 && errno == EINTR) {
   }
   struct stat opened {};
@@ -77,7 +77,7 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
   const std::filesystem::path draft = target.string() + ".partial";
   while (true) {
     const File file(draft, O_WRONLY | O_CREAT | O_NOFOLLOW, path);
-    if (!own(file, draft)) continue;
+    if (!lock_draft(file, draft)) continue;
     try {
       file.check(ftruncate(file.descriptor(), 0));
       if (exists(status)) fchmod(file.descriptor(), static_cast<mode_t>(status.permissions()));

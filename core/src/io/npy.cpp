@@ -173,11 +173,14 @@ void save_npy(const Tensor& values, const std::filesystem::path& path) {
   for (const int64_t size : values.shape()) header += fmt::format("{},", size);
   header += ")}";
   // The values start at a multiple of 64 bytes.
-  header.append(63 - (10 + header.size()) % 64, ' ') += '\n';
+  const size_t preamble = kMagic.size() + 4;  // With the version and the header's length.
+  while ((preamble + header.size() + 1) % 64 != 0) header += ' ';
+  header += '\n';
   std::string content(kMagic);
   content += {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
   const auto elements = values.read_bytes();
-  (content += header).append(reinterpret_cast<const char*>(elements.data()), elements.size());
+  content += header;
+  content.append(reinterpret_cast<const char*>(elements.data()), elements.size());
   write_file(path, content);
 }
 

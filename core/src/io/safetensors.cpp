@@ -107,7 +107,7 @@ std::string serialize(const StateDict& state) {
   // What could not be read back is not written.
   expect_few(state.tensors.size());
   for (const auto& [name, content] : state.tensors) {
-    stored_bytes(title(name), content.shape(), content.dtype());
+    expect_storable(title(name), content.shape(), content.dtype());
   }
   // The widest elements come first, so that every tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> tensors(state.tensors.begin(), state.tensors.end());
@@ -124,7 +124,7 @@ std::string serialize(const StateDict& state) {
     values.append(reinterpret_cast<const char*>(raw.data()), raw.size());
   }
   std::string text = header.dump();
-  text.append(-text.size() % 8, ' ');
+  while (text.size() % 8 != 0) text += ' ';
   const uint64_t length = text.size();
   if (length > limits::kSafetensorsHeaderBytes) {
     throw Error("the names and metadata exceed the format's 100 MB");

@@ -10,7 +10,7 @@ namespace stepgrad::detail {
 
 static_assert(std::endian::native == std::endian::little, "files are read and written as they are");
 
-int64_t stored_bytes(const std::string& what, const Shape& shape, DType dtype) {
+void expect_storable(const std::string& what, const Shape& shape, DType dtype) {
   if (std::ssize(shape) > limits::kAxes) {
     throw Error(
         fmt::format("{} has {} axes, and the limit is {}", what, shape.size(), limits::kAxes));
@@ -25,7 +25,11 @@ int64_t stored_bytes(const std::string& what, const Shape& shape, DType dtype) {
                             none ? fmt::format("{} for the other axes of an empty tensor", most)
                                  : fmt::format("{} GiB", limits::kTensorBytes >> 30)));
   }
-  return numel(shape) * element;
+}
+
+int64_t stored_bytes(const std::string& what, const Shape& shape, DType dtype) {
+  expect_storable(what, shape, dtype);
+  return numel(shape) * static_cast<int64_t>(size_of(dtype));
 }
 
 Tensor read_tensor(Input& input, const std::string& what, const Shape& shape, DType dtype,

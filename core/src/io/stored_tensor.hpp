@@ -8,8 +8,10 @@
 
 namespace stepgrad::detail {
 
-/// The bytes of a tensor that a file describes; throws if the shape is beyond the limits. `what`
-/// names the tensor for the message.
+/// Throws if a file may not hold such a tensor; `what` names it for the message.
+void expect_storable(const std::string& what, const Shape& shape, DType dtype);
+
+/// The bytes of a tensor that a file describes, which must be storable.
 int64_t stored_bytes(const std::string& what, const Shape& shape, DType dtype);
 
 /// Reads row-major values straight into a tensor, which is only made if they can all be there.

@@ -49,7 +49,7 @@ std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUs
 }  // namespace
 
 Model freeze(nn::Layer& model, const Tensors& example) {
-  const Reunited whole(model);
+  const GatheredShards whole(model);
   Edit temporary;
   temporary.train(model, false);
   ModelFile file = ModelFile::of(model, "freeze");

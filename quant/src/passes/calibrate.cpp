@@ -29,7 +29,7 @@ std::vector<Quanter*> quanters_of(nn::Layer& model, std::string_view pass) {
 }
 
 // Finds out whether a model was shown nothing but zeros. A dead layer within it is no fault.
-class ZerosWatch {
+class AllZerosCheck {
  public:
   void model_takes(const Tensors& inputs) {
     inputs_ = inputs;
@@ -71,7 +71,7 @@ class ZerosWatch {
 
 void calibrate(nn::Layer& model, const std::function<void()>& run) {
   const std::vector<Quanter*> quanters = quanters_of(model, "calibrate");
-  ZerosWatch watch;
+  AllZerosCheck watch;
   Edit temporary;
   temporary.train(model, false);
   const auto add_hook = [&](nn::Layer& layer, const nn::PreHook& hook) {

@@ -1,5 +1,6 @@
 #include "passes/convert.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -44,7 +45,7 @@ std::set<const TensorImpl*> weights_needed_in_float(nn::Layer& model,
 }  // namespace
 
 void convert_places(nn::Layer& model, Edit& edit,
-                    const std::function<Fate(const Place&, const Quanter&)>& decide) {
+                    const std::function<Conversion(const Place&, const Quanter&)>& decide) {
   const NoGrad unrecorded;
   const std::vector<Place> places = places_of(model);
   const std::set<const TensorImpl*> in_float = weights_needed_in_float(model, places);
@@ -58,12 +59,13 @@ void convert_places(nn::Layer& model, Edit& edit,
     const bool is_weight = place.weight.defined();
     const auto [form, is_new] =
         forms.try_emplace({quanter, is_weight ? &impl(place.weight) : nullptr});
-    if (const Fate fate = is_new ? decide(place, *quanter) : Fate(); fate.grid) {
-      if (is_weight && !fate.remain_weight && !in_float.contains(&impl(place.weight))) {
-        form->second = std::make_shared<LinearDequanter>(*fate.grid);
-        edit.rebind(place.weight, kernels::to_row_major(quantize(place.weight, *fate.grid)));
+    const Conversion conversion = is_new ? decide(place, *quanter) : Conversion();
+    if (conversion.grid) {
+      if (is_weight && !conversion.remain_weight && !in_float.contains(&impl(place.weight))) {
+        form->second = std::make_shared<LinearDequanter>(*conversion.grid);
+        edit.rebind(place.weight, kernels::to_row_major(quantize(place.weight, *conversion.grid)));
       } else {
-        form->second = std::make_shared<LinearQuanterDequanter>(*fate.grid);
+        form->second = std::make_shared<LinearQuanterDequanter>(*conversion.grid);
       }
       mark_steps(*quanter, *form->second);
     }
@@ -81,22 +83,19 @@ void convert_places(nn::Layer& model, Edit& edit,
 }
 
 void convert(nn::Layer& model, ConvertOptions options) {
-  bool prepared = false;
-  for (const Place& place : places_of(model)) {
-    prepared |= place.holds<Quanter>() != nullptr;
-    if (place.holds<FixedGrid>() == nullptr) continue;
-    const auto scope = naming(place.owner_path);
-    fail("convert", "the layer is already converted");
-  }
+  const std::vector<Place> places = places_of(model);
+  expect_unconverted("convert", places);
+  const bool prepared = std::ranges::any_of(
+      places, [](const Place& place) { return place.holds<Quanter>() != nullptr; });
   Edit edit;
   convert_places(model, edit, [&](const Place&, const Quanter& quanter) {
-    if (!quanter.enabled()) return Fate();
+    if (!quanter.enabled()) return Conversion();
     if (!quanter.calibrated()) {
       fail("convert",
            "the quanter has seen no data; train or calibrate the model through every "
            "branch, or skip the layer");
     }
-    return Fate{quanter.grid(), options.remain_weight};
+    return Conversion{quanter.grid(), options.remain_weight};
   });
   if (!prepared) fail("convert", "the {} has no quanters; prepare it first", model.type_name());
   edit.commit();

@@ -7,14 +7,15 @@
 
 namespace stepgrad::quant {
 
-/// What becomes of a quanter.
-struct Fate {
+/// What `convert_places` puts in the place of a quanter.
+struct Conversion {
   std::optional<Grid> grid;  ///< Absent to leave its values in float.
   bool remain_weight = false;
 };
+using Fate = Conversion;  ///< As model/save_load.cpp spells it.
 
 /// Replaces the quanter at each place as `decide` says, and sets evaluation mode.
 void convert_places(nn::Layer& model, Edit& edit,
-                    const std::function<Fate(const Place&, const Quanter&)>& decide);
+                    const std::function<Conversion(const Place&, const Quanter&)>& decide);
 
 }  // namespace stepgrad::quant

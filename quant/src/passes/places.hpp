@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stepgrad/quant/converted.hpp>
 #include <stepgrad/quant/layers.hpp>
 
 #include "core/fail.hpp"
@@ -34,6 +35,15 @@ inline std::vector<Place> places_of(nn::Layer& model) {
 /// Makes errors name the layer at `path`.
 inline detail::PathScope naming(const std::string& path) {
   return detail::PathScope(path.empty() ? nullptr : std::make_shared<const std::string>(path));
+}
+
+/// Throws in the name of `pass` if a slot holds a converted quanter.
+inline void expect_unconverted(std::string_view pass, const std::vector<Place>& places) {
+  for (const Place& place : places) {
+    if (place.holds<FixedGrid>() == nullptr) continue;
+    const auto scope = naming(place.owner_path);
+    detail::fail(pass, "the layer is already converted");
+  }
 }
 
 }  // namespace stepgrad::quant

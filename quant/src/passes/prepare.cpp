@@ -3,7 +3,6 @@
 
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/tape.hpp>
-#include <stepgrad/quant/converted.hpp>
 #include <stepgrad/quant/lsq.hpp>
 #include <stepgrad/quant/observers.hpp>
 #include <stepgrad/quant/passes.hpp>
@@ -144,8 +143,7 @@ class Preparation {
     if (!made) return nullptr;
     mark_steps(*made, *made);
     if (site.shared) {
-      const std::shared_ptr<Quanter>& first =
-          first_made_.try_emplace(SharedFactory::identity(factory), made).first->second;
+      std::shared_ptr<Quanter> first = first_for(SharedFactory::identity(factory), made);
       if (first->describe() != made->describe() || first->steps_shape() != made->steps_shape()) {
         fail("prepare", "the shared quanter has steps {} {} elsewhere, but needs {} {} here",
              to_string(first->steps_shape()), to_string(first->spec().granularity),
@@ -155,11 +153,10 @@ class Preparation {
         fail("prepare",
              "the shared quanter's places are not divided among the ranks in the same way");
       }
-      made = first;
+      made = std::move(first);
     }
     if (!slot.weight.defined()) return made;
-    const std::shared_ptr<Quanter>& first =
-        first_made_.try_emplace(&impl(slot.weight), made).first->second;
+    std::shared_ptr<Quanter> first = first_for(&impl(slot.weight), made);
     const Spec& a = first->spec();
     const Spec& b = made->spec();
     if (a.format != b.format || a.offset != b.offset ||
@@ -170,6 +167,12 @@ class Preparation {
            first->type_name(), first->describe(), made->type_name(), made->describe());
     }
     return first;
+  }
+
+  // The first quanter that was made for a shared factory or a weight, which may be this one.
+  std::shared_ptr<Quanter> first_for(const void* owner, const std::shared_ptr<Quanter>& made) {
+    first_made_.emplace(owner, made);
+    return first_made_.at(owner);
   }
 
   // A quanter of several places starts from a range that covers them all.
@@ -194,7 +197,7 @@ class Preparation {
     for (const auto& [quanter, weight] : weights_) {
       Edit mode;
       mode.train(*quanter, true);
-      (*quanter)(weight);
+      (*quanter)(weight);  // In training mode, a call makes it observe.
     }
   }
 
@@ -209,8 +212,10 @@ class Preparation {
   void quantize_output(nn::Layer& layer, const Choice& choice) {
     if (!choice.output) return;
     const std::string path = dotted(choice.path, kOutputStub);
-    if (const nn::Child* existing = output_stub(layer))
-      return void(fill(**existing, path, choice.output, {}));
+    if (const nn::Child* existing = output_stub(layer)) {
+      fill(**existing, path, choice.output, {});
+      return;
+    }
     const auto* columns = dynamic_cast<const nn::ColumnParallelLinear*>(choice.layer);
     const bool split = columns != nullptr && !columns->options.gather_output;
     const auto stub = std::make_shared<Stub>(split ? ActivationAxes{-1, columns->out_features, true}
@@ -240,12 +245,7 @@ class Preparation {
 }  // namespace
 
 void prepare(nn::Layer& model, const Config& config) {
-  for (const Place& place : places_of(model)) {
-    if (place.holds<FixedGrid>() != nullptr) {
-      const auto scope = naming(place.owner_path);
-      fail("prepare", "the layer is already converted");
-    }
-  }
+  expect_unconverted("prepare", places_of(model));
   const NoGrad unrecorded;
   Preparation().run(model, config);
 }

@@ -40,7 +40,7 @@ void mark_steps(const Quanter& quanter, const nn::Layer& holder) {
   }
 }
 
-Reunited::Reunited(nn::Layer& model) {
+GatheredShards::GatheredShards(nn::Layer& model) {
   for (const auto& [name, values] : model.state_dict().tensors) {
     if (impl(values).shard) {
       temporary_.rebind(values, whole_of(values));

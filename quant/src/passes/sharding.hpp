@@ -18,14 +18,15 @@ std::optional<detail::Shard> shard_of_steps(const Quanter& quanter);
 void mark_steps(const Quanter& quanter, const nn::Layer& holder);
 
 /// While one lives, a model's divided tensors are whole, and this rank acts as the only one.
-class Reunited {
+class GatheredShards {
  public:
   /// Collective if the model has such tensors.
-  explicit Reunited(nn::Layer& model);
+  explicit GatheredShards(nn::Layer& model);
 
  private:
   Edit temporary_;
   std::optional<distributed::Alone> alone_;
 };
+using Reunited = GatheredShards;  ///< As model/save_load.cpp spells it.
 
 }  // namespace stepgrad::quant

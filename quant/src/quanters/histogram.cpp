@@ -96,8 +96,9 @@ class HistogramObserver : public Observer {
       const double per_unit = 1 / after[step];
       for (const float value : run) {
         const double place = value * per_unit;
-        const auto whole = static_cast<int64_t>(place);
-        ++middle[whole - (place < static_cast<double>(whole))];
+        // The floor, which without SSE4.1 would be a call into libm.
+        const auto truncated = static_cast<int64_t>(place);
+        ++middle[truncated - (place < static_cast<double>(truncated) ? 1 : 0)];
       }
     });
     const Tensor everywhere = across_ranks(added, distributed::Reduce::Sum);
@@ -132,7 +133,10 @@ class PercentileObserver : public HistogramObserver {
       const double allowed = outside_ * std::accumulate(row, row + bins_, 0.0);
       const auto droppable = [&](double most, int64_t limit, const auto& count) {
         int64_t bins = 0;
-        while (bins < limit && (most -= static_cast<double>(count(bins))) >= 0) ++bins;
+        for (; bins < limit; ++bins) {
+          most -= static_cast<double>(count(bins));
+          if (most < 0) break;
+        }
         return bins;
       };
       const auto from_below = [&](int64_t i) { return row[i]; };
@@ -201,9 +205,9 @@ class MseObserver : public HistogramObserver {
       search(false, true);
     }
     // With under two bins to a step, the search would only have fitted the grid to their centres.
-    const Tensor blind = covering(whole).scales < rows(width) * 2;
-    return {reshape(where(blind, whole.min, best.min), steps_shape()),
-            reshape(where(blind, whole.max, best.max), steps_shape())};
+    const Tensor too_coarse = covering(whole).scales < rows(width) * 2;
+    return {reshape(where(too_coarse, whole.min, best.min), steps_shape()),
+            reshape(where(too_coarse, whole.max, best.max), steps_shape())};
   }
 };
 

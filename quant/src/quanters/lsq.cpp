@@ -32,7 +32,7 @@ constexpr const char* kConstant = "constant";
 
 // The same values, but a fused chain behind `x` stays deferred when they are read, and so its
 // floats are not kept until backward.
-Tensor passing(const Tensor& x) {
+Tensor still_deferred(const Tensor& x) {
   const auto deferred = deferred_of(x);
   return deferred && !deferred->persistent() ? deferred_tensor(x.shape(), order_of(x), deferred)
                                              : x;
@@ -126,18 +126,18 @@ Range LsqQuanter::start_for(const Tensor& x, const Range& seen) const {
   const float half_range = format.is_integer() ? format.highest() + 1 : format.highest();
   const Tensor sums = across_ranks(sums_by_step(x, spec().granularity), distributed::Reduce::Sum);
   const Tensor top = three_sigma_reach(sums, steps_shape()) * (format.highest() / half_range);
-  Range papers{-top, top};
-  if (!options_.guarded) return papers;
+  Range three_sigmas{-top, top};
+  if (!options_.guarded) return three_sigmas;
 
   // Three sigmas miss the few large values of a sparse weight.
-  const Tensor table =
-      across_ranks(errors_by_step(x, covering(papers), covering(seen)), distributed::Reduce::Sum);
+  const Tensor table = across_ranks(errors_by_step(x, covering(three_sigmas), covering(seen)),
+                                    distributed::Reduce::Sum);
   std::vector<bool> misses;
   misses.reserve(table.size(0));
   for (int64_t row = 0; row < table.size(0); ++row)
     misses.push_back(is_far_worse({data<double>(table) + kErrorColumns * row, kErrorColumns}));
   const Tensor missed = tensor(misses, steps_shape());
-  return {where(missed, seen.min, papers.min), where(missed, seen.max, papers.max)};
+  return {where(missed, seen.min, three_sigmas.min), where(missed, seen.max, three_sigmas.max)};
 }
 
 // Whether all values of the pass so far are the same, and there are several.
@@ -195,7 +195,7 @@ Tensor LsqQuanter::share_of(const Grid& estimate) const {
 // Returns whether the batch counts towards the warm-up.
 bool LsqQuanter::warm_up(const Tensor& x) {
   Working& pass = *working_;
-  const Range seen = extremes(passing(x));
+  const Range seen = extremes(still_deferred(x));
   pass.seen = united(pass.seen, seen);
   pass.start = united(pass.start, start_for(x, seen));
   Grid estimate = covering(pass.start);

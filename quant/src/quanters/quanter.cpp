@@ -100,14 +100,14 @@ Range Quanter::extremes(const Tensor& x) const {
     const size_t count = run.size();
     float low = lows[step];
     float high = highs[step];
-    float poison = 0;  // Turns NaN with the first value that is not finite.
-#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : poison)
+    float nan_if_not_finite = 0;  // Infinity times 0 is NaN too.
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : nan_if_not_finite)
     for (size_t i = 0; i < count; ++i) {
       low = values[i] < low ? values[i] : low;
       high = values[i] > high ? values[i] : high;
-      poison += values[i] * 0;
+      nan_if_not_finite += values[i] * 0;
     }
-    if (std::isnan(poison)) {
+    if (std::isnan(nan_if_not_finite)) {
       fail_diverged(kWho, fmt::format("input {} holds NaN or infinity", to_string(x.shape())));
     }
     lows[step] = low;

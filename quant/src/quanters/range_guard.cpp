@@ -24,28 +24,28 @@ constexpr float kShrink = 0.9F;
 constexpr float kUnrelated = 4096;
 // A move of more than this share of the range comes from a gradient out of all proportion. Only its
 // direction counts then, and the grid moves by the second share.
-constexpr float kWildMove = 0.15F;
-constexpr float kTameMove = 0.02F;
+constexpr float kOutsizedMove = 0.15F;
+constexpr float kDampedMove = 0.02F;
 // With this many codes a wide range costs little, so such a grid then simply covers the values.
 constexpr float kManyCodes = 64;
 
-float tamed_step(float step, float before) {
-  if (step > before * (1 + kWildMove)) return before * (1 + kTameMove);
-  return step < before / (1 + kWildMove) ? before / (1 + kTameMove) : step;
+float damped_step(float step, float before) {
+  if (step > before * (1 + kOutsizedMove)) return before * (1 + kDampedMove);
+  return step < before / (1 + kOutsizedMove) ? before / (1 + kDampedMove) : step;
 }
 
 // `range` is the width of the grid in the shift's own unit. A shift moves both ends, hence less.
-float tamed_shift(float shift, float before, float range) {
-  if (std::abs(shift - before) <= kWildMove * range) return shift;
-  return before + std::copysign(kTameMove / 4 * range, shift - before);
+float damped_shift(float shift, float before, float range) {
+  if (std::abs(shift - before) <= kOutsizedMove * range) return shift;
+  return before + std::copysign(kDampedMove / 4 * range, shift - before);
 }
 
 // The largest step that may follow `before`, where `covering` is the one that covers all values.
 // With few codes, three sigmas of a weight may well start at twice that.
-float coarsest_step(const Codes& codes, float before, float covering, bool wild) {
+float coarsest_step(const Codes& codes, float before, float covering, bool outsized) {
   const float idle = std::clamp(codes.count() / 3, 3.0F, 8.0F) * covering;
-  if (before > idle || (wild && before > covering)) return kShrink * before;
-  const float factor = wild ? 1 : codes.count() >= kManyCodes ? 2 : 3;
+  if (before > idle || (outsized && before > covering)) return kShrink * before;
+  const float factor = outsized ? 1 : codes.count() >= kManyCodes ? 2 : 3;
   return std::max(before, factor * covering);
 }
 
@@ -111,8 +111,8 @@ RangeGuard::RangeGuard(const Spec& spec, const LsqOptions& options, Tensor step,
       step_(std::move(step)),
       shift_(std::move(shift)),
       shift_learns_(shift_.defined() && options.offset_gain > 0),
-      tames_step_(options.step_gain == LsqOptions().step_gain),
-      tames_shift_(options.offset_gain == LsqOptions().offset_gain) {
+      damps_step_(options.step_gain == LsqOptions().step_gain),
+      damps_shift_(options.offset_gain == LsqOptions().offset_gain) {
   counts = zeros({3 * step_.numel()});
   peaks = full({2 * step_.numel()}, -INFINITY);
 }
@@ -164,13 +164,13 @@ void RangeGuard::after_update() {
     const float range = codes_.offset == Offset::Real ? reach.high - reach.low : codes_.count() - 1;
     float step = steps[i];
     float shift = shifts != nullptr ? shifts[i] : shift_before;
-    if (tames_step_) step = tamed_step(step, before);
-    if (tames_shift_) shift = tamed_shift(shift, shift_before, range);
-    const bool wild = step != steps[i] || (shifts != nullptr && shift != shifts[i]);
-    const Interval values = wild && codes_.count() >= kManyCodes ? with_headroom(reach, seen)
-                                                                 : needed(codes_, reach, seen);
+    if (damps_step_) step = damped_step(step, before);
+    if (damps_shift_) shift = damped_shift(shift, shift_before, range);
+    const bool outsized = step != steps[i] || (shifts != nullptr && shift != shifts[i]);
+    const Interval values = outsized && codes_.count() >= kManyCodes ? with_headroom(reach, seen)
+                                                                     : needed(codes_, reach, seen);
     const float coarsest =
-        coarsest_step(codes_, before, codes_.covering_step({seen.least, seen.most}), wild);
+        coarsest_step(codes_, before, codes_.covering_step({seen.least, seen.most}), outsized);
     steps[i] = std::max(std::min(step, coarsest), codes_.covering_step(values));
     if (shifts != nullptr) shifts[i] = shift_within(codes_, values, steps[i], shift);
   }

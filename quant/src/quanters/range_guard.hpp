@@ -31,8 +31,8 @@ class RangeGuard final : public detail::UpdateGuard {
   Tensor shift_;
   bool shift_learns_;
   // A gain that the user has chosen is followed to the corridor's edge.
-  bool tames_step_;
-  bool tames_shift_;
+  bool damps_step_;
+  bool damps_shift_;
   std::vector<float> steps_before_;
   std::vector<float> shifts_before_;
 };

@@ -9,8 +9,8 @@ using namespace detail;
 
 namespace {
 
-struct Misfit {
-  explicit Misfit(const kernels::Lattice& lattice)
+struct GridError {
+  explicit GridError(const kernels::Lattice& lattice)
       : low(lattice.lowest_level * lattice.step + lattice.offset),
         high(lattice.highest_level * lattice.step + lattice.offset),
         rounding(static_cast<double>(lattice.step) * lattice.step / 12) {}
@@ -68,8 +68,8 @@ Tensor errors_by_step(const Tensor& x, const Grid& grid, const Grid& other) {
   const Grid first = kernels::settle("quanter", grid, x.shape());
   const Grid second = kernels::settle("quanter", other, x.shape());
   for_each_run(x, grid.granularity, [&](int64_t step, std::span<const float> run) {
-    const Misfit own(kernels::Lattices{first}[step]);
-    const Misfit others(kernels::Lattices{second}[step]);
+    const GridError own(kernels::Lattices{first}[step]);
+    const GridError others(kernels::Lattices{second}[step]);
     double* row = rows + kErrorColumns * step;
     for (const double value : run) {
       row[0] += own.squared_error(value);

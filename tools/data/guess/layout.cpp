@@ -89,8 +89,14 @@ std::map<Split, Files> sorted_into_splits(const std::vector<File>& files, const 
     }
   }
   std::map<Split, Files> splits;
-  for (const auto& [key, file] : slots)
-    (key.second ? splits[key.first].labels : splits[key.first].images) = file->path;
+  for (const auto& [key, file] : slots) {
+    const auto [split, holds_labels] = key;
+    if (holds_labels) {
+      splits[split].labels = file->path;
+    } else {
+      splits[split].images = file->path;
+    }
+  }
   return splits;
 }
 
