@@ -3,14 +3,14 @@
 #include <zlib.h>
 
 #include "core/dtype_table.hpp"
-#include "core/input_file.hpp"
 #include "support/op_functions.hpp"
+#include "support/read_file.hpp"
 
 namespace stepgrad::fuzz {
 namespace {
 
 using namespace std::string_literals;
-using detail::read_file;
+using testing::read_file;
 using Path = const std::filesystem::path&;
 
 std::string written(const std::function<void(Path)>& write) {

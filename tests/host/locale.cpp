@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <locale>
 
-#include "core/input_file.hpp"
 #include "support/checks.hpp"
+#include "support/read_file.hpp"
 
 using namespace stepgrad;
 using namespace stepgrad::testing;
@@ -51,7 +51,7 @@ std::vector<std::string> writings() {
   model.export_onnx(folder / "onnx");
   save_npy(model(x), folder / "npy");
   for (const char* name : {"model", "header", "onnx", "npy"})
-    texts.push_back(detail::read_file(folder / name));
+    texts.push_back(read_file(folder / name));
   return texts;
 }
 

@@ -2,3 +2,4 @@
 # replaces the library's and saves a second build without MPI.
 stepgrad_tests(without_mpi)
 target_sources(test_without_mpi PRIVATE ${PROJECT_SOURCE_DIR}/core/src/ranks/transport_none.cpp)
+target_include_directories(test_without_mpi PRIVATE ${PROJECT_SOURCE_DIR}/core/src)

@@ -75,7 +75,4 @@ void expect_expansion(int64_t size, uint64_t unpacked);
 /// The number that up to 8 bytes stand for, the lowest first.
 uint64_t little_endian(std::string_view bytes);
 
-/// The whole content of a file, or an error that names the file and the cause.
-std::string read_file(const std::filesystem::path& path);
-
 }  // namespace stepgrad::detail

@@ -133,12 +133,4 @@ uint64_t little_endian(std::string_view bytes) {
   return number;
 }
 
-std::string read_file(const std::filesystem::path& path) {
-  try {
-    return InputFile(path).up_to(SIZE_MAX);
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
-}
-
 }  // namespace stepgrad::detail

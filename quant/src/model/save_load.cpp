@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include <stepgrad/quant/passes.hpp>
 
@@ -28,7 +29,7 @@ Grid placeholder(const Quanter& quanter) {
 
 void save(nn::Layer& model, const std::filesystem::path& path) {
   const auto whole_file = [&] {
-    const Reunited whole(model);
+    const GatheredShards whole(model);
     return ModelFile::of(model, "save");
   };
   const ModelFile file = whole_file();
@@ -40,7 +41,10 @@ void load(nn::Layer& model, const std::filesystem::path& path) {
   // A file with a graph also holds the constants that `forward` makes for itself.
   std::erase_if(file.state.tensors,
                 [](const auto& entry) { return entry.first.starts_with(Graph::kConstantName); });
-  const nn::Named<Tensor> parameters = model.named_parameters();
+  std::set<const TensorImpl*> stored_as_codes;
+  for (const auto& [name, values] : model.named_parameters()) {
+    if (file.codes.contains(name)) stored_as_codes.insert(&impl(values));
+  }
   const bool quantized = std::ranges::any_of(
       file.state.metadata, [](const auto& entry) { return entry.first.ends_with(".grid"); });
   Edit edit;
@@ -50,12 +54,9 @@ void load(nn::Layer& model, const std::filesystem::path& path) {
         throw Error("it holds a float model; load it before preparing the model");
       }
       // The quanter was switched off when the saved model was converted.
-      if (!file.state.metadata.contains(dotted(place.path(), "grid"))) return Fate();
-      bool stored_as_codes = false;
-      for (const auto& [name, values] : parameters) {
-        stored_as_codes |= values.is(place.weight) && file.codes.contains(name);
-      }
-      return Fate{placeholder(quanter), !stored_as_codes};
+      if (!file.state.metadata.contains(dotted(place.path(), "grid"))) return Conversion();
+      const bool as_codes = place.weight.defined() && stored_as_codes.contains(&impl(place.weight));
+      return Conversion{placeholder(quanter), !as_codes};
     });
     model.load_state_dict(file.state);
   } catch (const Error& error) {

@@ -12,7 +12,6 @@ struct Conversion {
   std::optional<Grid> grid;  ///< Absent to leave its values in float.
   bool remain_weight = false;
 };
-using Fate = Conversion;  ///< As model/save_load.cpp spells it.
 
 /// Replaces the quanter at each place as `decide` says, and sets evaluation mode.
 void convert_places(nn::Layer& model, Edit& edit,

@@ -27,6 +27,5 @@ class GatheredShards {
   Edit temporary_;
   std::optional<distributed::Alone> alone_;
 };
-using Reunited = GatheredShards;  ///< As model/save_load.cpp spells it.
 
 }  // namespace stepgrad::quant

@@ -1,14 +1,13 @@
 #include <thread>
 
-#include "core/input_file.hpp"
 #include "support/checks.hpp"
+#include "support/read_file.hpp"
 #include "support/size_limit.hpp"
 
 namespace stepgrad::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::read_file;
 
 struct OldFile {
   OldFile() { write_file(path, "the old content"); }

@@ -2,9 +2,9 @@
 
 #include <stepgrad/core/idx.hpp>
 
-#include "core/input_file.hpp"
 #include "core/pool.hpp"
 #include "support/checks.hpp"
+#include "support/read_file.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -18,7 +18,7 @@ std::string gzipped(const std::string& content) {
   gzFile file = gzopen((scratch / "packed").c_str(), "wb");
   gzwrite(file, content.data(), content.size());
   REQUIRE(gzclose(file) == Z_OK);
-  return detail::read_file(scratch / "packed");
+  return read_file(scratch / "packed");
 }
 
 Tensor loaded(const std::string& content, const std::string& name = "images") {

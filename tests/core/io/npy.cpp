@@ -1,7 +1,7 @@
 #include <stepgrad/core/npy.hpp>
 
-#include "core/input_file.hpp"
 #include "support/checks.hpp"
+#include "support/read_file.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -35,7 +35,7 @@ TEST_CASE(".npy files keep every dtype that NumPy has, at any rank") {
       const Tensor values = cast(x, dtype);
       save_npy(values, scratch / "x.npy");
       CHECK(identical(load_npy(scratch / "x.npy"), values));
-      CHECK(detail::read_file(scratch / "x.npy").find('\n', 10) % 64 == 63);
+      CHECK(read_file(scratch / "x.npy").find('\n', 10) % 64 == 63);
     }
   }
   CHECK(fails([&] { save_npy(zeros({1}, DType::BFloat16), scratch / "x.npy"); }, {"bfloat16"}));

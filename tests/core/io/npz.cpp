@@ -2,9 +2,9 @@
 
 #include <stepgrad/core/npy.hpp>
 
-#include "core/input_file.hpp"
 #include "core/pool.hpp"
 #include "support/checks.hpp"
+#include "support/read_file.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -36,7 +36,7 @@ Verdict refused(const std::string& content, const std::string& cause) {
 // An archive with other bytes at some distance from the first record that starts with `signature`.
 std::string changed(const std::string& name, const std::string& signature, size_t distance,
                     const std::string& bytes) {
-  std::string content = detail::read_file(fixture(name));
+  std::string content = read_file(fixture(name));
   return content.replace(content.find(signature) + distance, bytes.size(), bytes);
 }
 
@@ -60,7 +60,7 @@ TEST_CASE("an .npz member that holds no plain numbers is named, with the cause")
 }
 
 TEST_CASE("a cut .npz file is refused") {
-  const std::string whole = detail::read_file(fixture("zip64"));
+  const std::string whole = read_file(fixture("zip64"));
   for (size_t size = 4; size < whole.size(); size += 13) {
     CHECK(refused(whole.substr(0, size), "truncated"));
   }

@@ -1,6 +1,6 @@
 #include "core/dtype_table.hpp"
-#include "core/input_file.hpp"
 #include "support/checks.hpp"
+#include "support/read_file.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -50,7 +50,7 @@ TEST_CASE("a saved file has a padded header and its widest tensors first") {
   std::string header = R"({"a":{"data_offsets":[2,3],"dtype":"U8","shape":[1]},)"
                        R"("b":{"data_offsets":[0,2],"dtype":"I16","shape":[1]}})";
   while (header.size() % 8 != 0) header += ' ';
-  CHECK(detail::read_file(scratch / "file") == file_of(header, "\2\1\7"));
+  CHECK(read_file(scratch / "file") == file_of(header, "\2\1\7"));
 }
 
 TEST_CASE("misaligned tensors load") {

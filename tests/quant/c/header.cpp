@@ -2,8 +2,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "core/input_file.hpp"
 #include "quant/nets/nets.hpp"
+#include "support/read_file.hpp"
 
 using namespace stepgrad;
 using namespace stepgrad::testing;
@@ -16,7 +16,7 @@ std::string header_of(nn::Layer& net, const Tensor& x) {
   quant::convert(net);
   const Scratch folder;
   quant::freeze(net, x).export_header(folder / "model.h");
-  return detail::read_file(folder / "model.h");
+  return read_file(folder / "model.h");
 }
 
 // The first number behind the first `name` and the `mark` that follows it.

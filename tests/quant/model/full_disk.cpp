@@ -1,5 +1,5 @@
-#include "core/input_file.hpp"
 #include "quant/nets/nets.hpp"
+#include "support/read_file.hpp"
 #include "support/size_limit.hpp"
 
 using namespace stepgrad;
@@ -34,10 +34,10 @@ TEST_CASE("on a full disk every writer names the file, keeps the earlier one and
     CHECK(with_room(0));
     CHECK(files() == 0);
     writer.second(folder / name);
-    const std::string earlier = detail::read_file(folder / name);
+    const std::string earlier = read_file(folder / name);
     for (const size_t bytes : {size_t{0}, earlier.size() / 2, earlier.size() - 1}) {
       CHECK(with_room(bytes));
-      CHECK(detail::read_file(folder / name) == earlier);
+      CHECK(read_file(folder / name) == earlier);
       CHECK(files() == 1);
     }
   }

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/input_file.hpp"
 #include "core/pool.hpp"
 #include "quant/nets/nets.hpp"
+#include "support/read_file.hpp"
 
 using namespace stepgrad;
 using namespace stepgrad::testing;
@@ -182,8 +182,7 @@ TEST_CASE("a bias that is not finite reaches ONNX as the float that it is") {
   net.state_dict().at("0.bias").copy_from(bias);
   const Scratch folder;
   quant::freeze(net, ones({1, 2})).export_onnx(folder / "model.onnx");
-  CHECK(detail::read_file(folder / "model.onnx").find(std::string("\0\0\x80\x7f", 4)) !=
-        std::string::npos);
+  CHECK(read_file(folder / "model.onnx").find(std::string("\0\0\x80\x7f", 4)) != std::string::npos);
 }
 
 TEST_CASE("counts from a checkpoint stop at the end of int64") {

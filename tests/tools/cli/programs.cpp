@@ -8,14 +8,13 @@
 
 #include <cmath>
 
-#include "core/input_file.hpp"
+#include "support/read_file.hpp"
 #include "tools/users_files.hpp"
 
 namespace stepgrad::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::read_file;
 using Words = std::vector<std::string>;
 
 struct Result {
