@@ -135,7 +135,8 @@ bool fusion_enabled();
 
 // The checks that ops share.
 
-/// All must be defined and float32.
+/// It must be defined and float32.
+void expect_float(std::string_view op, const ValueType& x);
 void expect_floats(std::string_view op, const Types& operands);
 /// `layout` names the axes for the message, as in "[N, C, H, W]".
 void expect_rank(std::string_view op, std::string_view role, const ValueType& x, int rank,

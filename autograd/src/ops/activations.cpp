@@ -78,7 +78,7 @@ Tensor softmax(const Tensor& x, int axis) { return call<Softmax>({x}, false, axi
 Tensor log_softmax(const Tensor& x, int axis) { return call<Softmax>({x}, true, axis); }
 
 Tensor leaky_relu(const Tensor& x, float negative_slope) {
-  expect_floats("leaky_relu", {x});
+  expect_float("leaky_relu", x);
   return where(x > 0, x, x * negative_slope);
 }
 
@@ -96,7 +96,7 @@ Tensor prelu(const Tensor& x, const Tensor& weight) {
 }
 
 Tensor dropout(const Tensor& x, float p) {
-  expect_floats("dropout", {x});
+  expect_float("dropout", x);
   if (!(p >= 0 && p <= 1)) fail("dropout", "the probability {} is outside 0 to 1", p);
   if (p == 0) return x;
   return x * where(rand(x.shape()) < p, 0, p < 1 ? 1 / (1 - p) : 0);

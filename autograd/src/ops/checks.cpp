@@ -10,26 +10,28 @@ ValueType ElementwiseOp::infer(const Types& inputs) const {
   return {DType::Float32, std::move(shape)};
 }
 
-void expect_floats(std::string_view op, const Types& operands) {
-  for (const ValueType& x : operands) {
-    if (!x.defined()) fail(op, "an operand is undefined");
-    if (x.dtype() != DType::Float32) {
-      fail(op, "an operand of shape {} holds {}; cast it to float32", to_string(x.shape()),
-           to_string(x.dtype()));
-    }
+void expect_float(std::string_view op, const ValueType& x) {
+  if (!x.defined()) fail(op, "an operand is undefined");
+  if (x.dtype() != DType::Float32) {
+    fail(op, "an operand of shape {} holds {}; cast it to float32", to_string(x.shape()),
+         to_string(x.dtype()));
   }
+}
+
+void expect_floats(std::string_view op, const Types& operands) {
+  for (const ValueType& x : operands) expect_float(op, x);
 }
 
 void expect_rank(std::string_view op, std::string_view role, const ValueType& x, int rank,
                  std::string_view layout) {
-  expect_floats(op, {x});
+  expect_float(op, x);
   if (x.rank() != rank) fail(op, "{} has shape {}, not {}", role, to_string(x.shape()), layout);
 }
 
 void expect_optional(std::string_view op, std::string_view role, const ValueType& x,
                      const Shape& shape) {
   if (!x.defined()) return;
-  expect_floats(op, {x});
+  expect_float(op, x);
   if (x.shape() != shape) {
     fail(op, "{} has shape {}, not {}", role, to_string(x.shape()), to_string(shape));
   }

@@ -33,7 +33,7 @@ struct NegativeLikelihood final : Op {
   std::string_view name() const override { return "cross_entropy"; }
 
   ValueType infer(const Types& in) const override {
-    expect_floats(name(), {in[0]});
+    expect_float(name(), in[0]);
     Shape expected = in[0].shape();
     if (in[0].rank() >= 2) expected.erase(expected.begin() + 1);
     if (in[0].rank() < 2 || in[1].shape() != expected || row_of(in[1].dtype()).floating) {
@@ -104,7 +104,7 @@ struct BinaryCrossEntropy final : ElementwiseOp {
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, CrossEntropyOptions options) {
   constexpr std::string_view kOp = "cross_entropy";
-  expect_floats(kOp, {logits});
+  expect_float(kOp, logits);
   const float smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing <= 1))
     fail(kOp, "the label smoothing {} is outside 0 to 1", smoothing);

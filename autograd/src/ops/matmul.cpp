@@ -18,7 +18,7 @@ struct Linear final : ProductOp {
   std::string_view name() const override { return "linear"; }
 
   Sizes sizes(const ValueType& x, const ValueType& weight) const override {
-    expect_floats(name(), {x});
+    expect_float(name(), x);
     expect_rank(name(), "weight", weight, 2, "[out, in]");
     if (x.rank() == 0 || x.size(-1) != weight.size(1)) {
       refuse("input {} has {} features, weight {} expects {}", to_string(x.shape()),

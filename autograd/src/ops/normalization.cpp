@@ -20,7 +20,7 @@ std::vector<float> values_or(const Tensor& x, size_t count, float absent) {
 }
 
 void expect_channels(std::string_view op, const ValueType& x) {
-  expect_floats(op, {x});
+  expect_float(op, x);
   if (x.rank() < 2 || x.size(1) == 0)
     fail(op, "input has shape {}, not [N, C, ...]", to_string(x.shape()));
 }
@@ -41,7 +41,7 @@ struct BatchNorm final : Op {
     expect_channels(name(), x);
     for (size_t i = 1; i < in.size(); ++i) {
       if (!in[i].defined()) continue;
-      expect_floats(name(), {in[i]});
+      expect_float(name(), in[i]);
       if (in[i].shape() != Shape{x.size(1)}) {
         refuse("input {} has {} channels, but the parameters and statistics have shape {}",
                to_string(x.shape()), x.size(1), to_string(in[i].shape()));
@@ -79,6 +79,7 @@ struct BatchNorm final : Op {
     }
 
     Fused::NormGradient kept{.count = count, .synchronized = mode.synchronized};
+    for (auto* list : {&kept.mean, &kept.inverse_std, &kept.gain}) list->reserve(channels);
     for (size_t c = 0; c < channels; ++c) {
       kept.mean.push_back(count > 0 ? static_cast<float>(moments.mean[c])
                                     : (norm.mean[c] - shift[c]) / scale[c]);
@@ -179,7 +180,7 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, float eps) {
-  expect_floats("layer_norm", {x});
+  expect_float("layer_norm", x);
   const int count = static_cast<int>(normalized_shape.size());
   if (count == 0 || count > x.rank() ||
       !std::equal(normalized_shape.rbegin(), normalized_shape.rend(), x.shape().rbegin())) {

@@ -31,13 +31,15 @@ Traits ProductOp::traits(const Types& inputs) const {
 Tensor ProductOp::forward(Context& context, const Tensors& inputs) const {
   const Tensor& x = inputs[0];
   const Tensor& weight = inputs[1];
-  const auto checked = std::make_shared<const Sizes>(sizes(x, weight));
+  const ValueType x_type = x;
+  const ValueType weight_type = weight;
+  const auto checked = std::make_shared<const Sizes>(sizes(x_type, weight_type));
   const int axis = checked->channel_axis;
   context.state = checked;
   context.save({context.needs(1) ? x : Tensor(), context.needs(0) ? weight : Tensor()});
 
   Epilogue scaling{.shift = floats_of(inputs[2])};
-  if (!sums_exactly(*checked, x, weight))
+  if (!sums_exactly(*checked, x_type, weight_type))
     return Fused::affine(float_sums(*checked, x, weight), axis, std::move(scaling));
   const auto input = Coded::of(x);
   const auto weights = Coded::of(weight);

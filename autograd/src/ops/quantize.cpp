@@ -54,7 +54,7 @@ struct Quantize final : GridOp {
 
   ValueType infer(const Types& in) const override {
     const ValueType values = on_grid(in);
-    expect_floats(name(), {in[0]});
+    expect_float(name(), in[0]);
     return {format.dtype(), values.shape()};
   }
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
@@ -94,7 +94,7 @@ struct FakeQuantize final : GridOp {
 
   ValueType infer(const Types& in) const override {
     ValueType values = on_grid(in);
-    expect_floats(name(), {in[0]});
+    expect_float(name(), in[0]);
     return values;
   }
   Traits traits(const Types& in) const override {

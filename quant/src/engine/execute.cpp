@@ -123,27 +123,24 @@ class Run {
   void run(const Move& move) {
     const PlanBuffer& from = plan_.buffers[step().inputs[0]];
     const PlanBuffer& to = plan_.buffers[step().output];
-    const Shape shape = widened(move.from.shape);
-    const auto copy = [&](DType dtype, const std::byte* in, const Shape& strides, std::byte* out) {
-      const Shape wanted = strides_for(shape, move.to);
-      if (strides == wanted)
-        std::memcpy(out, in, numel(shape) * size_of(dtype));
-      else
-        kernels::copy_strided(shape, size_of(dtype), in, strides, out, wanted);
-    };
     if (from.place == Place::Tensor) {
       const Tensor& value =
           (plan_.constants[from.at].defined() ? plan_.constants : tensors_)[from.at];
-      const Tensor x = to.grid ? Coded::of(value)->codes : value;
-      copy(to.dtype, bytes(x), impl(x).strides, memory<std::byte>(step().output));
-    } else if (to.place == Place::Tensor) {
-      const Tensor x = empty(shape, from.dtype, move.to);
-      copy(from.dtype, source<std::byte>(), strides_for(shape, move.from.order), mutable_bytes(x));
-      tensors_[to.at] = from.grid ? Coded::tensor(x, *from.grid) : x;
-    } else {
-      copy(from.dtype, source<std::byte>(), strides_for(shape, move.from.order),
-           memory<std::byte>(step().output));
+      const Tensor x = kernels::to_order(to.grid ? Coded::of(value)->codes : value, move.to);
+      std::memcpy(result(), bytes(x), to.bytes() * times_);
+      return;
     }
+    const bool to_tensor = to.place == Place::Tensor;
+    const Tensor x = to_tensor ? empty(widened(move.from.shape), from.dtype, move.to) : Tensor();
+    std::byte* out = to_tensor ? mutable_bytes(x) : memory<std::byte>(step().output);
+    if (move.from.order == move.to) {
+      std::memcpy(out, source(), from.bytes() * times_);
+    } else {
+      const Shape shape = widened(move.from.shape);
+      kernels::copy_strided(shape, size_of(from.dtype), source<std::byte>(),
+                            strides_for(shape, move.from.order), out, strides_for(shape, move.to));
+    }
+    if (to_tensor) tensors_[to.at] = from.grid ? Coded::tensor(x, *from.grid) : x;
   }
 
   void run(const Call& /*call*/) {

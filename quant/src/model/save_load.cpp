@@ -49,7 +49,7 @@ void load(nn::Layer& model, const std::filesystem::path& path) {
       file.state.metadata, [](const auto& entry) { return entry.first.ends_with(".grid"); });
   Edit edit;
   try {
-    convert_places(model, edit, [&](const Place& place, const Quanter& quanter) {
+    convert_places(model.named_layers(), edit, [&](const Place& place, const Quanter& quanter) {
       if (!quantized && quanter.enabled()) {
         throw Error("it holds a float model; load it before preparing the model");
       }

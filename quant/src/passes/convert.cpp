@@ -21,7 +21,7 @@ namespace {
 
 // The weights that some layer reads past its quanter, or through another. Codes cannot replace
 // them.
-std::set<const TensorImpl*> weights_needed_in_float(nn::Layer& model,
+std::set<const TensorImpl*> weights_needed_in_float(const nn::Named<nn::Layer*>& layers,
                                                     const std::vector<Place>& places) {
   std::set<const TensorImpl*> needed;
   std::map<const TensorImpl*, const nn::Layer*> quanters;
@@ -34,7 +34,7 @@ std::set<const TensorImpl*> weights_needed_in_float(nn::Layer& model,
     if (quanters.at(weight) != quanter) needed.insert(weight);
     declared.emplace(place.owner, weight);
   }
-  for (const auto& [path, layer] : model.named_layers()) {
+  for (const auto& [path, layer] : layers) {
     for (const auto& [name, values] : LayerAccess::own_parameters(*layer)) {
       if (!declared.contains({layer, &impl(values)})) needed.insert(&impl(values));
     }
@@ -44,11 +44,11 @@ std::set<const TensorImpl*> weights_needed_in_float(nn::Layer& model,
 
 }  // namespace
 
-void convert_places(nn::Layer& model, Edit& edit,
+void convert_places(const nn::Named<nn::Layer*>& layers, Edit& edit,
                     const std::function<Conversion(const Place&, const Quanter&)>& decide) {
   const NoGrad unrecorded;
-  const std::vector<Place> places = places_of(model);
-  const std::set<const TensorImpl*> in_float = weights_needed_in_float(model, places);
+  const std::vector<Place> places = places_of(layers);
+  const std::set<const TensorImpl*> in_float = weights_needed_in_float(layers, places);
   // A quanter's fixed form for each weight that it serves, or for its activations.
   std::map<std::pair<const Quanter*, const void*>, std::shared_ptr<nn::Layer>> forms;
   std::vector<std::pair<nn::Child, std::shared_ptr<nn::Layer>>> swaps;
@@ -72,23 +72,25 @@ void convert_places(nn::Layer& model, Edit& edit,
     swaps.emplace_back(place.child, form->second);
   }
   for (const auto& [slot, layer] : swaps) edit.replace(slot, layer);
-  for (const auto& [path, layer] : model.named_layers()) {
+  const nn::Named<nn::Layer*> converted = layers.front().second->named_layers();
+  for (const auto& [path, layer] : converted) {
     if (dynamic_cast<const Quanter*>(layer) == nullptr) continue;
     const auto scope = naming(path);
     fail("convert",
          "this quanter is in no slot of a ConvertibleQuantedLayer; declare it with "
          "weight_quanter or activation_quanter, or put it in a Stub");
   }
-  edit.train(model, false);
+  edit.train(converted, false);
 }
 
 void convert(nn::Layer& model, ConvertOptions options) {
-  const std::vector<Place> places = places_of(model);
+  const nn::Named<nn::Layer*> layers = model.named_layers();
+  const std::vector<Place> places = places_of(layers);
   expect_unconverted("convert", places);
   const bool prepared = std::ranges::any_of(
       places, [](const Place& place) { return place.holds<Quanter>() != nullptr; });
   Edit edit;
-  convert_places(model, edit, [&](const Place&, const Quanter& quanter) {
+  convert_places(layers, edit, [&](const Place&, const Quanter& quanter) {
     if (!quanter.enabled()) return Conversion();
     if (!quanter.calibrated()) {
       fail("convert",

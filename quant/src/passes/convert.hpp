@@ -13,8 +13,9 @@ struct Conversion {
   bool remain_weight = false;
 };
 
-/// Replaces the quanter at each place as `decide` says, and sets evaluation mode.
-void convert_places(nn::Layer& model, Edit& edit,
+/// Replaces the quanter at each place of a model's `named_layers()` as `decide` says, and sets
+/// evaluation mode.
+void convert_places(const nn::Named<nn::Layer*>& layers, Edit& edit,
                     const std::function<Conversion(const Place&, const Quanter&)>& decide);
 
 }  // namespace stepgrad::quant

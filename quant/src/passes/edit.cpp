@@ -19,9 +19,9 @@ void Edit::rebind(const Tensor& parameter, const Tensor& content) {
   detail::rebind(parameter, content);
 }
 
-void Edit::train(nn::Layer& layer, bool training) {
+void Edit::train(const nn::Named<nn::Layer*>& layers, bool training) {
   std::vector<std::pair<nn::Layer*, bool>> modes;
-  for (const auto& [path, each] : layer.named_layers()) {
+  for (const auto& [path, each] : layers) {
     modes.emplace_back(each, each->training());
     detail::LayerAccess::set_own_mode(*each, training);
   }

@@ -22,7 +22,8 @@ class Edit {
   /// Gives a parameter other values of any dtype.
   void rebind(const Tensor& parameter, const Tensor& content);
   /// Sets the mode of a layer and all within it.
-  void train(nn::Layer& layer, bool training);
+  void train(nn::Layer& layer, bool training) { train(layer.named_layers(), training); }
+  void train(const nn::Named<nn::Layer*>& layers, bool training);
 
  private:
   std::vector<std::function<void()>> undo_;

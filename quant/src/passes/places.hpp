@@ -21,9 +21,9 @@ struct Place : QuanterSlot {
 };
 
 /// All slots, each once, in the order of the layers.
-inline std::vector<Place> places_of(nn::Layer& model) {
+inline std::vector<Place> places_of(const nn::Named<nn::Layer*>& layers) {
   std::vector<Place> places;
-  for (const auto& [path, layer] : model.named_layers()) {
+  for (const auto& [path, layer] : layers) {
     if (const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(layer)) {
       for (const QuanterSlot& slot : quanted->quanter_slots())
         places.push_back({slot, layer, path});
@@ -31,6 +31,7 @@ inline std::vector<Place> places_of(nn::Layer& model) {
   }
   return places;
 }
+inline std::vector<Place> places_of(nn::Layer& model) { return places_of(model.named_layers()); }
 
 /// Makes errors name the layer at `path`.
 inline detail::PathScope naming(const std::string& path) {

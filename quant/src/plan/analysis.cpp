@@ -63,6 +63,7 @@ Tensor Analysis::run(int node, const Tensors& constants, const Tensors& varying)
   const NoGrad unrecorded;
   const PathScope scope(paths[node]);
   Tensors operands;
+  operands.reserve(graph.nodes[node].inputs.size());
   for (const int input : graph.nodes[node].inputs)
     operands.push_back(input == kNone ? Tensor() : (varies(input) ? varying : constants)[input]);
   return detail::apply(ops[node], operands);

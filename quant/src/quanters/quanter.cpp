@@ -62,7 +62,7 @@ std::string Quanter::describe() const { return spec_text(spec_); }
 
 Tensor Quanter::forward(const Tensor& x) {
   if (!enabled()) return x;
-  expect_floats(kWho, {x});
+  expect_float(kWho, x);
   if (spec_.granularity.steps_shape(x.shape()) != steps_shape_) {
     fail(kWho, "input {} does not fit steps {} {}", to_string(x.shape()), to_string(steps_shape_),
          to_string(spec_.granularity));
