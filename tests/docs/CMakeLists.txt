@@ -3,7 +3,8 @@
 # tests/interop/test_manual.py sees to it that no block is left out.
 set(blocks ${CMAKE_CURRENT_BINARY_DIR}/blocks)
 file(GLOB_RECURSE stale ${blocks}/*)
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md
+  ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 
 foreach(page IN LISTS pages)

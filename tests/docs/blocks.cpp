@@ -4,6 +4,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "autograd/op.hpp"
 #include "support/checks.hpp"
 
 using namespace stepgrad;
@@ -240,3 +241,19 @@ TEST_CASE_FIXTURE(Reader, "distributed.md: parallel linear layers") {
 #include "distributed/parallel_linear_layers.inc"
   CHECK(net(ones({1, 512})).shape() == Shape{1, 512});
 }
+
+namespace {
+
+using namespace stepgrad::detail;
+#include "CONTRIBUTING/a_new_op.inc"
+
+TEST_CASE("CONTRIBUTING.md: a new op") {
+  const Tensor x = tensor<float>({2, -4}).set_requires_grad();
+  const Tensor y = reciprocal(x);
+  backward(y, tensor<float>({8, 32}));
+  CHECK(identical(y, tensor<float>({0.5F, -0.25F})));
+  CHECK(identical(x.grad(), tensor<float>({-2, -2})));
+  CHECK(fails([] { reciprocal(arange(2, DType::Int64)); }, {"reciprocal", "int64"}));
+}
+
+}  // namespace

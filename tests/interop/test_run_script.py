@@ -100,10 +100,11 @@ def test_a_configured_build_is_configured_again_only_for_extra_flags(system):
     (system.clone / "build/release/build.ninja").touch()
     system.run("build")
     system.run("build", STEPGRAD_CMAKE_ARGS="-DA=1 '-DB=two words'")
+    programs = ["examples/all", "tools/all", "bench/all"]
     assert system.calls("cmake") == [
-        ["--build", "--preset", "release"],
+        ["--build", "--preset", "release", "--target", *programs],
         ["--preset", "release", "-DA=1", "-DB=two words"],
-        ["--build", "--preset", "release"],
+        ["--build", "--preset", "release", "--target", *programs],
     ]
 
 
