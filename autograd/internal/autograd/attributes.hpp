@@ -28,7 +28,6 @@ class Fields {
   void operator()(const char* name, int& value);
   void operator()(const char* name, bool& value);
   void operator()(const char* name, float& value);
-  void operator()(const char* name, std::string& value);
   void operator()(const char* name, std::vector<int64_t>& value);
   void operator()(const char* name, std::vector<int>& value);
   /// Lengths in pixels, as every Pair is. Kernels keep lists and generate code that grow with them.

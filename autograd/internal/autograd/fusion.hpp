@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "autograd/op.hpp"
 #include "core/kernels/chain.hpp"
 

@@ -22,11 +22,15 @@ struct Graph {
   };
 
   struct Node {
+    LayerPath path() const {
+      return layer.empty() ? nullptr : std::make_shared<std::string>(layer);
+    }
+
     std::string op;
-    Attributes attributes;
     std::string layer;
-    std::vector<int> inputs;
-    int output;
+    Attributes attributes = {};
+    std::vector<int> inputs = {};
+    int output = kAbsent;
   };
 
   std::vector<Value> values;
@@ -43,7 +47,8 @@ std::shared_ptr<const Op> make_op(const Graph::Node& node);
 
 /// Lets `make_op` find a user's op, and keeps the tracer from looking inside it.
 void add_users_op(const std::shared_ptr<const Op>& op);
-bool is_registered(const Op& op);
+/// The user's op of that name, or null.
+std::shared_ptr<const Op> find_users_op(std::string_view name);
 
 /// Records `forward` for any batch size, from inputs like `example`. The `known` tensors keep
 /// their names as constants; only inputs and constants come back with a dtype and shape.
@@ -53,15 +58,9 @@ Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors
 /// The sizes that both shapes have, and -1 for the others.
 Shape shared_sizes(Shape a, const Shape& b);
 
-/// What `apply` reports to while the calling thread is being traced.
-class Tracer {
- public:
-  /// Null unless the calling thread is being traced and is not inside an op that is one node.
-  static Tracer*& active();
-  virtual ~Tracer() = default;
-  /// Runs `compute`, which is `op` on `inputs`, and records it.
-  virtual Tensor record(const Op& op, const Tensors& inputs,
-                        const std::function<Tensor()>& compute) = 0;
-};
+/// Whether the calling thread is being traced and is not inside an op that is one node.
+bool is_tracing();
+/// Runs `compute`, which is `op` on `inputs`, and adds it to the calling thread's trace.
+Tensor record_in_trace(const Op& op, const Tensors& inputs, const std::function<Tensor()>& compute);
 
 }  // namespace stepgrad::detail

@@ -37,13 +37,12 @@ class Context {
   /// edges move to the front, in place of the edge to it.
   void absorb(size_t index, size_t count);
 
+  std::string_view op;
   ValueType result;  ///< What `infer` said.
   std::vector<Edge> edges;
   std::shared_ptr<const void> state;  ///< Anything else that backward needs.
 
  private:
-  friend struct Node;
-  std::string_view op_;
   std::vector<std::pair<Tensor, uint64_t>> saved_;
 };
 
@@ -75,8 +74,9 @@ struct Traits {
 /// An operation with its attributes. It holds no state of any one call, so threads may share it.
 class Op {
  public:
+  explicit Op(std::string_view name) : name_(name) {}
   virtual ~Op() = default;
-  virtual std::string_view name() const = 0;
+  std::string_view name() const { return name_; }
   virtual void fields(Fields& /*field*/) {}
   /// Whether it is a user's Function, which the tracer looks into unless it is registered.
   virtual bool is_users() const { return false; }
@@ -100,11 +100,15 @@ class Op {
   [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
     fail(name(), format, std::forward<Args>(args)...);
   }
+
+ private:
+  std::string_view name_;
 };
 
 /// An op whose operands are floats that broadcast, and that treats each position on its own.
 class ElementwiseOp : public Op {
  public:
+  using Op::Op;
   ValueType infer(const Types& inputs) const override;
   Traits traits(const Types& /*inputs*/) const override { return {.mixes_samples = false}; }
 };
@@ -113,14 +117,12 @@ class ElementwiseOp : public Op {
 struct Node {
   Node(std::shared_ptr<const Op> called, Context kept);
   ~Node();
-  /// Frees what was saved; backward may not come here again.
-  void release();
 
   std::shared_ptr<const Op> op;
   Context context;
-  LayerPath path;
-  uint64_t sequence;  ///< Greater than that of every node that this one depends on.
-  bool released = false;
+  LayerPath path = current_path();
+  uint64_t sequence;      ///< Greater than that of every node that this one depends on.
+  bool released = false;  ///< Whether backward has come here and freed what was saved.
 };
 
 /// The one way in which ops run. It feeds the tape and, when it is on, the tracer.

@@ -9,6 +9,7 @@ namespace stepgrad::detail {
 /// integer path whenever its operands allow.
 class ProductOp : public Op {
  public:
+  using Op::Op;
   using Sizes = ProductSizes;
 
   /// Checks the input and the weight.

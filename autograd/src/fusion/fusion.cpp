@@ -107,17 +107,10 @@ Tensors Fused::backward(const Context& context, const Tensor& grad,
       bias[c] = static_cast<float>(share * totals[c]);
     }
     const bool in_place = wants_dz && !for_residual;
-    grads = {context.needs(0) && !in_place ? like_source() : dz,
-             tensor(weight_grad),
-             tensor(bias_grad),
-             {},
-             {}};
-    pass = {data(dz.defined() ? dz : upstream),
-            pass.mean,
-            mutable_data(grads[0]),
-            norm->gain.data(),
-            slope.data(),
-            bias.data()};
+    const Tensor dx = context.needs(0) && !in_place ? like_source() : dz;
+    grads = {dx, tensor(weight_grad), tensor(bias_grad), {}, {}};
+    const float* incoming = data(dz.defined() ? dz : upstream);
+    pass = {incoming, pass.mean, mutable_data(dx), norm->gain.data(), slope.data(), bias.data()};
     const Epilogue no_stages;
     const kernels::Chain from_dz{no_stages, chain.pixels, chain.channels, 0, chain.source};
     if (context.needs(0)) kernels::chain_backward(dz.defined() ? from_dz : chain, pass);

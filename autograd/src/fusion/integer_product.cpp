@@ -35,16 +35,9 @@ std::unique_ptr<IntegerConv> transposed_conv(const ConvGeometry& g, const Tensor
                                              Format input, int zero_point) {
   const Pair given = g.output();
   const Pair spread = {(given.h - 1) * g.stride.h + 1, (given.w - 1) * g.stride.w + 1};
-  const ConvGeometry plain{
-      g.out_channels,
-      g.in_channels,
-      g.groups,
-      spread,
-      g.kernel,
-      1,
-      g.dilation,
-      {g.reach().h - 1 - g.pad_begin.h, g.reach().w - 1 - g.pad_begin.w},
-      {g.input.h + g.pad_begin.h - spread.h, g.input.w + g.pad_begin.w - spread.w}};
+  ConvGeometry plain{g.out_channels, g.in_channels, g.groups, spread, g.kernel, 1, g.dilation};
+  plain.pad_begin = {g.reach().h - 1 - g.pad_begin.h, g.reach().w - 1 - g.pad_begin.w};
+  plain.pad_end = {g.input.h + g.pad_begin.h - spread.h, g.input.w + g.pad_begin.w - spread.w};
   Shape backwards(g.kernel.h * g.kernel.w);
   std::iota(backwards.rbegin(), backwards.rend(), 0);
   const Tensor groups = reshape(levels, {g.groups, g.out_channels / g.groups,

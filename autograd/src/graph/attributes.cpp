@@ -39,8 +39,6 @@ void Fields::operator()(const char* name, float& value) {
   value = static_cast<float>(carry<double>(name, value));
 }
 
-void Fields::operator()(const char* name, std::string& value) { value = carry(name, value); }
-
 void Fields::operator()(const char* name, std::vector<int64_t>& value) {
   value = carry(name, value);
 }

@@ -21,21 +21,11 @@ const OpTable& built_in() {
   return table;
 }
 
-struct UsersOps {
-  std::mutex mutex;
-  std::map<std::string, std::shared_ptr<const Op>, std::less<>> by_name;
-};
+std::mutex users_ops_mutex;
 
-UsersOps& users_ops() {
-  static UsersOps ops;
-  return ops;
-}
-
-std::shared_ptr<const Op> find_users_op(std::string_view name) {
-  UsersOps& ops = users_ops();
-  const std::lock_guard lock(ops.mutex);
-  const auto found = ops.by_name.find(name);
-  return found == ops.by_name.end() ? nullptr : found->second;
+auto& users_ops() {
+  static std::map<std::string, std::shared_ptr<const Op>, std::less<>> by_name;
+  return by_name;
 }
 
 void expect_understood(const Graph::Node& node, const Attributes& understood) {
@@ -48,14 +38,17 @@ void expect_understood(const Graph::Node& node, const Attributes& understood) {
 
 }  // namespace
 
-bool is_registered(const Op& op) { return find_users_op(op.name()) != nullptr; }
+std::shared_ptr<const Op> find_users_op(std::string_view name) {
+  const std::lock_guard lock(users_ops_mutex);
+  const auto found = users_ops().find(name);
+  return found == users_ops().end() ? nullptr : found->second;
+}
 
 void add_users_op(const std::shared_ptr<const Op>& op) {
   if (built_in().rows.contains(op->name()))
     fail("register_op", "\"{}\" is the name of a built-in op", op->name());
-  UsersOps& ops = users_ops();
-  const std::lock_guard lock(ops.mutex);
-  ops.by_name[std::string(op->name())] = op;
+  const std::lock_guard lock(users_ops_mutex);
+  users_ops()[std::string(op->name())] = op;
 }
 
 Fields fields_of(const Op& op) {

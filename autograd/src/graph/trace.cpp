@@ -33,12 +33,11 @@ bool same_values(const Tensor& a, const Tensor& b) {
 }
 
 // The graph will run whichever Function was registered under the name, and two may share one.
-void expect_registered_alike(const Op& op, const Graph::Node& node, const Tensors& inputs,
-                             const Tensor& result) {
-  const std::shared_ptr<const Op> registered = make_op(node);
+void expect_registered_alike(const Op& op, const Tensors& inputs, const Tensor& result) {
+  const std::shared_ptr<const Op> registered = find_users_op(op.name());
   if (registered.get() == &op || same_values(detail::apply(registered, inputs), result)) return;
   fail(kWho, "the op \"{}\" differs from the one registered under that name; give each its own",
-       node.op);
+       op.name());
 }
 
 template <class T>
@@ -54,8 +53,10 @@ class Setting {
   T previous_;
 };
 
-class Recording final : public Tracer {
+class Recording {
  public:
+  static inline thread_local Recording* active = nullptr;
+
   Recording(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,
             const std::map<std::string, Tensor>& known, int64_t batch) {
     for (const auto& [name, values] : known) {
@@ -70,7 +71,7 @@ class Recording final : public Tracer {
       graph.inputs.push_back(add(inputs.back(), unique("input"), true));
     }
     const NoGrad unrecorded;
-    const Setting<Tracer*> tracing(active(), this);
+    const Setting<Recording*> tracing(active, this);
     const Setting<ReadGuard> guarding(read_guard(), guard);
     for (const Tensor& y : forward(inputs)) {
       if (!y.defined()) fail(kWho, "forward returned an undefined tensor");
@@ -78,25 +79,21 @@ class Recording final : public Tracer {
     }
   }
 
-  Tensor record(const Op& op, const Tensors& inputs,
-                const std::function<Tensor()>& compute) override {
-    if (op.is_users() && !is_registered(op)) {
+  Tensor record(const Op& op, const Tensors& inputs, const std::function<Tensor()>& compute) {
+    if (op.is_users() && !find_users_op(op.name())) {
       const Setting<std::string_view> within(users_op_, op.name());
       return compute();
     }
-    Graph::Node node{std::string(op.name()),
-                     fields_of(op).attributes,
-                     current_path() ? *current_path() : "",
-                     {},
-                     0};
+    Graph::Node node{std::string(op.name()), current_path() ? *current_path() : "",
+                     fields_of(op).attributes};
     bool varies = false;
     for (const Tensor& x : inputs) {
       node.inputs.push_back(x.defined() ? id_of(x) : Graph::kAbsent);
       varies = varies || (x.defined() && varies_[node.inputs.back()]);
     }
-    const Setting<Tracer*> paused(active(), nullptr);
+    const Setting<Recording*> paused(active, nullptr);
     Tensor y = compute();
-    if (op.is_users()) expect_registered_alike(op, node, inputs, y);
+    if (op.is_users()) expect_registered_alike(op, inputs, y);
     // An op may hand back its input for these values only, so the two must not share a key.
     if (ids_.contains(key_of(y))) y = snapshot(y);
     node.output = add(y, unique(node.layer.empty() ? node.op : node.layer + ":" + node.op), varies);
@@ -108,13 +105,12 @@ class Recording final : public Tracer {
 
  private:
   static void guard(const Tensor& x) {
-    const auto* self = static_cast<const Recording*>(active());
-    if (self == nullptr) return;
-    const auto found = self->ids_.find(key_of(x));
-    if (found == self->ids_.end() || !self->varies_[found->second]) return;
-    if (!self->users_op_.empty()) {
+    if (active == nullptr) return;
+    const auto found = active->ids_.find(key_of(x));
+    if (found == active->ids_.end() || !active->varies_[found->second]) return;
+    if (!active->users_op_.empty()) {
       fail(kWho, "the op \"{}\" has a kernel of its own; pass its Function to register_op",
-           self->users_op_);
+           active->users_op_);
     }
     fail(kWho,
          "forward reads or writes the elements of a tensor that depends on the input, which "
@@ -166,8 +162,7 @@ class Recording final : public Tracer {
 // Checks node `index` of `graph` against the other run, and frees a reshape from the batch size.
 void reconcile(Graph& graph, const Graph& other, size_t index) {
   Graph::Node& node = graph.nodes[index];
-  const PathScope scope(node.layer.empty() ? nullptr
-                                           : std::make_shared<const std::string>(node.layer));
+  const PathScope scope(node.path());
   if (index >= other.nodes.size() || node.op != other.nodes[index].op ||
       node.inputs != other.nodes[index].inputs) {
     fail(kWho, "from {} on, forward runs other ops when the batch size changes", node.op);
@@ -213,7 +208,7 @@ Graph pruned(const Graph& graph) {
   for (const Graph::Node& node : graph.nodes) {
     if (needed[node.output])
       kept.nodes.push_back(
-          {node.op, node.attributes, node.layer, renumbered(node.inputs), new_id[node.output]});
+          {node.op, node.layer, node.attributes, renumbered(node.inputs), new_id[node.output]});
   }
   kept.inputs = renumbered(graph.inputs);
   kept.outputs = renumbered(graph.outputs);
@@ -229,9 +224,11 @@ Shape shared_sizes(Shape a, const Shape& b) {
   return a;
 }
 
-Tracer*& Tracer::active() {
-  thread_local Tracer* tracer = nullptr;
-  return tracer;
+bool is_tracing() { return Recording::active != nullptr; }
+
+Tensor record_in_trace(const Op& op, const Tensors& inputs,
+                       const std::function<Tensor()>& compute) {
+  return Recording::active->record(op, inputs, compute);
 }
 
 Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,

@@ -15,8 +15,7 @@ using namespace detail;
 namespace {
 
 struct Relu final : ElementwiseOp {
-  explicit Relu(bool at_six) : capped(at_six) {}
-  std::string_view name() const override { return capped ? "relu6" : "relu"; }
+  explicit Relu(bool at_six) : ElementwiseOp(at_six ? "relu6" : "relu"), capped(at_six) {}
 
   Traits traits(const Types& /*in*/) const override {
     return {.mixes_samples = false, .stage = Stage::Clamp};
@@ -39,8 +38,8 @@ struct Relu final : ElementwiseOp {
 };
 
 struct Softmax final : Op {
-  explicit Softmax(bool logarithm, int along = -1) : logarithmic(logarithm), axis(along) {}
-  std::string_view name() const override { return logarithmic ? "log_softmax" : "softmax"; }
+  explicit Softmax(bool logarithm, int along = -1)
+      : Op(logarithm ? "log_softmax" : "softmax"), logarithmic(logarithm), axis(along) {}
   void fields(Fields& field) override { field("axis", axis); }
 
   ValueType infer(const Types& in) const override {

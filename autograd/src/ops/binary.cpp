@@ -22,7 +22,7 @@ struct detail::OperandAccess {
 namespace {
 
 struct Add final : ElementwiseOp {
-  std::string_view name() const override { return "add"; }
+  Add() : ElementwiseOp("add") {}
 
   Traits traits(const Types& in) const override {
     if (in[0].shape() != in[1].shape()) return {.mixes_samples = false};
@@ -44,7 +44,7 @@ struct Add final : ElementwiseOp {
 };
 
 struct Subtract final : ElementwiseOp {
-  std::string_view name() const override { return "subtract"; }
+  Subtract() : ElementwiseOp("subtract") {}
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     return kernels::binary(Binary::Subtract, in[0], in[1]);
@@ -55,7 +55,7 @@ struct Subtract final : ElementwiseOp {
 };
 
 struct Multiply final : ElementwiseOp {
-  std::string_view name() const override { return "multiply"; }
+  Multiply() : ElementwiseOp("multiply") {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save({context.needs(1) ? in[0] : Tensor(), context.needs(0) ? in[1] : Tensor()});
@@ -68,7 +68,7 @@ struct Multiply final : ElementwiseOp {
 };
 
 struct Divide final : ElementwiseOp {
-  std::string_view name() const override { return "divide"; }
+  Divide() : ElementwiseOp("divide") {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save({context.needs(1) ? in[0] : Tensor(), in[1]});
@@ -82,7 +82,7 @@ struct Divide final : ElementwiseOp {
 };
 
 struct Power final : ElementwiseOp {
-  std::string_view name() const override { return "pow"; }
+  Power() : ElementwiseOp("pow") {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save(in);
@@ -99,10 +99,8 @@ struct Power final : ElementwiseOp {
 };
 
 struct Extreme final : ElementwiseOp {
-  explicit Extreme(Binary which) : function(which) {}
-  std::string_view name() const override {
-    return function == Binary::Minimum ? "minimum" : "maximum";
-  }
+  explicit Extreme(Binary which)
+      : ElementwiseOp(which == Binary::Minimum ? "minimum" : "maximum"), function(which) {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save(in);
@@ -126,8 +124,8 @@ constexpr std::array kRelations = {"equal",      "not_equal", "less",
                                    "less_equal", "greater",   "greater_equal"};
 
 struct Compare final : ElementwiseOp {
-  explicit Compare(Comparison which) : relation(which) {}
-  std::string_view name() const override { return kRelations.at(static_cast<size_t>(relation)); }
+  explicit Compare(Comparison which)
+      : ElementwiseOp(kRelations.at(static_cast<size_t>(which))), relation(which) {}
 
   ValueType infer(const Types& in) const override {
     return {DType::Bool, kernels::broadcast_shape(name(), in[0].shape(), in[1].shape())};
@@ -140,7 +138,7 @@ struct Compare final : ElementwiseOp {
 };
 
 struct Where final : ElementwiseOp {
-  std::string_view name() const override { return "where"; }
+  Where() : ElementwiseOp("where") {}
 
   ValueType infer(const Types& in) const override {
     if (in[0].dtype() != DType::Bool)

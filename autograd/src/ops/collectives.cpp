@@ -11,9 +11,8 @@ namespace {
 using Move = Tensor (*)(const Tensor&);
 
 struct Collective final : Op {
-  Collective(std::string_view called, Move there, Move back)
-      : title(called), value(there), gradient(back) {}
-  std::string_view name() const override { return title; }
+  Collective(std::string_view name, Move there, Move back)
+      : Op(name), value(there), gradient(back) {}
   // No graph holds a collective, so nothing asks.
   ValueType infer(const Types& /*inputs*/) const override { return {}; }
 
@@ -22,7 +21,6 @@ struct Collective final : Op {
     return {gradient(grad)};
   }
 
-  std::string_view title;
   Move value;
   Move gradient;
 };

@@ -28,15 +28,10 @@ ConvGeometry common_geometry(std::string_view op, const ValueType& x, const Valu
     fail(op, "weight {} does not divide into {} groups", to_string(weight.shape()), groups);
   }
   if (x.size(2) == 0 || x.size(3) == 0) fail(op, "input {} has no pixels", to_string(x.shape()));
+  const Pair image = {x.size(2), x.size(3)};
   const Pair kernel = {weight.size(2), weight.size(3)};
   expect_pair(op, "kernel size", kernel, 1);
-  return {weight.size(1) * groups,
-          weight.size(0),
-          groups,
-          {x.size(2), x.size(3)},
-          kernel,
-          stride,
-          dilation};
+  return {weight.size(1) * groups, weight.size(0), groups, image, kernel, stride, dilation};
 }
 
 void expect_channels(std::string_view op, const ValueType& x, const ValueType& weight,
@@ -48,8 +43,7 @@ void expect_channels(std::string_view op, const ValueType& x, const ValueType& w
 }
 
 struct Conv2d final : ProductOp {
-  explicit Conv2d(const Conv2dOptions& chosen = {}) : options(chosen) {}
-  std::string_view name() const override { return "conv2d"; }
+  explicit Conv2d(const Conv2dOptions& chosen = {}) : ProductOp("conv2d"), options(chosen) {}
   void fields(Fields& field) override {
     field("stride", options.stride);
     field("pad_before", options.padding.before);
@@ -111,8 +105,8 @@ Pair transposed_size(const ConvGeometry& g, const ConvTranspose2dOptions& option
 
 // The input gradient of the convolution in `Sizes::geometry`, so the three passes trade places.
 struct ConvTranspose2d final : ProductOp {
-  explicit ConvTranspose2d(const ConvTranspose2dOptions& chosen = {}) : options(chosen) {}
-  std::string_view name() const override { return "conv_transpose2d"; }
+  explicit ConvTranspose2d(const ConvTranspose2dOptions& chosen = {})
+      : ProductOp("conv_transpose2d"), options(chosen) {}
   void fields(Fields& field) override {
     field("stride", options.stride);
     field("padding", options.padding);

@@ -2,7 +2,6 @@
 
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/math.hpp>
-#include <stepgrad/autograd/shape.hpp>
 
 #include "autograd/op_table.hpp"
 #include "core/dtype_table.hpp"
@@ -30,7 +29,7 @@ void expect_alike(std::string_view op, const ValueType& x, const ValueType& targ
 
 // -x[n, labels[n, ...], ...] of log-probabilities [N, C, ...].
 struct NegativeLikelihood final : Op {
-  std::string_view name() const override { return "cross_entropy"; }
+  NegativeLikelihood() : Op("cross_entropy") {}
 
   ValueType infer(const Types& in) const override {
     expect_float(name(), in[0]);
@@ -76,7 +75,7 @@ struct NegativeLikelihood final : Op {
 
 // An op of its own because the gradient stays finite at 0 and 1, where the logarithm's does not.
 struct BinaryCrossEntropy final : ElementwiseOp {
-  std::string_view name() const override { return "binary_cross_entropy"; }
+  BinaryCrossEntropy() : ElementwiseOp("binary_cross_entropy") {}
 
   ValueType infer(const Types& in) const override {
     expect_alike(name(), in[0], in[1]);

@@ -15,7 +15,7 @@ namespace {
 Tensor flipped(const Tensor& x) { return kernels::permute(x, innermost(x.rank() - 2, x.rank())); }
 
 struct Linear final : ProductOp {
-  std::string_view name() const override { return "linear"; }
+  Linear() : ProductOp("linear") {}
 
   Sizes sizes(const ValueType& x, const ValueType& weight) const override {
     expect_float(name(), x);
@@ -49,7 +49,7 @@ struct Linear final : ProductOp {
 
 // Of operands with at least two axes each.
 struct Matmul final : Op {
-  std::string_view name() const override { return "matmul"; }
+  Matmul() : Op("matmul") {}
 
   ValueType infer(const Types& in) const override {
     const ValueType& a = in[0];

@@ -29,8 +29,8 @@ void expect_channels(std::string_view op, const ValueType& x) {
 // per channel, folded into those of the product before it if there is one.
 struct BatchNorm final : Op {
   // A graph records no momentum, and so never moves its running statistics.
-  explicit BatchNorm(BatchNormFuncOptions chosen = {.momentum = 0}) : mode(chosen) {}
-  std::string_view name() const override { return "batch_norm"; }
+  explicit BatchNorm(BatchNormFuncOptions chosen = {.momentum = 0})
+      : Op("batch_norm"), mode(chosen) {}
   void fields(Fields& field) override {
     field("eps", mode.eps);
     field("batch_statistics", mode.training);

@@ -15,7 +15,7 @@ namespace {
 
 // Every pooling is its windows along each axis.
 struct Pool : Op {
-  explicit Pool(Pooling which) : pooling(which) {}
+  Pool(std::string_view name, Pooling which) : Op(name), pooling(which) {}
   // Checks the attributes against the input's size.
   virtual int64_t count_along(int64_t Pair::*axis, const Shape& shape) const = 0;
   virtual Window window(int64_t Pair::*axis, int64_t size, int64_t index) const = 0;
@@ -81,11 +81,11 @@ struct Pool : Op {
 struct SlidingPool final : Pool {
   explicit SlidingPool(Pooling which, Pair size = 1, const MaxPool2dOptions& chosen = {},
                        bool with_padding = true)
-      : Pool(which), kernel(size), options(chosen), count_include_pad(with_padding) {
+      : Pool(which == Pooling::Max ? "max_pool2d" : "avg_pool2d", which),
+        kernel(size),
+        options(chosen),
+        count_include_pad(with_padding) {
     if (options.stride == Pair(0)) options.stride = kernel;
-  }
-  std::string_view name() const override {
-    return pooling == Pooling::Max ? "max_pool2d" : "avg_pool2d";
   }
   void fields(Fields& field) override {
     field("kernel", kernel);
@@ -144,10 +144,9 @@ struct SlidingPool final : Pool {
 };
 
 struct AdaptivePool final : Pool {
-  explicit AdaptivePool(Pooling which, Pair size = 1) : Pool(which), output(size) {}
-  std::string_view name() const override {
-    return pooling == Pooling::Max ? "adaptive_max_pool2d" : "adaptive_avg_pool2d";
-  }
+  explicit AdaptivePool(Pooling which, Pair size = 1)
+      : Pool(which == Pooling::Max ? "adaptive_max_pool2d" : "adaptive_avg_pool2d", which),
+        output(size) {}
   void fields(Fields& field) override { field("output", output); }
 
   Traits traits(const Types& in) const override {

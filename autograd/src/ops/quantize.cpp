@@ -14,7 +14,8 @@ namespace {
 
 // Inputs: the values or codes, then the grid's scales, zero points and offsets.
 struct GridOp : Op {
-  explicit GridOp(const Grid& grid = {}) : format(grid.format), granularity(grid.granularity) {}
+  GridOp(std::string_view name, const Grid& grid)
+      : Op(name), format(grid.format), granularity(grid.granularity) {}
   void fields(Fields& field) override { field(format, granularity); }
 
   // The floats that the grid gives an input of this shape.
@@ -49,8 +50,7 @@ struct GridOp : Op {
 };
 
 struct Quantize final : GridOp {
-  using GridOp::GridOp;
-  std::string_view name() const override { return "quantize"; }
+  explicit Quantize(const Grid& grid = {}) : GridOp("quantize", grid) {}
 
   ValueType infer(const Types& in) const override {
     const ValueType values = on_grid(in);
@@ -63,8 +63,7 @@ struct Quantize final : GridOp {
 };
 
 struct Dequantize final : GridOp {
-  using GridOp::GridOp;
-  std::string_view name() const override { return "dequantize"; }
+  explicit Dequantize(const Grid& grid = {}) : GridOp("dequantize", grid) {}
 
   ValueType infer(const Types& in) const override {
     ValueType values = on_grid(in);
@@ -84,8 +83,7 @@ struct Dequantize final : GridOp {
 struct FakeQuantize final : GridOp {
   explicit FakeQuantize(const Grid& grid = {}, FakeQuantizeOptions chosen = {},
                         CoverageWatcher watching = {})
-      : GridOp(grid), options(std::move(chosen)), watcher(std::move(watching)) {}
-  std::string_view name() const override { return "fake_quantize"; }
+      : GridOp("fake_quantize", grid), options(std::move(chosen)), watcher(std::move(watching)) {}
 
   struct Kept {
     Grid grid;
@@ -131,15 +129,14 @@ struct FakeQuantize final : GridOp {
       grads = {sums.input};
     }
     if (watcher) watcher(sums.coverage);
-    const auto deliver = [&](const auto& sum) {
+    const bool for_zero_points = context.needs(grads.size() + 1);
+    const Tensor zero_points_sum = for_zero_points ? -grid.scales * sums.outside : Tensor();
+    for (const Tensor& sum : {sums.step, zero_points_sum, sums.outside}) {
       const size_t edge = grads.size();
       grads.push_back(context.needs(edge)
-                          ? kernels::reshape(sum() * options.gradient_scale, context.shape(edge))
+                          ? kernels::reshape(sum * options.gradient_scale, context.shape(edge))
                           : Tensor());
-    };
-    deliver([&] { return sums.step; });
-    deliver([&, scales = grid.scales] { return -scales * sums.outside; });
-    deliver([&] { return sums.outside; });
+    }
     return grads;
   }
 

@@ -14,7 +14,8 @@ namespace {
 
 // The axes and shapes that all reductions share. Each computes with its axes kept at size 1.
 struct Reduce : Op {
-  explicit Reduce(Axes over = {}, bool keep = false) : axes(std::move(over.list)), keepdim(keep) {}
+  Reduce(std::string_view name, Axes over, bool keep)
+      : Op(name), axes(std::move(over.list)), keepdim(keep) {}
   void fields(Fields& field) override {
     field("axes", axes);
     field("keepdim", keepdim);
@@ -65,8 +66,7 @@ struct Reduce : Op {
 
 struct Sum final : Reduce {
   explicit Sum(bool mean, Axes over = {}, bool keep = false)
-      : Reduce(std::move(over), keep), averages(mean) {}
-  std::string_view name() const override { return averages ? "mean" : "sum"; }
+      : Reduce(mean ? "mean" : "sum", std::move(over), keep), averages(mean) {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor total = over_axes(Reduction::Sum, in[0]);
@@ -84,8 +84,7 @@ struct Sum final : Reduce {
 
 struct Extreme final : Reduce {
   explicit Extreme(Reduction which, Axes over = {}, bool keep = false)
-      : Reduce(std::move(over), keep), reduction(which) {}
-  std::string_view name() const override { return reduction == Reduction::Min ? "min" : "max"; }
+      : Reduce(which == Reduction::Min ? "min" : "max", std::move(over), keep), reduction(which) {}
   bool needs_values() const override { return true; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
@@ -103,8 +102,7 @@ struct Extreme final : Reduce {
 
 struct Stddev final : Reduce {
   explicit Stddev(Axes over = {}, StddevOptions options = {})
-      : Reduce(std::move(over), options.keepdim), correction(options.correction) {}
-  std::string_view name() const override { return "stddev"; }
+      : Reduce("stddev", std::move(over), options.keepdim), correction(options.correction) {}
   void fields(Fields& field) override {
     Reduce::fields(field);
     field("correction", correction);
@@ -129,8 +127,7 @@ struct Stddev final : Reduce {
 };
 
 struct Argmax final : Reduce {
-  using Reduce::Reduce;
-  std::string_view name() const override { return "argmax"; }
+  explicit Argmax(int axis = 0, bool keep = false) : Reduce("argmax", axis, keep) {}
 
   bool needs_values() const override { return true; }
   ValueType infer(const Types& in) const override {
@@ -165,7 +162,7 @@ Tensor stddev(const Tensor& x, const Axes& axes, StddevOptions options) {
 }
 
 Tensor argmax(const Tensor& x, int axis, ReduceOptions options) {
-  return call<Argmax>({x}, Axes(axis), options.keepdim);
+  return call<Argmax>({x}, axis, options.keepdim);
 }
 
 Tensor argmax(const Tensor& x) { return argmax(reshape(x, {-1}), 0); }

@@ -15,6 +15,7 @@ namespace {
 
 // An op of one tensor that gives it another shape.
 struct Move : Op {
+  using Op::Op;
   // Checks the attributes against the input's shape.
   virtual Shape target(const Shape& from) const = 0;
 
@@ -30,6 +31,7 @@ struct Move : Op {
 };
 
 struct Reshaping : Move {
+  using Move::Move;
   Traits traits(const Types& /*in*/) const override {
     return {.mixes_samples = false, .moves_codes = true, .only_reshapes = true};
   }
@@ -43,8 +45,7 @@ struct Reshaping : Move {
 };
 
 struct Reshape final : Reshaping {
-  explicit Reshape(Shape wanted = {}) : shape(std::move(wanted)) {}
-  std::string_view name() const override { return "reshape"; }
+  explicit Reshape(Shape wanted = {}) : Reshaping("reshape"), shape(std::move(wanted)) {}
   void fields(Fields& field) override { field("shape", shape); }
 
   Shape target(const Shape& from) const override {
@@ -62,8 +63,7 @@ struct Reshape final : Reshaping {
 };
 
 struct Flatten final : Reshaping {
-  explicit Flatten(int from = 0, int to = -1) : first(from), last(to) {}
-  std::string_view name() const override { return "flatten"; }
+  explicit Flatten(int from = 0, int to = -1) : Reshaping("flatten"), first(from), last(to) {}
   void fields(Fields& field) override {
     field("first", first);
     field("last", last);
@@ -85,8 +85,8 @@ struct Flatten final : Reshaping {
 };
 
 struct Squeeze final : Reshaping {
-  explicit Squeeze(bool undo, int at = 0) : adds(undo), axis(at) {}
-  std::string_view name() const override { return adds ? "unsqueeze" : "squeeze"; }
+  explicit Squeeze(bool undo, int at = 0)
+      : Reshaping(undo ? "unsqueeze" : "squeeze"), adds(undo), axis(at) {}
   void fields(Fields& field) override { field("axis", axis); }
 
   Shape target(const Shape& from) const override {
@@ -105,8 +105,7 @@ struct Squeeze final : Reshaping {
 };
 
 struct Permute final : Move {
-  explicit Permute(Order order = {}) : axes(std::move(order)) {}
-  std::string_view name() const override { return "permute"; }
+  explicit Permute(Order order = {}) : Move("permute"), axes(std::move(order)) {}
   void fields(Fields& field) override { field("axes", axes); }
 
   Shape target(const Shape& from) const override {
@@ -133,8 +132,7 @@ struct Permute final : Move {
 
 struct Slice final : Move {
   explicit Slice(int along = 0, int64_t from = 0, int64_t to = 0, int64_t by = 1)
-      : axis(along), begin(from), end(to), step(by) {}
-  std::string_view name() const override { return "slice"; }
+      : Move("slice"), axis(along), begin(from), end(to), step(by) {}
   void fields(Fields& field) override {
     field("axis", axis);
     field("begin", begin);
@@ -183,8 +181,8 @@ struct Slice final : Move {
 };
 
 struct Pad final : Move {
-  explicit Pad(Shape by = {}, PadOptions how = {}) : amounts(std::move(by)), options(how) {}
-  std::string_view name() const override { return "pad"; }
+  explicit Pad(Shape by = {}, PadOptions how = {})
+      : Move("pad"), amounts(std::move(by)), options(how) {}
   void fields(Fields& field) override {
     field.lengths("amounts", amounts);
     field("mode", options.mode, {"constant", "reflect", "replicate", "circular"});
@@ -240,11 +238,11 @@ struct Pad final : Move {
     return y;
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
+    const Shape& shape = context.shape(0);
     Tensor dx = grad;
     for (int pair = 0; pair < pairs(); ++pair) {
       const int axis = grad.rank() - 1 - pair;
-      dx =
-          kernels::take_gradient(dx, axis, indices(context.shape(0), pair), context.shape(0)[axis]);
+      dx = kernels::take_gradient(dx, axis, indices(shape, pair), shape[axis]);
     }
     return {dx};
   }
@@ -265,20 +263,18 @@ struct Pad final : Move {
     return {shape[shape.size() - 1 - pair], amounts[2 * pair], amounts[2 * pair + 1]};
   }
 
-  // Where each position of a padded axis comes from; -1 for the constant.
+  // Where position `i` comes from, which may lie outside the axis; -1 for the constant.
+  int64_t source(const Axis& axis, int64_t i) const {
+    if (i >= 0 && i < axis.size) return i;
+    if (options.mode == PaddingMode::Zeros) return -1;
+    if (options.mode == PaddingMode::Circular) return i < 0 ? i + axis.period() : i - axis.period();
+    const int64_t edge = i < 0 ? 0 : axis.size - 1;
+    return options.mode == PaddingMode::Reflect ? 2 * edge - i : edge;
+  }
   Shape indices(const Shape& shape, size_t pair) const {
-    const auto [size, before, after] = axis_of(shape, pair);
-    const int64_t period = axis_of(shape, pair).period();
-    const PaddingMode mode = options.mode;
-    Shape list;
-    for (int64_t i = -before; i < size + after; ++i) {
-      const int64_t edge = i < 0 ? 0 : std::min(i, size - 1);
-      list.push_back(i == edge && size > 0            ? i
-                     : mode == PaddingMode::Reflect   ? 2 * edge - i
-                     : mode == PaddingMode::Replicate ? edge
-                     : mode == PaddingMode::Circular  ? (i < 0 ? i + period : i - period)
-                                                      : -1);
-    }
+    const Axis axis = axis_of(shape, pair);
+    Shape list(axis.padded());
+    for (int64_t i = 0; i < axis.padded(); ++i) list[i] = source(axis, i - axis.before);
     return list;
   }
 
@@ -287,8 +283,7 @@ struct Pad final : Move {
 };
 
 struct Concat final : Op {
-  explicit Concat(int along = 0) : axis(along) {}
-  std::string_view name() const override { return "concat"; }
+  explicit Concat(int along = 0) : Op("concat"), axis(along) {}
   void fields(Fields& field) override { field("axis", axis); }
 
   ValueType infer(const Types& in) const override {
@@ -328,8 +323,7 @@ struct Concat final : Op {
 };
 
 struct Cast final : ElementwiseOp {
-  explicit Cast(DType to = DType::Float32) : dtype(to) {}
-  std::string_view name() const override { return "cast"; }
+  explicit Cast(DType to = DType::Float32) : ElementwiseOp("cast"), dtype(to) {}
   void fields(Fields& field) override {
     std::vector<std::string_view> names;
     for (const DTypeRow& row : dtype_table()) names.push_back(row.name);

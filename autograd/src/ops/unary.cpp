@@ -18,8 +18,8 @@ constexpr std::array kNames = {"exp",     "log",  "sqrt",  "abs",       "sign", 
                                "sigmoid", "tanh", "swish", "hardswish", "gelu", "softplus"};
 
 struct UnaryOp final : ElementwiseOp {
-  explicit UnaryOp(Unary which) : function(which) {}
-  std::string_view name() const override { return kNames.at(static_cast<size_t>(function)); }
+  explicit UnaryOp(Unary which)
+      : ElementwiseOp(kNames.at(static_cast<size_t>(which))), function(which) {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save(in);
@@ -33,8 +33,7 @@ struct UnaryOp final : ElementwiseOp {
 };
 
 struct Clamp final : ElementwiseOp {
-  explicit Clamp(float from = 0, float to = 0) : low(from), high(to) {}
-  std::string_view name() const override { return "clamp"; }
+  explicit Clamp(float from = 0, float to = 0) : ElementwiseOp("clamp"), low(from), high(to) {}
   void fields(Fields& field) override {
     field("low", low);
     field("high", high);

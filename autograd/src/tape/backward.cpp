@@ -71,7 +71,8 @@ class Pass {
       }
       deliver(edge, kernels::sum_to(grads[i], edge.shape));
     }
-    node.release();
+    node.context = {};
+    node.released = true;
   }
 
   std::map<uint64_t, std::pair<std::shared_ptr<Node>, Tensor>, std::greater<>> waiting_;

@@ -10,10 +10,12 @@ namespace {
 
 class UserOp final : public Op {
  public:
-  UserOp(std::string name, Function::Forward forward, Function::Backward backward)
-      : name_(std::move(name)), forward_(std::move(forward)), backward_(std::move(backward)) {}
+  UserOp(std::unique_ptr<std::string> name, Function::Forward forward, Function::Backward backward)
+      : Op(*name),
+        name_(std::move(name)),
+        forward_(std::move(forward)),
+        backward_(std::move(backward)) {}
 
-  std::string_view name() const override { return name_; }
   bool is_users() const override { return true; }
   ValueType infer(const Types& /*inputs*/) const override { return {}; }
 
@@ -38,7 +40,7 @@ class UserOp final : public Op {
   }
 
  private:
-  std::string name_;
+  std::unique_ptr<std::string> name_;  // What `name()` is a view of.
   Function::Forward forward_;
   Function::Backward backward_;
 };
@@ -47,7 +49,8 @@ class UserOp final : public Op {
 
 Function::Function(std::string name, Forward forward, Backward backward) {
   if (name.empty() || !forward) fail("Function", "an op needs a name and a forward");
-  op_ = std::make_shared<const UserOp>(std::move(name), std::move(forward), std::move(backward));
+  op_ = std::make_shared<const UserOp>(std::make_unique<std::string>(std::move(name)),
+                                       std::move(forward), std::move(backward));
 }
 
 void register_op(const Function& function) { detail::add_users_op(function.op_); }

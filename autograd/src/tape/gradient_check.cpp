@@ -1,5 +1,6 @@
 #include <cfloat>
 #include <cmath>
+#include <list>
 
 #include <stepgrad/autograd/function.hpp>
 #include <stepgrad/autograd/tape.hpp>
@@ -70,9 +71,7 @@ void check_gradients(const std::function<Tensor()>& compute, const Tensors& leav
       fail(kOp, "tensor {} is not a leaf that requires a gradient", which);
     }
   }
-  std::vector<std::unique_ptr<Borrowed>> borrowed;
-  borrowed.reserve(leaves.size());
-  for (const Tensor& leaf : leaves) borrowed.push_back(std::make_unique<Borrowed>(leaf));
+  const std::list<Borrowed> borrowed(leaves.begin(), leaves.end());
 
   const Tensor output = compute();
   const Tensor upstream = Generator(options.seed).normal(output.shape());

@@ -67,7 +67,7 @@ void Context::save(const Tensors& tensors) {
 Tensor Context::saved(size_t index) const {
   const auto& [x, version] = saved_.at(index);
   if (x.defined() && impl(x).storage->version != version) {
-    fail(op_,
+    fail(op,
          "backward needs a tensor of shape {} that was changed in place after the forward "
          "pass; write to a clone, or write after backward",
          to_string(x.shape()));
@@ -85,12 +85,7 @@ void Context::absorb(size_t index, size_t count) {
 }
 
 Node::Node(std::shared_ptr<const Op> called, Context kept)
-    : op(std::move(called)),
-      context(std::move(kept)),
-      path(current_path()),
-      sequence(nodes_made++) {
-  context.op_ = op->name();
-}
+    : op(std::move(called)), context(std::move(kept)), sequence(nodes_made++) {}
 
 // Letting each node destroy the next would nest as deep as the tape is long.
 Node::~Node() {
@@ -105,14 +100,10 @@ Node::~Node() {
   }
 }
 
-void Node::release() {
-  context = {};
-  released = true;
-}
-
 Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
   const Timed timed(op->name());
   Context context;
+  context.op = op->name();
   context.result = op->infer(types_of(inputs));
   if (no_grad_scopes == 0 && std::ranges::any_of(inputs, wants_gradient)) {
     context.edges.reserve(inputs.size());
@@ -123,8 +114,7 @@ Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
     // A handle of its own, since forward may have returned one of the inputs.
     return alias(op->forward(context, inputs));
   };
-  Tracer* tracer = Tracer::active();
-  Tensor output = tracer != nullptr ? tracer->record(*op, inputs, compute) : compute();
+  Tensor output = is_tracing() ? record_in_trace(*op, inputs, compute) : compute();
   if (!context.edges.empty() && output.dtype() == DType::Float32) {
     impl(output).requires_grad = true;
     impl(output).node = std::make_shared<Node>(op, std::move(context));

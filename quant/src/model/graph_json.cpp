@@ -18,21 +18,10 @@ void expect_at_most(int64_t count, int64_t most, std::string_view things) {
   }
 }
 
-void expect_counts(size_t inputs, size_t nodes, size_t outputs) {
-  expect_at_most(inputs, limits::kGraphInputsOrOutputs, "inputs");
-  expect_at_most(nodes, limits::kNodes, "nodes");
-  expect_at_most(outputs, limits::kGraphInputsOrOutputs, "outputs");
-}
-
 // The exports repeat names many times over.
 std::string short_name(const std::string& name) {
   expect_at_most(std::ssize(name), limits::kNameBytes, "bytes in one name");
   return name;
-}
-
-int64_t modest_value(int64_t elements) {
-  expect_at_most(elements, limits::kValueElements, "elements for each sample in one value");
-  return elements;
 }
 
 // The elements of the largest value for one sample, and at least as many as any length.
@@ -75,8 +64,11 @@ class Reader {
   StoredGraph read(const json& root) {
     const json claimed = root.value("largest_value", json(kUnclaimedValue));
     if (!is_integer(claimed) || claimed < 1) throw Error("\"largest_value\" is invalid");
-    largest_ = modest_value(claimed.get<int64_t>());
-    expect_counts(root.at("inputs").size(), root.at("nodes").size(), root.at("outputs").size());
+    largest_ = claimed.get<int64_t>();
+    expect_at_most(largest_, limits::kValueElements, "elements for each sample in one value");
+    expect_at_most(root.at("inputs").size(), limits::kGraphInputsOrOutputs, "inputs");
+    expect_at_most(root.at("nodes").size(), limits::kNodes, "nodes");
+    expect_at_most(root.at("outputs").size(), limits::kGraphInputsOrOutputs, "outputs");
     for (const json& input : root.at("inputs")) graph_.inputs.push_back(define(input_of(input)));
     for (const json& entry : root.at("nodes")) graph_.nodes.push_back(node_of(entry));
     for (const json& name : root.at("outputs")) graph_.outputs.push_back(use(name));
@@ -103,15 +95,12 @@ class Reader {
 
   Graph::Node node_of(const json& entry) {
     Graph::Node node{short_name(entry.at("op").get<std::string>()),
-                     {},
-                     short_name(entry.value("layer", "")),
-                     {},
-                     0};
+                     short_name(entry.value("layer", ""))};
     const json attributes = entry.value("attributes", json::object());
     for (const auto& item : attributes.items())
       node.attributes[item.key()] = attribute_from_json(item.value());
     for (const json& name : entry.at("inputs")) {
-      node.inputs.push_back(name.is_null() ? Graph::kAbsent : use(name));
+      node.inputs.push_back(name.is_null() ? kNone : use(name));
     }
     node.output = define({entry.at("output").get<std::string>()});
     return node;
@@ -145,8 +134,7 @@ json json_of(const Analysis& analysis) {
   const Graph& graph = analysis.graph;
   const auto names = [&](const std::vector<int>& ids) {
     json list = json::array();
-    for (const int id : ids)
-      list.push_back(id == Graph::kAbsent ? json() : json(graph.values[id].name));
+    for (const int id : ids) list.push_back(id == kNone ? json() : json(graph.values[id].name));
     return list;
   };
   json root = {{"inputs", json::array()},
