@@ -81,11 +81,7 @@ std::string braced(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w)
 
 class HeaderWriter {
  public:
-  HeaderWriter(const Plan& plan, std::string prefix)
-      : plan_(plan),
-        analysis_(plan.analysis),
-        graph_(analysis_.graph),
-        prefix_(std::move(prefix)) {}
+  HeaderWriter(const Plan& plan, std::string prefix) : plan_(plan), prefix_(std::move(prefix)) {}
 
   std::string write() {
     for (const char c : kPreamble) text_ += c == '@' ? prefix_ : std::string(1, c);
@@ -197,22 +193,19 @@ class HeaderWriter {
   Elements elements(const std::string& name, const Tensor& value) {
     const auto coded = Coded::of(value);
     if (!coded) return {array(name + "_values", "float", value)};
-    const int bits = coded->grid.format.bits;
-    const Tensor packed =
-        bits < 8 ? pack(coded->codes, bits)
-                 : from_bytes(coded->codes.read_bytes(), {value.numel()}, DType::UInt8);
+    const Tensor packed = pack(coded->codes, coded->grid.format.bits);
     return {array(name + "_codes", "uint8_t", packed), grid(name + "_grid", coded->grid)};
   }
 
   // Written once, however many nodes read it; nothing for a value that is no constant. `same` is
   // one that has been written, with the same elements in another shape.
-  std::string constant(int id, int same = Graph::kAbsent) {
-    if (id == Graph::kAbsent || analysis_.varies(id)) return {};
+  std::string constant(int id, int same = kNone) {
+    if (id == kNone || analysis_.varies(id)) return {};
     if (entries_.contains(id)) return entries_[id];
     const std::string& name = constant_name(id);
     const Tensor& value = plan_.constants[id];
     const std::string shape = array(name + "_shape", "int32_t", tensor(value.shape()));
-    const Elements own = same == Graph::kAbsent ? elements(name, value) : elements_.at(same);
+    const Elements own = same == kNone ? elements(name, value) : elements_.at(same);
     elements_[id] = own;
     const std::string fields = fmt::format("{}, {}, {}", value.rank(), shape, own.values);
     return entries_[id] = own.grid.empty() ? record(name, "constant", fields)
@@ -226,7 +219,7 @@ class HeaderWriter {
     const auto before = Coded::of(plan_.constants[node.inputs[0]]);
     const auto after = Coded::of(plan_.constants[node.output]);
     const bool same_grid = before && after && before->grid.granularity == after->grid.granularity;
-    constant(node.inputs[0], same_grid || (!before && !after) ? node.output : Graph::kAbsent);
+    constant(node.inputs[0], same_grid || (!before && !after) ? node.output : kNone);
   }
 
   // What a BatchNorm that has not folded needs besides its constants.
@@ -296,15 +289,14 @@ class HeaderWriter {
   }
 
   const Plan& plan_;
-  const Analysis& analysis_;
-  const Graph& graph_;
+  const Analysis& analysis_ = plan_.analysis;
+  const Graph& graph_ = analysis_.graph;
   std::string prefix_;
   std::string text_;
-  std::map<std::string, int> uses_;  // How often each identifier has been wanted.
-  std::map<int, std::string>
-      entries_;                       // By value: its constant or weight, or an activation's grid.
-  std::map<int, Elements> elements_;  // By value.
-  std::set<int> folded_;              // BatchNorm nodes.
+  std::map<std::string, int> uses_;     // How often each identifier has been wanted.
+  std::map<int, std::string> entries_;  // By value: its constant, its weight or its grid.
+  std::map<int, Elements> elements_;    // By value.
+  std::set<int> folded_;                // BatchNorm nodes.
   int64_t largest_input_ = 0;
 };
 

@@ -65,42 +65,33 @@ Tensors Engine::run(const std::shared_ptr<const Plan>& plan, const Tensors& inpu
   const bool sliced = plan->analysis.samples_are_independent;
   const std::shared_ptr<const Program> ready = program(plan, sliced ? 1 : batch);
 
-  // The inputs and then the outputs, each with the bytes of one sample.
-  Tensors held;
-  std::vector<std::pair<std::byte*, int64_t>> memories;
-  const auto hold = [&](const Tensor& x, const std::byte* memory) {
-    held.push_back(x);
-    const auto size = x.numel() * static_cast<int64_t>(size_of(x.dtype()));
-    // No step writes to an input.
-    memories.emplace_back(const_cast<std::byte*>(memory), sliced && batch > 0 ? size / batch : 0);
-  };
+  Tensors row_major_inputs;
+  Tensors outputs;
+  std::vector<std::byte*> externals;
   for (const Tensor& input : inputs) {
-    const Tensor x = kernels::to_row_major(input);
-    hold(x, bytes(x));
+    row_major_inputs.push_back(kernels::to_row_major(input));
+    // No step writes to an input.
+    externals.push_back(const_cast<std::byte*>(bytes(row_major_inputs.back())));
   }
   for (const int output : plan->analysis.graph.outputs) {
     const ValueType& type = ready->plan->inferred.types[output];
     Shape shape = type.shape();
     if (sliced) shape[0] = batch;
-    const Tensor y = empty(shape, type.dtype());
-    hold(y, mutable_bytes(y));
+    outputs.push_back(empty(shape, type.dtype()));
+    externals.push_back(mutable_bytes(outputs.back()));
   }
 
   const int threads = available_threads();
   const int64_t runs = sliced ? batch : 1;
   const int64_t slice = std::clamp<int64_t>(
       std::min(ceil_div(runs, threads), kSliceBytes / (plan->peak_bytes + 1)), 1, kLongestSlice);
-  const int64_t slices = ceil_div(runs, slice);
+  const int64_t workers = std::min<int64_t>(ceil_div(runs, slice), threads);
   std::atomic<int64_t> next = 0;
-  parallel_for(std::min<int64_t>(slices, threads), kSliceBytes, [&](int64_t, int64_t) {
-    std::vector<std::byte*> externals(memories.size());
-    for (int64_t index = next++; index < slices; index = next++) {
-      for (size_t i = 0; i < memories.size(); ++i)
-        externals[i] = memories[i].first + index * slice * memories[i].second;
-      execute(*ready, std::min(slice, runs - index * slice), externals);
-    }
+  parallel_for(workers, kSliceBytes, [&](int64_t, int64_t) {
+    for (int64_t first = next.fetch_add(slice); first < runs; first = next.fetch_add(slice))
+      execute(*ready, first, std::min(slice, runs - first), externals);
   });
-  return {held.begin() + std::ssize(inputs), held.end()};
+  return outputs;
 }
 
 }  // namespace stepgrad::quant

@@ -34,9 +34,10 @@ void average_codes(const kernels::Lattice& lattice, const Shape& shape, const Co
 
 class Run {
  public:
-  Run(const Program& program, int64_t times, std::span<std::byte* const> externals)
+  Run(const Program& program, int64_t first, int64_t times, std::span<std::byte* const> externals)
       : program_(program),
         plan_(*program.plan),
+        first_(first),
         times_(times),
         externals_(externals),
         arena_(allocate(plan_.arena_bytes * times)),
@@ -65,7 +66,7 @@ class Run {
   T* memory(int id) const {
     const PlanBuffer& buffer = plan_.buffers[id];
     return reinterpret_cast<T*>(buffer.place == Place::External
-                                    ? externals_[buffer.at]
+                                    ? externals_[buffer.at] + first_ * buffer.bytes()
                                     : arena_.get() + buffer.at * times_);
   }
   template <class T = float>
@@ -158,6 +159,7 @@ class Run {
 
   const Program& program_;
   const Plan& plan_;
+  int64_t first_;
   int64_t times_;
   std::span<std::byte* const> externals_;
   Buffer arena_;
@@ -167,8 +169,9 @@ class Run {
 
 }  // namespace
 
-void execute(const Program& program, int64_t times, std::span<std::byte* const> externals) {
-  Run(program, times, externals).all_steps();
+void execute(const Program& program, int64_t first, int64_t times,
+             std::span<std::byte* const> externals) {
+  Run(program, first, times, externals).all_steps();
 }
 
 }  // namespace stepgrad::quant

@@ -12,7 +12,9 @@ struct Program {
   std::vector<std::shared_ptr<const detail::kernels::IntegerConv>> kernels;  ///< By step.
 };
 
-/// Runs the steps on `times` as many samples as they were planned for.
-void execute(const Program& program, int64_t times, std::span<std::byte* const> externals);
+/// Runs the steps on `times` as many samples as they were planned for, from sample `first` of the
+/// externals on.
+void execute(const Program& program, int64_t first, int64_t times,
+             std::span<std::byte* const> externals);
 
 }  // namespace stepgrad::quant

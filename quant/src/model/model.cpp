@@ -15,7 +15,7 @@ ModelContent::ModelContent(quant::ModelFile stored, Graph graph, int64_t largest
   for (const Graph::Node& node : analysis.graph.nodes) {
     nodes.push_back({node.op, node.layer, {}, values[node.output].name, node.attributes});
     for (const int input : node.inputs)
-      nodes.back().inputs.push_back(input == Graph::kAbsent ? "" : values[input].name);
+      nodes.back().inputs.push_back(input == quant::kNone ? "" : values[input].name);
   }
   // Planning also checks the grids and the codes.
   if (analysis.plans_quickly) plan_ = plan();

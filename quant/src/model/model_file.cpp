@@ -42,15 +42,10 @@ void unpack_codes(ModelFile& file, const std::string& name, const json& entry) {
 }
 
 // An infinity may be meant, as a mask or a bound.
-void expect_numbers(nn::Layer& model, std::string_view pass) {
-  for (const auto& list : {model.named_parameters(), model.named_buffers()}) {
-    for (const auto& [name, values] : list) {
-      if (values.dtype() != DType::Float32) continue;
-      const std::span all(data(values), values.numel());
-      if (std::ranges::any_of(all, [](float value) { return std::isnan(value); }))
-        fail_diverged(pass, fmt::format("\"{}\" holds NaN", name));
-    }
-  }
+bool holds_nan(const Tensor& values) {
+  if (values.dtype() != DType::Float32) return false;
+  const std::span all(data(values), values.numel());
+  return std::ranges::any_of(all, [](float value) { return std::isnan(value); });
 }
 
 }  // namespace
@@ -63,13 +58,13 @@ ModelFile ModelFile::of(nn::Layer& model, std::string_view pass) {
          "the model still has this quanter; convert it first, or write a Checkpoint to go on "
          "training");
   }
-  expect_numbers(model, pass);
   ModelFile file{model.state_dict(), {}};
   // A tied tensor is stored once, under its first name.
   file.state.tensors.clear();
   std::map<const TensorImpl*, std::string> names;
   for (const auto& list : {model.named_parameters(), model.named_buffers()}) {
     for (const auto& [name, values] : list) {
+      if (holds_nan(values)) fail_diverged(pass, fmt::format("\"{}\" holds NaN", name));
       if (names.emplace(&impl(values), name).second) file.state.tensors[name] = snapshot(values);
     }
   }

@@ -83,8 +83,6 @@ QuantizedTensor Model::quantized(const std::string& name) const {
   fail("Model", "\"{}\" is not quantized", name);
 }
 
-std::vector<KernelInfo> Model::kernels() const { return content_->plan()->kernels(); }
-
 int64_t Model::peak_activation_bytes() const {
   return content_->plan()->peak_bytes / content_->plan()->batch;
 }

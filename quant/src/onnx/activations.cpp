@@ -12,34 +12,33 @@ using namespace detail;
 
 Epilogue Translation::clamp_of(int index) const {
   Epilogue clamp;
-  if (plan_.inferred.traits[index].stage == Stage::Clamp) model_.ops[index]->join(clamp, {});
+  if (plan_.inferred.traits[index].stage == Stage::Clamp) analysis_.ops[index]->join(clamp, {});
   return clamp;
 }
 
 void Translation::plan_quantizer(int index) {
-  const std::vector<Node>& nodes = model_.graph.nodes;
-  if (plan_.inferred.traits[index].stage != Stage::Quantize || !model_.varies(nodes[index].output))
+  if (plan_.inferred.traits[index].stage != Stage::Quantize ||
+      !analysis_.varies(graph_.nodes[index].output))
     return;
   const Grid grid = plan_.grid_of(index);
   if (!GridKind::of(grid).suits_products()) return;
   // Rounding keeps the order of values, so it may come first. A product is fused only if it does.
   std::vector<int>& chain = overtaken_[index] = {index};
-  for (int x = nodes[index].inputs[0]; model_.only_consumer(x) != kNone;) {
+  for (int x = graph_.nodes[index].inputs[0]; analysis_.only_consumer(x) != kNone;) {
     rounded_to_[x] = grid;
-    const int before = model_.producer[x];
+    const int before = analysis_.producer[x];
     if (before == kNone) break;
     if (!moves(before) && plan_.inferred.traits[before].stage != Stage::Clamp) break;
     absorbed_[before] = true;
     chain.push_back(before);
-    x = nodes[before].inputs[0];
+    x = graph_.nodes[before].inputs[0];
   }
   std::ranges::reverse(chain);
 }
 
 Bytes Translation::to_bytes(int index) {
-  const std::vector<Node>& nodes = model_.graph.nodes;
   const std::vector<int>& chain = overtaken_.at(index);
-  const int head = nodes[chain[0]].inputs[0];
+  const int head = graph_.nodes[chain[0]].inputs[0];
   const Grid grid = plan_.grid_of(index);
   const float lift = -grid.format.lowest();
   const float step = grid.scales.item();
@@ -55,7 +54,7 @@ Bytes Translation::to_bytes(int index) {
   int low = x.low;
   float high = std::min(grid.format.highest() + lift, static_cast<float>(x.high));
   for (const int link : chain) {
-    if (moves(link)) x.codes = written(nodes[link], {x.codes}, x.zero);
+    if (moves(link)) x.codes = written(graph_.nodes[link], {x.codes}, x.zero);
     const Epilogue clamp = clamp_of(link);
     if (clamp.low == 0) low = x.zero;
     high = std::min(high, std::nearbyint(clamp.high / step) + zero);
@@ -67,12 +66,12 @@ Bytes Translation::to_bytes(int index) {
   // product with 1. An idle Clip prevents that; the ops that mix values need none.
   const auto mixes = [&](int before) {
     if (plan_.products.contains(before)) return !plan_.products.at(before).sizes.transposed;
-    const Node& op = nodes[before];
+    const Node& op = graph_.nodes[before];
     return plan_.inferred.traits[before].stage == Stage::Norm ||
-           (use_of_codes(op) == Codes::Sum && model_.varies(op.inputs[0]) &&
-            model_.varies(op.inputs[1]));
+           (use_of_codes(op) == Codes::Sum && analysis_.varies(op.inputs[0]) &&
+            analysis_.varies(op.inputs[1]));
   };
-  const int source = model_.producer[head];
+  const int source = analysis_.producer[head];
   return same_grid || source == kNone || mixes(source) ? x : clipped(x, x.low, x.high);
 }
 
@@ -135,7 +134,7 @@ Name Translation::stored_codes(const Tensor& codes, const Grid& grid) {
 }
 
 Name Translation::on_any_grid(int index) {
-  const Node& op = model_.graph.nodes[index];
+  const Node& op = graph_.nodes[index];
   const Grid grid = plan_.grid_of(index);
   const Format& format = grid.format;
   Name x = value(op.inputs[0]);

@@ -18,11 +18,6 @@ Shape joined(Shape first, const Shape& second) {
   return first;
 }
 
-template <class T = int64_t>
-const T& attribute(const Node& node, const char* name) {
-  return std::get<T>(node.attributes.at(name));
-}
-
 // An op that is being written.
 struct OpWriter {
   Translation& out;
@@ -34,8 +29,9 @@ struct OpWriter {
   Name operator()(const char* type, const Names& inputs, const Attributes& attributes = {}) const {
     return out.node(type, inputs, attributes);
   }
-  int64_t number(const char* key) const { return attribute(op, key); }
-  const Shape& list(const char* key) const { return attribute<Shape>(op, key); }
+  int64_t number(const char* key) const { return std::get<int64_t>(op.attributes.at(key)); }
+  double real(const char* key) const { return std::get<double>(op.attributes.at(key)); }
+  const Shape& list(const char* key) const { return std::get<Shape>(op.attributes.at(key)); }
   const Shape& shape() const { return out.shape(op.inputs[0]); }
   DType dtype(int place = 0) const { return out.dtype(op.inputs[place]); }
   Name cast(const Name& x, DType to) const {
@@ -62,10 +58,7 @@ Name with_axes(const OpWriter& c) {
 Name relu6(const OpWriter& c) { return c.clip(c.in[0], 0, 6); }
 Name swish(const OpWriter& c) { return c("Mul", {c.in[0], c("Sigmoid", c.in)}); }
 Name reshape(const OpWriter& c) { return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))}); }
-
-Name clamp(const OpWriter& c) {
-  return c.clip(c.in[0], attribute<double>(c.op, "low"), attribute<double>(c.op, "high"));
-}
+Name clamp(const OpWriter& c) { return c.clip(c.in[0], c.real("low"), c.real("high")); }
 
 Name permute(const OpWriter& c) {
   return c.list("axes").empty() ? c.in[0] : c("Transpose", c.in, {{"perm", c.list("axes")}});
@@ -86,7 +79,7 @@ Name pad(const OpWriter& c) {
                                                            {"reflect", "reflect"},
                                                            {"replicate", "edge"},
                                                            {"circular", "wrap"}};
-  const std::string& mode = modes.at(attribute<std::string>(c.op, "mode"));
+  const std::string& mode = modes.at(std::get<std::string>(c.op.attributes.at("mode")));
   const Shape& amounts = c.list("amounts");
   const size_t rank = c.shape().size();
   Shape added(2 * rank);
@@ -97,8 +90,8 @@ Name pad(const OpWriter& c) {
     return cropped == Shape(2 * rank) ? x : c("Pad", {x, c.out.integers(cropped)});
   };
   const auto extend = [&](const Name& x) {
-    const Name fill = c.zero ? c.out.scalar(*c.zero, DType::UInt8)
-                             : c.out.scalar(attribute<double>(c.op, "value"), c.dtype());
+    const Name fill =
+        c.zero ? c.out.scalar(*c.zero, DType::UInt8) : c.out.scalar(c.real("value"), c.dtype());
     return c("Pad", {x, c.out.integers(added), fill}, {{"mode", mode}});
   };
   // Circular padding repeats what cropping leaves; the other modes see the whole axis.
@@ -151,11 +144,12 @@ Name batch_norm(const OpWriter& c) {
     in[3] = c.reduce("ReduceMean", in[0], axes, 0);
     in[4] = c.reduce("ReduceMean", squared_deviations(c, axes), axes, 0);
   }
+  // Absent operands have no effect: the weight and the variance are 1, the bias and the mean 0.
   for (const int place : {1, 2, 3, 4}) {
     if (in[place].empty())
-      in[place] = c.out.constant(full({c.shape()[1]}, place == 1 || place == 4));
+      in[place] = c.out.constant(full({c.shape()[1]}, place == 1 || place == 4 ? 1 : 0));
   }
-  return c("BatchNormalization", in, {{"epsilon", attribute<double>(c.op, "eps")}});
+  return c("BatchNormalization", in, {{"epsilon", c.real("eps")}});
 }
 
 Name linear(const OpWriter& c) { return c("Gemm", c.in, {{"transB", 1}}); }
@@ -233,6 +227,8 @@ Name binary_cross_entropy(const OpWriter& c) {
   return c("Neg", {c("Add", {term(c.in[0], c.in[1]), term(opposite(c.in[0]), opposite(c.in[1]))})});
 }
 
+Name unsupported(const OpWriter& c) { fail(c.op.op, "the op cannot be exported to ONNX"); }
+
 struct Row {
   std::string_view op;
   const char* name;
@@ -301,27 +297,23 @@ constexpr Row kRows[] = {
     {"where", "Where"},
 };
 
-const Row* row_for(const Node& op) {
+Row row_for(const Node& op) {
   const Row* row = std::ranges::find(kRows, op.op, &Row::op);
-  return row == std::end(kRows) ? nullptr : row;
+  return row != std::end(kRows) ? *row : Row{op.op, "", unsupported};
 }
 
 }  // namespace
 
-Codes Translation::use_of_codes(const Node& op) {
-  const Row* row = row_for(op);
-  return row != nullptr ? row->codes : Codes::Dequantize;
-}
+Codes Translation::use_of_codes(const Node& op) { return row_for(op).codes; }
 
 bool Translation::moves(int index) const {
   return plan_.inferred.traits[index].moves_codes ||
-         use_of_codes(model_.graph.nodes[index]) == Codes::Select;
+         use_of_codes(graph_.nodes[index]) == Codes::Select;
 }
 
 Name Translation::written(const Node& op, Names operands, std::optional<int> zero) {
-  const Row* row = row_for(op);
-  if (row == nullptr) fail(op.op, "the op cannot be exported to ONNX");
-  return row->write({*this, op, row->name, std::move(operands), zero});
+  const Row row = row_for(op);
+  return row.write({*this, op, row.name, std::move(operands), zero});
 }
 
 Name Translation::plain(const Node& op) {

@@ -34,12 +34,12 @@ struct Translation::Folded {
 
 Translation::Folded Translation::fold(int index) {
   const Operands& operands = plan_.products.at(index);
-  const int output = model_.graph.nodes[index].output;
-  if (operands.folds.empty() || model_.only_consumer(output) == kNone)
+  const int output = graph_.nodes[index].output;
+  if (operands.folds.empty() || analysis_.only_consumer(output) == kNone)
     return {operands.sizes, output, {}, plan_.constants_of(index)[2]};
   const Operands::Fold& norm = operands.folds[0];
   absorbed_[norm.node] = true;
-  return {operands.sizes, model_.graph.nodes[norm.node].output, tensor(norm.gains),
+  return {operands.sizes, graph_.nodes[norm.node].output, tensor(norm.gains),
           tensor(norm.scaling.shift)};
 }
 
@@ -65,7 +65,7 @@ Name Translation::float_weight(const Node& op, const Folded& folded) {
 std::optional<Name> Translation::integer_product(const Node& op, const Folded& folded,
                                                  const Bytes& rows) {
   const auto& [sizes, output, gain, bias] = folded;
-  if (sizes.transposed || model_.varies(op.inputs[1]) || model_.varies(op.inputs[2]))
+  if (sizes.transposed || analysis_.varies(op.inputs[1]) || analysis_.varies(op.inputs[2]))
     return std::nullopt;
   const auto coded = Coded::of(plan_.constants[op.inputs[1]]);
   const bool as_nibbles = coded && stores_nibbles(coded->grid.format);
@@ -97,7 +97,7 @@ std::optional<Name> Translation::integer_product(const Node& op, const Folded& f
 }
 
 void Translation::product(int index) {
-  const Node& op = model_.graph.nodes[index];
+  const Node& op = graph_.nodes[index];
   const Folded folded = fold(index);
   const int input = op.inputs[0];
   const bool reshapes = rank(op.inputs[1]) == 2 && rank(input) != 2;
@@ -114,7 +114,7 @@ void Translation::product(int index) {
   if (!y) {
     Names operands = {rows, float_weight(op, folded)};
     if (folded.bias.defined()) operands.push_back(constant(folded.bias, "bias"));
-    if (model_.varies(op.inputs[2])) operands.push_back(value(op.inputs[2]));
+    if (analysis_.varies(op.inputs[2])) operands.push_back(value(op.inputs[2]));
     y = written(op, operands);
   }
   const int output = folded.output;

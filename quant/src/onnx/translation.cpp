@@ -20,27 +20,26 @@ namespace onnx {
 
 Translation::Translation(const Plan& plan, OnnxOptions options)
     : plan_(plan),
-      model_(plan.analysis),
       options_(options),
-      names_(model_.graph.values.size()),
+      names_(graph_.values.size()),
       bytes_(names_.size()),
       rounded_to_(names_.size()),
-      absorbed_(model_.graph.nodes.size()) {
-  const Graph& graph = model_.graph;
-  for (const int id : graph.inputs) names_[id] = input(graph.values[id].name, dtype(id), shape(id));
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) plan_quantizer(index);
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (model_.varies(graph.nodes[index].output) && !absorbed_[index]) translate(index);
+      absorbed_(graph_.nodes.size()) {
+  for (const int id : graph_.inputs)
+    names_[id] = input(graph_.values[id].name, dtype(id), shape(id));
+  for (int index = 0; index < std::ssize(graph_.nodes); ++index) plan_quantizer(index);
+  for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+    if (analysis_.varies(graph_.nodes[index].output) && !absorbed_[index]) translate(index);
   }
-  for (const int id : graph.outputs)
-    output(value(id), dtype(id), shape(id), model_.samples_are_independent ? "batch" : "");
+  for (const int id : graph_.outputs)
+    output(value(id), dtype(id), shape(id), analysis_.samples_are_independent ? "batch" : "");
 }
 
 void Translation::translate(int index) {
-  const Node& op = model_.graph.nodes[index];
-  const PathScope in_layer(model_.paths[index]);
-  scope = model_.graph.values[op.output].name;
-  if (model_.ops[index]->is_users()) {
+  const Node& op = graph_.nodes[index];
+  const PathScope in_layer(analysis_.paths[index]);
+  scope = graph_.values[op.output].name;
+  if (analysis_.ops[index]->is_users()) {
     fail(op.op,
          "an op with a kernel of its own cannot be exported to ONNX; write it with built-in ops");
   }
@@ -62,12 +61,12 @@ void Translation::translate(int index) {
 }
 
 Name Translation::value(int id) {
-  if (id == Graph::kAbsent) return "";
+  if (id == kNone) return "";
   if (const std::optional<Bytes>& x = bytes_[id]) return dequantized(*x);
   if (names_[id].empty()) {
     const auto coded = Coded::of(plan_.constants[id]);
     names_[id] = coded ? stored_codes(coded->codes, coded->grid)
-                       : constant(plan_.constants[id], model_.graph.values[id].name);
+                       : constant(plan_.constants[id], graph_.values[id].name);
   }
   return names_[id];
 }

@@ -44,9 +44,9 @@ class Translation : public Writer {
   /// `like`.
   Name reshaped(const Name& x, const Shape& target, int64_t axis, const Name& like);
 
-  const Shape& shape(int id) const { return model_.graph.values[id].shape; }
+  const Shape& shape(int id) const { return graph_.values[id].shape; }
   int64_t rank(int id) const { return std::ssize(shape(id)); }
-  DType dtype(int id) const { return model_.graph.values[id].dtype; }
+  DType dtype(int id) const { return graph_.values[id].dtype; }
 
  private:
   void translate(int index);
@@ -82,7 +82,8 @@ class Translation : public Writer {
   Name float_weight(const Node& op, const Folded& folded);
 
   const Plan& plan_;
-  const Analysis& model_;
+  const Analysis& analysis_ = plan_.analysis;
+  const Graph& graph_ = analysis_.graph;
   OnnxOptions options_;
   Names names_;                                  ///< By value.
   std::vector<std::optional<Bytes>> bytes_;      ///< By value.

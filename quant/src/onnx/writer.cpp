@@ -18,31 +18,22 @@ constexpr int64_t kUInt4 = 21;
 constexpr int64_t kInt4 = 22;
 
 // pbf_writer's own nesting drops an empty message, but a scalar's shape and an open size are ones.
-template <class F>
-std::string message(const F& fill) {
-  std::string bytes;
-  pbf_writer fields(bytes);
-  fill(fields);
-  return bytes;
-}
-
-std::string value_info(const Name& name, DType dtype, const Shape& shape,
-                       const std::string& free_size) {
+void add_value_info(std::string& graph, int field, const Name& name, DType dtype,
+                    const Shape& shape, const std::string& free_size) {
   std::string sizes;
   for (const int64_t size : shape) {
-    pbf_writer(sizes).add_message(1, message([&](pbf_writer& dimension) {
-                                    if (size >= 0) dimension.add_int64(1, size);
-                                    if (size < 0 && !free_size.empty())
-                                      dimension.add_string(2, free_size);
-                                  }));
+    std::string dimension;
+    if (size >= 0) pbf_writer(dimension).add_int64(1, size);
+    if (size < 0 && !free_size.empty()) pbf_writer(dimension).add_string(2, free_size);
+    pbf_writer(sizes).add_message(1, dimension);
   }
-  return message([&](pbf_writer& info) {
-    info.add_string(1, name);
-    pbf_writer type(info, 2);
-    pbf_writer tensor_type(type, 1);
-    tensor_type.add_int64(1, type_code(dtype));
-    tensor_type.add_message(2, sizes);
-  });
+  pbf_writer fields(graph);
+  pbf_writer info(fields, field);
+  info.add_string(1, name);
+  pbf_writer type(info, 2);
+  pbf_writer tensor_type(type, 1);
+  tensor_type.add_int64(1, type_code(dtype));
+  tensor_type.add_message(2, sizes);
 }
 
 void add_attribute(pbf_writer& node, const std::string& name, const detail::Attribute& value) {
@@ -79,19 +70,19 @@ Name Writer::unique(const std::string& wanted) {
 
 Name Writer::input(const std::string& name, DType dtype, const Shape& shape) {
   Name x = unique(name);
-  pbf_writer(graph_).add_message(11, value_info(x, dtype, shape, "batch"));
+  add_value_info(encoded_graph_, 11, x, dtype, shape, "batch");
   return x;
 }
 
 void Writer::output(const Name& x, DType dtype, const Shape& shape, const std::string& free_size) {
   const Name y = unique("output");
   emit("Identity", {x}, y, {});
-  pbf_writer(graph_).add_message(12, value_info(y, dtype, shape, free_size));
+  add_value_info(encoded_graph_, 12, y, dtype, shape, free_size);
 }
 
 void Writer::emit(const std::string& op, const Names& inputs, const Name& output,
                   const detail::Attributes& attributes) {
-  pbf_writer graph(graph_);
+  pbf_writer graph(encoded_graph_);
   pbf_writer fields(graph, 1);
   for (const Name& x : inputs) fields.add_string(1, x);
   fields.add_string(2, output);
@@ -111,9 +102,9 @@ Name Writer::initializer(const std::string& role, int64_t type, const Shape& sha
                          const Tensor& bytes) {
   Name name = unique(scope + "/" + role);
   const auto raw = bytes.read_bytes();
-  if (graph_.size() + raw.size() >= INT32_MAX)
+  if (encoded_graph_.size() + raw.size() >= INT32_MAX)
     detail::fail("export_onnx", "with \"{}\" the model passes 2 GiB, the limit of a file", name);
-  pbf_writer graph(graph_);
+  pbf_writer graph(encoded_graph_);
   pbf_writer fields(graph, 5);
   for (const int64_t size : shape) fields.add_int64(1, size);
   fields.add_int64(2, type);
@@ -132,17 +123,20 @@ Name Writer::nibbles(const Tensor& codes, const std::string& role) {
 }
 
 std::string Writer::finish(const std::map<std::string, std::string>& metadata) const {
-  return message([&](pbf_writer& model) {
-    model.add_int64(1, kIrVersion);
-    model.add_string(2, "stepgrad");
-    model.add_message(7, message([](pbf_writer& graph) { graph.add_string(2, "model"); }) + graph_);
-    pbf_writer(model, 8).add_int64(2, kOpset);
-    for (const auto& [key, text] : metadata) {
-      pbf_writer entry(model, 14);
-      entry.add_string(1, key);
-      entry.add_string(2, text);
-    }
-  });
+  std::string graph_name;
+  pbf_writer(graph_name).add_string(2, "model");
+  std::string bytes;
+  pbf_writer model(bytes);
+  model.add_int64(1, kIrVersion);
+  model.add_string(2, "stepgrad");
+  model.add_message(7, graph_name + encoded_graph_);
+  pbf_writer(model, 8).add_int64(2, kOpset);
+  for (const auto& [key, text] : metadata) {
+    pbf_writer entry(model, 14);
+    entry.add_string(1, key);
+    entry.add_string(2, text);
+  }
+  return bytes;
 }
 
 }  // namespace stepgrad::quant::onnx

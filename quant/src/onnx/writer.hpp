@@ -39,7 +39,7 @@ class Writer {
   void emit(const std::string& op, const Names& inputs, const Name& output,
             const detail::Attributes& attributes);
 
-  std::string graph_;
+  std::string encoded_graph_;
   std::map<std::string, int> uses_;
 };
 

@@ -15,7 +15,7 @@ Analysis::Analysis(Graph traced, int64_t largest_value)
     : graph(std::move(traced)), limits(Limits::for_model(largest_value)) {
   link();
   for (const Graph::Node& node : graph.nodes) {
-    paths.push_back(node.layer.empty() ? nullptr : std::make_shared<const std::string>(node.layer));
+    paths.push_back(node.path());
     const PathScope scope(paths.back());
     ops.push_back(make_op(node));
     if (const Fields fields = fields_of(*ops.back()); fields.longest_length > largest_value)

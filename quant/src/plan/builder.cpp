@@ -38,11 +38,6 @@ Map& map_of(Step& step) {
   return product != nullptr ? *product : std::get<Map>(step.work);
 }
 
-Layout Builder::nearest(const Stored& x, const Shape& shape) {
-  return lie_alike(x.layout, channels_last_layout(shape)) ? channels_last_layout(shape)
-                                                          : row_major_layout(shape);
-}
-
 int Builder::add_buffer(PlanBuffer buffer) {
   plan_.buffers.push_back(std::move(buffer));
   return static_cast<int>(plan_.buffers.size()) - 1;
@@ -74,9 +69,9 @@ Stored Builder::stored(int value) {
 
   const ValueType& type = plan_.inferred.types[value];
   const Layout layout =
-      (form.channels_last ? channels_last_layout : row_major_layout)(type.shape());
+      form.channels_last ? channels_last_layout(type.shape()) : row_major_layout(type.shape());
   PlanBuffer buffer{Place::Arena, type.dtype(), type.numel()};
-  if (const std::optional<KnownGrid>& known = grids_[value]; known && known->fixed)
+  if (const std::optional<KnownGrid>& known = plan_.grids[value]; known && known->fixed)
     buffer = {Place::Arena, known->grid.format.dtype(), type.numel(), known->grid};
   return form.stored.emplace(arranged({tensor(value), layout}, layout, add_buffer(buffer)), layout);
 }
@@ -88,7 +83,9 @@ int Builder::tensor(int value) {
   const int buffer = add_buffer({Place::Tensor, type.dtype(), type.numel(), {}, value});
   if (form.stored || form.pending) {
     const Stored x = stored(value);
-    arranged(x, nearest(x, type.shape()), buffer);
+    // A tensor may have any order, so it gets the one that is most likely to need no reordering.
+    const Layout image = channels_last_layout(type.shape());
+    arranged(x, lie_alike(x.layout, image) ? image : row_major_layout(type.shape()), buffer);
   }
   return form.tensor = buffer;
 }
@@ -99,21 +96,19 @@ Stored Builder::floats(const Stored& x, const std::vector<int>& nodes) {
   return add({Dequantize{kernels::Lattices(*grid)[0]}, {x.buffer}, nodes}, x.layout);
 }
 
-int Builder::arranged(const Stored& x, Layout wanted, int into) {
-  if (lie_alike(x.layout, wanted) && into == kNone) return x.buffer;
-  Stored from = x;
-  if (lie_alike(x.layout, wanted)) {
-    from.layout = wanted;
-  } else if (x.layout.shape != wanted.shape) {
+int Builder::arranged(const Stored& x, const Layout& wanted, int into) {
+  const bool alike = lie_alike(x.layout, wanted);
+  if (alike && into == kNone) return x.buffer;
+  if (!alike && x.layout.shape != wanted.shape) {
     // From one shape to another, the way leads through row-major order.
-    from = {arranged(x, row_major_layout(x.layout.shape)), row_major_layout(wanted.shape)};
-    return arranged(from, wanted, into);
+    const int rows = arranged(x, row_major_layout(x.layout.shape));
+    return arranged({rows, row_major_layout(wanted.shape)}, wanted, into);
   }
   if (into == kNone) {
-    const PlanBuffer& source = plan_.buffers[from.buffer];
+    const PlanBuffer& source = plan_.buffers[x.buffer];
     into = add_buffer({Place::Arena, source.dtype, source.elements, source.grid});
   }
-  plan_.steps.push_back({Move{from.layout, std::move(wanted.order)}, {from.buffer}, {}, into});
+  plan_.steps.push_back({Move{alike ? wanted : x.layout, wanted.order}, {x.buffer}, {}, into});
   return into;
 }
 

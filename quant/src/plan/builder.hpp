@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/planner.hpp"
+#include "plan/plan.hpp"
 
 namespace stepgrad::quant {
 
@@ -22,7 +22,7 @@ class Builder {
     bool channels_last = false;  ///< Whether later steps would like it to be stored so.
   };
 
-  Builder(Plan& plan, const Grids& grids) : forms(grids.size()), plan_(plan), grids_(grids) {}
+  explicit Builder(Plan& plan) : forms(plan.grids.size()), plan_(plan) {}
 
   int add_buffer(PlanBuffer buffer);
   /// The next of the caller's buffers, for a value of that type.
@@ -39,15 +39,12 @@ class Builder {
   /// The same elements as floats; `nodes` are those that want them.
   Stored floats(const Stored& x, const std::vector<int>& nodes);
   /// A buffer with the same elements in that layout: `into`, unless that is kNone.
-  int arranged(const Stored& x, Layout wanted, int into = kNone);
-  /// The layout of that shape which is most likely to need no copy of `x`.
-  static Layout nearest(const Stored& x, const Shape& shape);
+  int arranged(const Stored& x, const Layout& wanted, int into = kNone);
 
   std::vector<Forms> forms;  ///< By value.
 
  private:
   Plan& plan_;
-  const Grids& grids_;
   int externals_ = 0;
 };
 

@@ -2,7 +2,6 @@
 #include "plan/plan.hpp"
 
 #include "autograd/product_op.hpp"
-#include "plan/planner.hpp"
 
 namespace stepgrad::quant {
 
@@ -15,27 +14,7 @@ Tensors folded(const Analysis& analysis, Tensors constants) {
   return constants;
 }
 
-// Follows each grid of one integer step from its quantizer through the ops that move codes.
-Grids grids_of(const Plan& plan) {
-  const Graph& graph = plan.analysis.graph;
-  Grids grids(graph.values.size());
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    const Graph::Node& node = graph.nodes[index];
-    if (!plan.analysis.varies(node.output)) continue;
-    const Traits& traits = plan.inferred.traits[index];
-    std::optional<KnownGrid> known;
-    if (traits.has_grid && plan.analysis.only_first_varies(index))
-      known = {plan.grid_of(index), true};
-    if (traits.moves_codes) known = grids[node.inputs[0]];
-    if (plan.inferred.users_grids.contains(node.output))
-      known = {plan.inferred.users_grids.at(node.output), false};
-    const std::optional<GridKind>& coded = plan.inferred.types[node.output].coded;
-    if (coded && coded->has_one_integer_step()) grids[node.output] = known;
-  }
-  return grids;
-}
-
-Operands operands_of(const Plan& plan, const Grids& grids, int index, const ProductOp& op) {
+Operands operands_of(const Plan& plan, int index, const ProductOp& op) {
   const Graph::Node& node = plan.analysis.graph.nodes[index];
   const ValueType& x = plan.inferred.types[node.inputs[0]];
   const ValueType& weight = plan.inferred.types[node.inputs[1]];
@@ -45,7 +24,7 @@ Operands operands_of(const Plan& plan, const Grids& grids, int index, const Prod
 
   const Tensors constants = plan.constants_of(index);
   operands.scaling.shift = floats_of(constants[2]);
-  if (const std::optional<KnownGrid>& input = grids[node.inputs[0]]; input && operands.exact) {
+  if (const std::optional<KnownGrid>& input = plan.grids[node.inputs[0]]; input && operands.exact) {
     operands.input = input->grid;
     operands.scaling.scale =
         multipliers(operands.sizes, input->grid, Coded::of(constants[1])->grid);
@@ -68,15 +47,32 @@ Plan::Plan(const Analysis& checked, int64_t samples, const Limits& limits, Tenso
     : analysis(checked),
       batch(samples),
       constants(folded(checked, std::move(known))),
-      inferred(checked, samples, limits, constants) {
-  const Grids grids = grids_of(*this);
+      inferred(checked, samples, limits, constants),
+      grids(constants.size()) {
+  follow_grids();
   for (int index = 0; index < std::ssize(analysis.ops); ++index) {
     const auto* op = dynamic_cast<const ProductOp*>(analysis.ops[index].get());
     if (op != nullptr && analysis.varies(analysis.graph.nodes[index].output))
-      products.emplace(index, operands_of(*this, grids, index, *op));
+      products.emplace(index, operands_of(*this, index, *op));
   }
-  add_steps(*this, grids);
+  add_steps();
   place_buffers();
+}
+
+// Follows each grid of one integer step from its quantizer through the ops that move codes.
+void Plan::follow_grids() {
+  for (int index = 0; index < std::ssize(analysis.ops); ++index) {
+    const Graph::Node& node = analysis.graph.nodes[index];
+    if (!analysis.varies(node.output)) continue;
+    const Traits& traits = inferred.traits[index];
+    std::optional<KnownGrid> known;
+    if (traits.has_grid && analysis.only_first_varies(index)) known = {grid_of(index), true};
+    if (traits.moves_codes) known = grids[node.inputs[0]];
+    if (inferred.users_grids.contains(node.output))
+      known = {inferred.users_grids.at(node.output), false};
+    const std::optional<GridKind>& coded = inferred.types[node.output].coded;
+    if (coded && coded->has_one_integer_step()) grids[node.output] = known;
+  }
 }
 
 Tensors Plan::constants_of(int node) const {

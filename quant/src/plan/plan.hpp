@@ -2,8 +2,6 @@
 
 #include <variant>
 
-#include <stepgrad/quant/model.hpp>
-
 #include "autograd/integer_product.hpp"
 #include "plan/inference.hpp"
 
@@ -101,6 +99,12 @@ struct Operands {
   std::vector<Fold> folds = {};
 };
 
+/// The grid of an activation with one integer step.
+struct KnownGrid {
+  Grid grid;
+  bool fixed;  ///< False if a user's op gave it, which may take it from the values.
+};
+
 /// A graph as steps between buffers, for one batch size. If samples are independent, the batch is
 /// outermost in every buffer, so the plan for one sample serves any number of them.
 struct Plan {
@@ -113,21 +117,22 @@ struct Plan {
   bool is_fixed_norm(int node) const;
   /// The settled grid of a node that has one; throws if it varies.
   Grid grid_of(int node) const;
-  /// The steps that compute, for one sample; those that only move values are left out.
-  std::vector<KernelInfo> kernels() const;
 
   const Analysis& analysis;
   int64_t batch;
   Tensors constants;  ///< By value; what follows from constants is one too.
   Inference inferred;
-  std::map<int, Operands> products;  ///< By node.
+  std::vector<std::optional<KnownGrid>> grids;  ///< By value.
+  std::map<int, Operands> products;             ///< By node.
   std::vector<PlanBuffer> buffers;
   std::vector<Step> steps;
   int64_t arena_bytes = 0;
   int64_t peak_bytes = 0;  ///< With the tensors that live at one time.
 
  private:
-  void place_buffers();
+  void follow_grids();
+  void add_steps();      // planner.cpp
+  void place_buffers();  // arena.cpp
 };
 
 }  // namespace stepgrad::quant

@@ -1,8 +1,6 @@
 // Chooses a step for each node by what its op says of itself. Steps compute with the kernels and
 // the Epilogue of training, and any other node calls its op, so a plan gives the layers' very bits.
-#include "plan/planner.hpp"
-
-#include <algorithm>
+#include <utility>
 
 #include "plan/builder.hpp"
 
@@ -14,18 +12,13 @@ namespace {
 
 class Planner {
  public:
-  Planner(Plan& plan, const Grids& grids)
-      : plan_(plan),
-        analysis_(plan.analysis),
-        types_(plan.inferred.types),
-        grids_(grids),
-        build_(plan, grids),
-        forms_(build_.forms) {}
+  explicit Planner(Plan& plan) : plan_(plan), build_(plan) {}
 
   void run() {
     const Graph& graph = analysis_.graph;
     find_channels_last();
-    for (const int input : graph.inputs) forms_[input].stored = build_.add_external(types_[input]);
+    for (const int input : graph.inputs)
+      build_.forms[input].stored = build_.add_external(types_[input]);
     for (index_ = 0; index_ < std::ssize(graph.nodes); ++index_) {
       if (analysis_.varies(node().output) && !lower()) fallback();
     }
@@ -40,10 +33,12 @@ class Planner {
  private:
   const Graph::Node& node() const { return analysis_.graph.nodes[index_]; }
   int input() const { return node().inputs[0]; }
-  Builder::Forms& result() { return forms_[node().output]; }
+  Builder::Forms& result() { return build_.forms[node().output]; }
   // A Call's result may be coded, or wait for a BatchNorm to fold into it, in ways that only its
   // tensor shows. So what follows a Call is one too, up to the next quantizer.
-  bool is_lowered(int value) const { return analysis_.varies(value) && !forms_[value].from_call; }
+  bool is_lowered(int value) const {
+    return analysis_.varies(value) && !build_.forms[value].from_call;
+  }
 
   // Marks the values on the way to a product that reads its channels from axis 1.
   void find_channels_last() {
@@ -52,7 +47,7 @@ class Planner {
       const bool wanted = product == plan_.products.end() ? result().channels_last
                                                           : product->second.sizes.channel_axis == 1;
       for (const int value : node().inputs) {
-        if (value != kNone && wanted) forms_[value].channels_last = true;
+        if (value != kNone && wanted) build_.forms[value].channels_last = true;
       }
     }
   }
@@ -80,8 +75,7 @@ class Planner {
   }
 
   bool product(const Operands& operands) {
-    const std::optional<KnownGrid>& grid = grids_[input()];
-    if (!operands.input || !grid || !grid->fixed) return false;
+    if (!operands.input || !plan_.grids[input()]->fixed) return false;
     // Any BatchNorm folds into the sums, and one that is not fixed finds them only in a tensor.
     for (const int reader : analysis_.consumers[node().output]) {
       if (plan_.inferred.traits[reader].stage == Stage::Norm && !plan_.is_fixed_norm(reader))
@@ -111,7 +105,7 @@ class Planner {
 
   // Whether the step that is to make a value may compute this stage instead.
   bool may_join(int value, Stage stage) {
-    std::optional<Step>& pending = forms_[value].pending;
+    std::optional<Step>& pending = build_.forms[value].pending;
     if (!pending || !map_of(*pending).epilogue.accepts(stage)) return false;
     if (stage == Stage::Norm) {
       const auto product = plan_.products.find(analysis_.producer[value]);
@@ -125,8 +119,7 @@ class Planner {
 
   // The step behind a value with the current node as its last stage, or a new one over the value.
   Step extended(int value, Stage stage) {
-    const std::optional<Step>& pending = forms_[value].pending;
-    Step step = pending && may_join(value, stage) ? *pending : map_over(value, stage);
+    Step step = may_join(value, stage) ? *build_.forms[value].pending : map_over(value, stage);
     map_of(step).epilogue.last = stage;
     step.nodes.push_back(index_);
     return step;
@@ -165,11 +158,11 @@ class Planner {
   }
 
   bool quantize() {
-    const std::optional<KnownGrid>& known = grids_[node().output];
+    const std::optional<KnownGrid>& known = plan_.grids[node().output];
     if (!known) return false;
     const kernels::Lattice lattice = kernels::Lattices(known->grid)[0];
     // Codes that are on this very grid already stay as they are.
-    const std::optional<KnownGrid>& before = grids_[input()];
+    const std::optional<KnownGrid>& before = plan_.grids[input()];
     if (before && before->fixed && kernels::Lattices(before->grid)[0] == lattice &&
         GridKind::of(before->grid).is_linear() && GridKind::of(known->grid).is_linear()) {
       result().stored = build_.stored(input());
@@ -183,9 +176,9 @@ class Planner {
 
   // The stages that ignore where elements lie may still join a step from before the reshape.
   bool reshape() {
-    if (grids_[input()] && !grids_[node().output]) return false;
-    if (forms_[input()].pending && analysis_.only_consumer(input()) == index_) {
-      result().pending = forms_[input()].pending;
+    if (plan_.grids[input()] && !plan_.grids[node().output]) return false;
+    if (build_.forms[input()].pending && analysis_.only_consumer(input()) == index_) {
+      result().pending = build_.forms[input()].pending;
     } else {
       result().stored = build_.stored(input());
     }
@@ -193,7 +186,7 @@ class Planner {
   }
 
   bool average() {
-    const std::optional<KnownGrid>& known = grids_[input()];
+    const std::optional<KnownGrid>& known = plan_.grids[input()];
     if (!known) return false;
     const Shape& shape = types_[input()].shape();
     const int codes = build_.arranged(build_.stored(input()), channels_last_layout(shape));
@@ -204,16 +197,14 @@ class Planner {
   }
 
   Plan& plan_;
-  const Analysis& analysis_;
-  const Types& types_;
-  const Grids& grids_;
+  const Analysis& analysis_ = plan_.analysis;
+  const Types& types_ = plan_.inferred.types;
   Builder build_;
-  std::vector<Builder::Forms>& forms_;
   int index_ = 0;
 };
 
 }  // namespace
 
-void add_steps(Plan& plan, const Grids& grids) { Planner(plan, grids).run(); }
+void Plan::add_steps() { Planner(*this).run(); }
 
 }  // namespace stepgrad::quant

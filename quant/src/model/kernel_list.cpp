@@ -1,6 +1,7 @@
 // A plan's steps as `Model::kernels` and `stepgrad inspect` show them.
 #include <set>
 
+#include "model/model_content.hpp"
 #include "model/packing.hpp"
 #include "plan/plan.hpp"
 
@@ -60,27 +61,30 @@ std::string stage_names(const Plan& plan, const Step& step) {
 
 }  // namespace
 
-std::vector<KernelInfo> Plan::kernels() const {
+// Steps that only move values are left out.
+std::vector<KernelInfo> Model::kernels() const {
+  const Plan& plan = *content_->plan();
   std::vector<KernelInfo> list;
   std::set<int> from_codes;  // Buffers.
-  for (const Step& step : steps) {
-    const std::string layer = step.nodes.empty() ? "" : analysis.graph.nodes[step.nodes[0]].layer;
+  for (const Step& step : plan.steps) {
+    const std::string layer =
+        step.nodes.empty() ? "" : plan.analysis.graph.nodes[step.nodes[0]].layer;
     if (const auto* product = std::get_if<Product>(&step.work)) {
-      list.push_back(product_info(*this, step.nodes[0]));
+      list.push_back(product_info(plan, step.nodes[0]));
       if (!product->epilogue.does_nothing())
-        list.push_back({layer, stage_names(*this, step)});
+        list.push_back({layer, stage_names(plan, step)});
       else
         from_codes.insert(step.output);
     } else if (const auto* map = std::get_if<Map>(&step.work)) {
       const bool in_float = !map->epilogue.lattice && !from_codes.contains(step.inputs[0]);
-      list.push_back({layer, stage_names(*this, step), in_float});
+      list.push_back({layer, stage_names(plan, step), in_float});
     } else if (std::holds_alternative<Dequantize>(step.work)) {
       list.push_back({layer, "dequantize"});
       from_codes.insert(step.output);
     } else if (std::holds_alternative<Pool>(step.work)) {
       list.push_back({layer, "average"});
     } else if (std::holds_alternative<Call>(step.work)) {
-      list.push_back(call_info(*this, step.nodes[0]));
+      list.push_back(call_info(plan, step.nodes[0]));
     }
   }
   return list;
