@@ -73,7 +73,8 @@ Stored Builder::stored(int value) {
   PlanBuffer buffer{Place::Arena, type.dtype(), type.numel()};
   if (const std::optional<KnownGrid>& known = plan_.grids[value]; known && known->fixed)
     buffer = {Place::Arena, known->grid.format.dtype(), type.numel(), known->grid};
-  return form.stored.emplace(arranged({tensor(value), layout}, layout, add_buffer(buffer)), layout);
+  const int copy = arranged({tensor(value), layout}, layout, add_buffer(buffer));
+  return form.stored.emplace(Stored{copy, layout});
 }
 
 int Builder::tensor(int value) {
