@@ -17,15 +17,18 @@ ValueType ProductOp::infer(const Types& inputs) const {
 Traits ProductOp::traits(const Types& inputs) const {
   const Sizes checked = sizes(inputs[0], inputs[1]);
   const kernels::ConvGeometry& g = checked.geometry;
+  const auto images = static_cast<double>(checked.images);
   const Pair positions = checked.transposed ? g.input : g.output();
-  return {
-      .mixes_samples = false,
-      .multiply_accumulates =
-          Traits::count({checked.images, g.output().h, g.output().w, inputs[1].numel()}),
-      .operations = Traits::count({checked.images, positions.h, positions.w, g.kernel.h, g.kernel.w,
-                                   g.groups, Traits::lanes(g.in_channels / g.groups),
-                                   Traits::lanes(g.out_channels / g.groups)}),
-      .scratch_bytes = Traits::count({g.padded().h, g.padded().w, g.in_channels, sizeof(float)})};
+  const double padded = Traits::count({g.padded().h, g.padded().w, g.in_channels});
+  const double border = padded - Traits::count({g.input.h, g.input.w, g.in_channels});
+  const double lanes = Traits::count({positions.h, positions.w, g.kernel.h, g.kernel.w, g.groups,
+                                      Traits::lanes(g.in_channels / g.groups),
+                                      Traits::lanes(g.out_channels / g.groups)});
+  return {.mixes_samples = false,
+          .multiply_accumulates =
+              images * Traits::count({g.output().h, g.output().w, inputs[1].numel()}),
+          .operations = images * (lanes + Traits::kPerElement * border),
+          .scratch_bytes = padded * sizeof(float)};
 }
 
 Tensor ProductOp::forward(Context& context, const Tensors& inputs) const {

@@ -22,6 +22,12 @@ struct GridOp : Op {
   ValueType on_grid(const Types& in) const {
     if (!in[0].defined()) refuse("the input is undefined");
     kernels::check_format(name(), format);
+    if (!in[1].defined()) refuse("the grid has no scales");
+    for (size_t part = 0; part < kernels::kGridParts.size(); ++part) {
+      if (in[1 + part].defined())
+        kernels::check_steps(name(), kernels::kGridParts.at(part), in[1 + part].shape(),
+                             granularity, in[0].shape());
+    }
     const GridKind kind{format, kernels::settle(granularity, in[0].shape()), in[2].defined(),
                         in[3].defined()};
     return {DType::Float32, in[0].shape(), kind};

@@ -212,7 +212,8 @@ struct Pad final : Move {
   }
   // One axis may have grown before another is cropped.
   Traits traits(const Types& in) const override {
-    Traits all{.mixes_samples = pairs() == in[0].rank(), .moves_codes = options.value == 0};
+    Traits all{.mixes_samples = pairs() == in[0].rank(),
+               .moves_codes = options.value == 0 || pairs() == 0};
     Shape shape = in[0].shape();
     for (int pair = 0; pair < pairs(); ++pair) {
       shape.rbegin()[pair] = axis_of(shape, pair).padded();

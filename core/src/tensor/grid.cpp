@@ -119,6 +119,14 @@ void check_codes(std::string_view op, const Tensor& codes, const Format& format)
   }
 }
 
+void check_steps(std::string_view op, std::string_view name, const Shape& part,
+                 const Granularity& granularity, const Shape& values) {
+  const Shape shape = granularity.steps_shape(values);
+  if (part == shape || (shape.empty() && numel(part) == 1)) return;
+  fail(op, "{} have shape {}, but {} of {} needs {}", name, to_string(part), to_string(granularity),
+       to_string(values), to_string(shape));
+}
+
 Granularity settle(const Granularity& granularity, const Shape& values) {
   if (granularity.sharing == Sharing::Tensor) return {};
   return {granularity.sharing, axis_of(granularity, values), granularity.group_size};
@@ -130,18 +138,15 @@ Grid settle(std::string_view op, const Grid& grid, const Shape& values) {
   const Shape shape = grid.granularity.steps_shape(values);
   const auto present = [&](const Tensor& part, std::string_view name) {
     if (!part.defined()) return part;
-    if (part.shape() != shape && !(shape.empty() && part.numel() == 1)) {
-      fail(op, "{} have shape {}, but {} of {} needs {}", name, to_string(part.shape()),
-           to_string(grid.granularity), to_string(values), to_string(shape));
-    }
+    check_steps(op, name, part.shape(), grid.granularity, values);
     Tensor floats = snapshot(reshape(cast(part, DType::Float32), shape));
     for (const float value : std::span(data(floats), floats.numel())) {
       if (!std::isfinite(value)) fail_diverged(op, fmt::format("{} hold {}", name, value));
     }
     return floats;
   };
-  Grid settled{grid.format, settle(grid.granularity, values), present(grid.scales, "scales"),
-               present(grid.zero_points, "zero points"), present(grid.offsets, "offsets")};
+  Grid settled{grid.format, settle(grid.granularity, values), present(grid.scales, kGridParts[0]),
+               present(grid.zero_points, kGridParts[1]), present(grid.offsets, kGridParts[2])};
   for (const float step : std::span(data(settled.scales), settled.scales.numel())) {
     if (step <= 0) fail(op, "the scale {} is not positive", step);
   }

@@ -1,6 +1,7 @@
 #include "plan/analysis.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <stepgrad/autograd/tape.hpp>
 
@@ -69,12 +70,30 @@ Tensor Analysis::run(int node, const Tensors& constants, const Tensors& varying)
   return detail::apply(ops[node], operands);
 }
 
-void Analysis::fold(Tensors& constants, int end) const {
-  for (int node = 0; node < end; ++node) {
-    const int output = graph.nodes[node].output;
-    if (!varies(output) && !constants[output].defined())
-      constants[output] = run(node, constants, {});
+void Analysis::fold(Tensors& constants, std::vector<int> values) const {
+  std::set<int> nodes;
+  while (!values.empty()) {
+    const int value = values.back();
+    values.pop_back();
+    if (value == kNone || varies(value) || constants[value].defined()) continue;
+    const std::vector<int>& inputs = graph.nodes[producer[value]].inputs;
+    if (nodes.insert(producer[value]).second)
+      values.insert(values.end(), inputs.begin(), inputs.end());
   }
+  for (const int node : nodes) constants[graph.nodes[node].output] = run(node, constants, {});
+}
+
+Grid Analysis::grid_of(int node, const Tensors& constants, const Shape& shape) const {
+  const Graph::Node& entry = graph.nodes[node];
+  const PathScope scope(paths[node]);
+  if (!only_first_varies(node)) fail(entry.op, "its grid depends on the input");
+  const auto operand = [&](size_t place) {
+    return entry.inputs[place] == kNone ? Tensor() : constants[entry.inputs[place]];
+  };
+  Grid grid{{}, {}, operand(1), operand(2), operand(3)};
+  Fields loading(entry.attributes);
+  loading(grid.format, grid.granularity);
+  return kernels::settle(entry.op, grid, shape);
 }
 
 Tensors Analysis::stored_constants() const {

@@ -18,8 +18,10 @@ class Analysis {
 
   /// Runs a node on its operands, which are by value in one list or the other.
   Tensor run(int node, const Tensors& constants, const Tensors& varying) const;
-  /// Adds the results of the nodes before `end` that follow from constants alone.
-  void fold(Tensors& constants, int end) const;
+  /// Computes those of `values` that follow from constants alone, and all that they need.
+  void fold(Tensors& constants, std::vector<int> values) const;
+  /// The settled grid of a node that has one, for values of that shape; throws if it varies.
+  Grid grid_of(int node, const Tensors& constants, const Shape& shape) const;
   /// By value, the constants that the graph holds.
   Tensors stored_constants() const;
 

@@ -1,11 +1,8 @@
 #include "plan/inference.hpp"
 
-#include <stepgrad/core/random.hpp>
-
 #include "autograd/coded.hpp"
-#include "core/dtype_table.hpp"
 #include "core/file_limits.hpp"
-#include "core/kernels/layout.hpp"
+#include "plan/users_ops.hpp"
 
 namespace stepgrad::quant {
 
@@ -25,12 +22,6 @@ double bytes_of(const ValueType& type) {
   return elements_of(type) * static_cast<double>(each);
 }
 
-// Integers become 0 and 1: valid as labels and as codes, and with a range to take a step from.
-Tensor arbitrary(const ValueType& type) {
-  const float end = row_of(type.dtype()).floating ? 1 : 2;
-  return kernels::cast(Generator().uniform(type.shape(), 0, end), type.dtype());
-}
-
 }  // namespace
 
 Inference::Inference(const Analysis& analysis, int64_t batch, const Limits& limits,
@@ -43,18 +34,18 @@ Inference::Inference(const Analysis& analysis, int64_t batch, const Limits& limi
     types[input] = {graph.values[input].dtype, shape};
     limits.expect_tensor(bytes_of(types[input]));
   }
+  UsersOps users_ops(analysis, *this, constants);
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Graph::Node& node = graph.nodes[index];
     const PathScope scope(analysis.paths[index]);
     Types operands;
+    operands.reserve(node.inputs.size());
     for (const int input : node.inputs)
       operands.push_back(input == kNone ? ValueType() : types[input]);
     ValueType& result = types[node.output];
     if (!result.defined()) result = analysis.ops[index]->infer(operands);
     if (!result.defined()) {
-      analysis.fold(constants, index + 1);
-      const Tensor y = analysis.varies(node.output) ? run_users_op(analysis, index, constants)
-                                                    : constants[node.output];
+      const Tensor y = users_ops.run(index);
       if (const auto coded = Coded::of(y)) users_grids[node.output] = coded->grid;
       result = y;
     }
@@ -64,28 +55,6 @@ Inference::Inference(const Analysis& analysis, int64_t batch, const Limits& limi
     traits.push_back(analysis.ops[index]->traits(operands));
     count(analysis, index, limits);
   }
-}
-
-Tensor Inference::run_users_op(const Analysis& analysis, int node, const Tensors& constants) const {
-  const Graph& graph = analysis.graph;
-  Tensors values(types.size());
-  for (const int input : graph.nodes[node].inputs) {
-    if (analysis.varies(input)) values[input] = arbitrary(types[input]);
-  }
-  try {
-    return analysis.run(node, constants, values);
-  } catch (const std::exception&) {
-    // It may insist on values such as the graph gives it, say on rows that add up to 1.
-    for (const int input : graph.inputs) values[input] = arbitrary(types[input]);
-  }
-  for (int before = 0; before < node; ++before) {
-    const int output = graph.nodes[before].output;
-    if (analysis.varies(output)) values[output] = analysis.run(before, constants, values);
-    for (const int input : graph.nodes[before].inputs) {
-      if (input != kNone && analysis.consumers[input].back() == before) values[input] = {};
-    }
-  }
-  return analysis.run(node, constants, values);
 }
 
 void Inference::count(const Analysis& analysis, int node, const Limits& limits) {
@@ -99,15 +68,16 @@ void Inference::count(const Analysis& analysis, int node, const Limits& limits) 
     if (analysis.varies(input)) continue;
     constants_read += elements_of(operand);
     // A plan has its own copy of each node's codes and vectors.
-    if (operand.coded)
-      kept_bytes += elements_of(operand);
-    else if (operand.rank() == 1)
-      kept_bytes += bytes_of(operand);
+    if (operand.coded || operand.rank() == 1)
+      kept_bytes += operand.coded ? elements_of(operand) : bytes_of(operand);
   }
   const double work =
       traits[node].operations + Traits::kPerElement * std::max(read, elements_of(types[output]));
   operations += work;
-  operations_on_constants += analysis.varies(output) ? Traits::kPerElement * constants_read : work;
+  // oneDNN generates code for each new product, however small.
+  const double setup = traits[node].multiply_accumulates > 0 ? 0x1p22 : 0;
+  operations_on_constants +=
+      analysis.varies(output) ? Traits::kPerElement * constants_read : work + setup;
   if (!analysis.varies(output) && !types[output].coded) kept_bytes += bytes_of(types[output]);
 
   limits.expect_tensor(traits[node].scratch_bytes);

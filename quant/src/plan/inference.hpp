@@ -20,7 +20,6 @@ class Inference {
   double kept_bytes = 0;               ///< Of folded constants, packed weights and epilogues.
 
  private:
-  Tensor run_users_op(const Analysis& analysis, int node, const Tensors& constants) const;
   void count(const Analysis& analysis, int node, const Limits& limits);
 };
 

@@ -10,7 +10,7 @@ using namespace detail;
 namespace {
 
 Tensors folded(const Analysis& analysis, Tensors constants) {
-  analysis.fold(constants, static_cast<int>(analysis.graph.nodes.size()));
+  for (const Graph::Node& node : analysis.graph.nodes) analysis.fold(constants, {node.output});
   return constants;
 }
 
@@ -88,14 +88,8 @@ bool Plan::is_fixed_norm(int node) const {
 }
 
 Grid Plan::grid_of(int node) const {
-  const Graph::Node& entry = analysis.graph.nodes[node];
-  const PathScope scope(analysis.paths[node]);
-  if (!analysis.only_first_varies(node)) fail(entry.op, "its grid depends on the input");
-  const Tensors operands = constants_of(node);
-  Grid grid{{}, {}, operands[1], operands[2], operands[3]};
-  Fields loading(entry.attributes);
-  loading(grid.format, grid.granularity);
-  return kernels::settle(entry.op, grid, inferred.types[entry.output].shape());
+  return analysis.grid_of(node, constants,
+                          inferred.types[analysis.graph.nodes[node].output].shape());
 }
 
 }  // namespace stepgrad::quant

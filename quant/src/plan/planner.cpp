@@ -2,6 +2,8 @@
 // the Epilogue of training, and any other node calls its op, so a plan gives the layers' very bits.
 #include <utility>
 
+#include <utility>
+
 #include "plan/builder.hpp"
 
 namespace stepgrad::quant {
@@ -119,7 +121,9 @@ class Planner {
 
   // The step behind a value with the current node as its last stage, or a new one over the value.
   Step extended(int value, Stage stage) {
-    Step step = may_join(value, stage) ? *build_.forms[value].pending : map_over(value, stage);
+    std::optional<Step>& pending = build_.forms[value].pending;
+    Step step = pending && may_join(value, stage) ? *pending : map_over(value, stage);
+    if (analysis_.only_consumer(value) == index_) pending.reset();
     map_of(step).epilogue.last = stage;
     step.nodes.push_back(index_);
     return step;
@@ -178,7 +182,7 @@ class Planner {
   bool reshape() {
     if (plan_.grids[input()] && !plan_.grids[node().output]) return false;
     if (build_.forms[input()].pending && analysis_.only_consumer(input()) == index_) {
-      result().pending = build_.forms[input()].pending;
+      result().pending = std::exchange(build_.forms[input()].pending, std::nullopt);
     } else {
       result().stored = build_.stored(input());
     }

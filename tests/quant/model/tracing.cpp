@@ -1,5 +1,6 @@
 #include "core/pool.hpp"
 #include "quant/nets/nets.hpp"
+#include "support/read_file.hpp"
 
 using namespace stepgrad;
 using namespace stepgrad::testing;
@@ -191,6 +192,23 @@ TEST_CASE("a registered op may insist on values such as the graph gives it") {
   register_op(percent);
   const auto layer = [&](X x) { return percent(softmax(x * 2, 1)); };
   CHECK(identical(reloaded(frozen(layer))(samples(5, {6})), layer(samples(5, {6}))));
+}
+
+TEST_CASE("codes that a registered op or an empty pad hands on reach an integer product") {
+  const Function pass(
+      "pass", [](const Tensors& in) { return in[0]; }, nullptr);
+  register_op(pass);
+  const Tensor weight = fake_quantize(samples(3, {6}), {.scales = full({}, 0.25)});
+  const auto layer = [&](X x) {
+    const Tensor codes = flatten(fake_quantize(x, {.scales = full({}, 0.5)}), 1);
+    return linear(pad(pass(pass(codes)), {}, {.value = 1}), weight);
+  };
+  const quant::Model model = reloaded(frozen(layer));
+  CHECK(kernel_names(model).back() == "integer linear");
+  CHECK(identical(model(samples(5, {6})), layer(samples(5, {6}))));
+  const Scratch folder;
+  model.export_header(folder / "model.h");
+  CHECK(read_file(folder / "model.h").find("_multipliers[3] = {\n  0x1p-3f,") != std::string::npos);
 }
 
 TEST_CASE("tracing lets go of the values that forward has dropped") {

@@ -1,6 +1,7 @@
 // Graphs that no `freeze` would make, written out by hand.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cmath>
@@ -136,6 +137,47 @@ TEST_CASE("a damaged grid is refused by the load") {
   CHECK(Chain{.tensors = {{"step", full({}, -1)}}}
             .then("fake_quantize", grid, R"(,"step",null,null)")
             .refused("not positive"));
+  CHECK(Chain().then("fake_quantize", grid, R"(,null,"v0",null)").refused("no scales"));
+  CHECK(Chain().then("fake_quantize", grid, R"(,"v0",null,null)").refused("scales have shape"));
+  // It would fit a single sample.
+  CHECK(Chain{.tensors = {{"step", ones({1})}}}
+            .then("fake_quantize", R"("format":"int8","per":"channel","axis":0)",
+                  R"(,"step",null,null)")
+            .refused("scales have shape"));
+}
+
+TEST_CASE("the border that a kernel writes out counts as work") {
+  Chain chain{.sample = "1", .tensors = {{"one", ones({1, 1, 1, 1})}, {"step", ones({})}}};
+  chain.constant_nodes =
+      R"({"op":"fake_quantize","inputs":["one","step","step",null],"output":"codes",)"
+      R"("attributes":{"format":"uint8","per":"tensor"}},)"
+      R"({"op":"conv2d","inputs":["codes","codes",null],"output":"sum","attributes":{"groups":1,)"
+      R"("stride":[99999,99999],"dilation":[1,1],"pad_before":[30000,30000],"pad_after":[0,0]}},)";
+  CHECK(chain.then("relu").load_in_little_memory().value("sum").shape == Shape{1, 1, 1, 1});
+}
+
+TEST_CASE("an epilogue's vectors are not copied for each reshape behind it") {
+  constexpr int64_t kChannels = 100'000;
+  Chain chain{.sample = std::to_string(kChannels), .tensors = {{"v", ones({kChannels})}}};
+  chain.then("batch_norm", R"("eps":0.1,"batch_statistics":0)", R"(,null,null,"v","v")");
+  for (int i = 0; i < 2000; ++i) chain.then("flatten", R"("first":1,"last":1)");
+  // They are no tensors, so only the process's own peak shows them: 1.6 GB, if they were.
+  const auto peak_kilobytes = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+  };
+  const auto before = peak_kilobytes();
+  CHECK(kernel_names(chain.load()) == std::vector<std::string>{"batch_norm"});
+  CHECK(peak_kilobytes() - before < 400'000);
+}
+
+TEST_CASE("a registered op has only its own constants computed for it") {
+  register_op(Function(
+      "same", [](const Tensors& in) { return in[0]; }, nullptr));
+  Chain chain{.tensors = {{"row", ones({1, 9000})}, {"column", ones({9000, 1})}}};
+  chain.constant_nodes = R"({"op":"multiply","inputs":["row","column"],"output":"square"},)";
+  CHECK(chain.then("same").load_in_little_memory().outputs()[0].shape == Shape{-1, 4});
 }
 
 TEST_CASE("a graph that grows with a high power of the batch size gives an error") {

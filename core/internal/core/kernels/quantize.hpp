@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <vector>
 
@@ -27,6 +28,11 @@ void check_format(std::string_view op, const Format& format);
 
 /// Throws in the name of `op` if a code lies outside the format; exact sums rely on its bounds.
 void check_codes(std::string_view op, const Tensor& codes, const Format& format);
+
+inline constexpr std::array kGridParts = {"scales", "zero points", "offsets"};
+/// Throws in the name of `op` unless that part of a grid has one number for each step.
+void check_steps(std::string_view op, std::string_view name, const Shape& part,
+                 const Granularity& granularity, const Shape& values);
 
 /// A granularity for values of that shape, with a non-negative axis if it needs one.
 Granularity settle(const Granularity& granularity, const Shape& values);

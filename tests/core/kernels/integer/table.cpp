@@ -60,11 +60,12 @@ void for_each_case(const std::function<void(const Case&)>& check) {
     int zero_point;
     float largest_level;
   };
-  for (const auto& [geometry, spacing] : shapes) {
+  for (const auto& shape : shapes) {
+    const ConvGeometry& geometry = shape.first;
     for (const Coding& coding :
          {Coding{"uint8", 0, 127}, {"int8", -7, 255}, {"uint4", 3, 7}, {"narrow2", 0, 1}}) {
       INFO(geometry.in_channels, " channels of ", std::string(coding.input));
-      check({{geometry, parse_format(coding.input), coding.zero_point, spacing},
+      check({{geometry, parse_format(coding.input), coding.zero_point, shape.second},
              coding.largest_level});
     }
   }
