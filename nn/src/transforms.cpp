@@ -6,16 +6,9 @@
 namespace stepgrad::nn {
 
 using namespace detail;
+using kernels::positions;
 
 namespace {
-
-// `count` positions from `first`, forwards or backwards; those outside the image are blank.
-Shape positions(int64_t size, int64_t first, int64_t count, int64_t direction = 1) {
-  Shape list;
-  for (int64_t i = 0, at = first; i < count; ++i, at += direction)
-    list.push_back(at >= 0 && at < size ? at : -1);
-  return list;
-}
 
 // A transform that rebuilds each image from the positions that `choose(axis, size, random)` gives.
 template <class F>

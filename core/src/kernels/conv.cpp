@@ -22,17 +22,8 @@ struct Picked {
 
   explicit Picked(const ConvGeometry& g)
       : plain{g.in_channels, g.out_channels, g.groups, g.output()},
-        rows(positions(g, &Pair::h)),
-        columns(positions(g, &Pair::w)) {}
-
-  static Shape positions(const ConvGeometry& g, int64_t Pair::*axis) {
-    Shape list;
-    for (int64_t i = 0; i < g.output().*axis; ++i) {
-      const int64_t at = i * g.stride.*axis - g.pad_begin.*axis;
-      list.push_back(at >= 0 && at < g.input.*axis ? at : -1);
-    }
-    return list;
-  }
+        rows(positions(g.input.h, -g.pad_begin.h, g.output().h, g.stride.h)),
+        columns(positions(g.input.w, -g.pad_begin.w, g.output().w, g.stride.w)) {}
 
   Tensor from(const Tensor& x) const { return take(take(x, 2, rows), 3, columns); }
 

@@ -120,6 +120,15 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape, const Order& order) {
   return out;
 }
 
+Shape positions(int64_t size, int64_t first, int64_t count, int64_t step) {
+  Shape list(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t at = first + i * step;
+    list[i] = at >= 0 && at < size ? at : -1;
+  }
+  return list;
+}
+
 Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices, double fill) {
   const int64_t count = std::ssize(indices);
   const int64_t size = x.size(axis);

@@ -1,20 +1,9 @@
 #include "core/shards.hpp"
 
-#include <numeric>
-
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::detail {
-namespace {
-
-Tensor stretch(const Tensor& x, int axis, int64_t begin, int64_t count) {
-  Shape indices(count);
-  std::iota(indices.begin(), indices.end(), begin);
-  return kernels::take(x, axis, indices);
-}
-
-}  // namespace
 
 distributed::Share share_of(int64_t count, int rank) {
   const int ranks = distributed::size();
@@ -24,7 +13,7 @@ distributed::Share share_of(int64_t count, int rank) {
 
 Tensor shard_of(const Tensor& x, int axis) {
   const auto [begin, end] = distributed::share_of(x.size(axis));
-  Tensor part = stretch(x, axis, begin, end - begin);
+  Tensor part = kernels::take(x, axis, kernels::positions(x.size(axis), begin, end - begin));
   if (distributed::size() > 1) impl(part).shard = Shard{axis, begin, x.size(axis)};
   return part;
 }
@@ -51,9 +40,9 @@ Tensor part_for(const Tensor& source, const Tensor& target) {
   if (!shard) return source;
   Shape whole = target.shape();
   whole[shard->axis] = shard->whole;
-  return source.shape() == whole
-             ? stretch(source, shard->axis, shard->begin, target.size(shard->axis))
-             : source;
+  if (source.shape() != whole) return source;
+  return kernels::take(source, shard->axis,
+                       kernels::positions(shard->whole, shard->begin, target.size(shard->axis)));
 }
 
 }  // namespace stepgrad::detail

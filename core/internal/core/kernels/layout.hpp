@@ -24,6 +24,8 @@ Tensor permute(const Tensor& x, const Order& axes);
 Shape broadcast_strides(const Tensor& x, const Shape& shape);
 Tensor broadcast_to(const Tensor& x, const Shape& shape, const Order& order);
 
+/// `count` indices for `take`, `step` apart from `first` on; -1 for those outside [0, size).
+Shape positions(int64_t size, int64_t first, int64_t count, int64_t step = 1);
 /// out[.., i, ..] = x[.., indices[i], ..] along `axis`; an index of -1 gives `fill`.
 Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices, double fill = 0);
 /// The gradient of `take`: sums slices of `grad` into `size` places.
