@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <unordered_map>
 
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>
@@ -19,27 +19,29 @@ using namespace detail;
 
 namespace {
 
-// The weights that some layer reads past its quanter, or through another. Codes cannot replace
-// them.
-std::set<const TensorImpl*> weights_needed_in_float(const nn::Named<nn::Layer*>& layers,
-                                                    const std::vector<Place>& places) {
-  std::set<const TensorImpl*> needed;
-  std::map<const TensorImpl*, const nn::Layer*> quanters;
-  std::set<std::pair<const nn::Layer*, const TensorImpl*>> declared;
+bool has_slot_for(const nn::Layer& layer, const Tensor& weight) {
+  const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(&layer);
+  const auto is_for_it = [&](const QuanterSlot& slot) { return slot.weight.is(weight); };
+  return quanted != nullptr && std::ranges::any_of(quanted->quanter_slots(), is_for_it);
+}
+
+// The one quanter through which each weight is read. It is null if some layer reads the weight past
+// it or through another, and then codes cannot replace the weight.
+auto sole_readers(const nn::Named<nn::Layer*>& layers, const std::vector<Place>& places) {
+  std::unordered_map<const TensorImpl*, const nn::Layer*> readers(places.size());
   for (const Place& place : places) {
     if (!place.weight.defined()) continue;
-    const TensorImpl* weight = &impl(place.weight);
     const nn::Layer* quanter = place.child.get().get();
-    quanters.emplace(weight, quanter);
-    if (quanters.at(weight) != quanter) needed.insert(weight);
-    declared.emplace(place.owner, weight);
+    const auto known = readers.emplace(&impl(place.weight), quanter).first;
+    if (known->second != quanter) known->second = nullptr;
   }
   for (const auto& [path, layer] : layers) {
     for (const auto& [name, values] : LayerAccess::own_parameters(*layer)) {
-      if (!declared.contains({layer, &impl(values)})) needed.insert(&impl(values));
+      const auto known = readers.find(&impl(values));
+      if (known != readers.end() && !has_slot_for(*layer, values)) known->second = nullptr;
     }
   }
-  return needed;
+  return readers;
 }
 
 }  // namespace
@@ -48,10 +50,9 @@ void convert_places(const nn::Named<nn::Layer*>& layers, Edit& edit,
                     const std::function<Conversion(const Place&, const Quanter&)>& decide) {
   const NoGrad unrecorded;
   const std::vector<Place> places = places_of(layers);
-  const std::set<const TensorImpl*> in_float = weights_needed_in_float(layers, places);
+  const auto readers = sole_readers(layers, places);
   // A quanter's fixed form for each weight that it serves, or for its activations.
   std::map<std::pair<const Quanter*, const void*>, std::shared_ptr<nn::Layer>> forms;
-  std::vector<std::pair<nn::Child, std::shared_ptr<nn::Layer>>> swaps;
   for (const Place& place : places) {
     const auto* quanter = place.holds<Quanter>();
     if (quanter == nullptr) continue;
@@ -61,7 +62,7 @@ void convert_places(const nn::Named<nn::Layer*>& layers, Edit& edit,
         forms.try_emplace({quanter, is_weight ? &impl(place.weight) : nullptr});
     const Conversion conversion = is_new ? decide(place, *quanter) : Conversion();
     if (conversion.grid) {
-      if (is_weight && !conversion.remain_weight && !in_float.contains(&impl(place.weight))) {
+      if (is_weight && !conversion.remain_weight && readers.at(&impl(place.weight)) == quanter) {
         form->second = std::make_shared<LinearDequanter>(*conversion.grid);
         edit.rebind(place.weight, kernels::to_row_major(quantize(place.weight, *conversion.grid)));
       } else {
@@ -69,9 +70,8 @@ void convert_places(const nn::Named<nn::Layer*>& layers, Edit& edit,
       }
       mark_steps(*quanter, *form->second);
     }
-    swaps.emplace_back(place.child, form->second);
+    edit.replace(place.child, form->second);
   }
-  for (const auto& [slot, layer] : swaps) edit.replace(slot, layer);
   const nn::Named<nn::Layer*> converted = layers.front().second->named_layers();
   for (const auto& [path, layer] : converted) {
     if (dynamic_cast<const Quanter*>(layer) == nullptr) continue;

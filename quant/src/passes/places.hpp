@@ -7,8 +7,11 @@
 
 namespace stepgrad::quant {
 
-/// A quanter slot of a model.
-struct Place : QuanterSlot {
+/// A quanter slot of a model, whose layer must outlive this.
+struct Place {
+  const std::string& name;
+  const nn::Child& child;
+  const Tensor& weight;  ///< Undefined for an activation.
   nn::Layer* owner;
   std::string owner_path;
 
@@ -26,7 +29,7 @@ inline std::vector<Place> places_of(const nn::Named<nn::Layer*>& layers) {
   for (const auto& [path, layer] : layers) {
     if (const auto* quanted = dynamic_cast<const ConvertibleQuantedLayer*>(layer)) {
       for (const QuanterSlot& slot : quanted->quanter_slots())
-        places.push_back({slot, layer, path});
+        places.push_back({slot.name, slot.child, slot.weight, layer, path});
     }
   }
   return places;
