@@ -10,32 +10,33 @@
 #include "core/tensor_impl.hpp"
 #include "nn/layer_access.hpp"
 
-namespace stepgrad {
-
-using namespace detail;
-using nn::Child;
-using nn::Layer;
-using nn::Named;
-
-void LayerAccess::walk(const Layer& layer, const std::string& path,
-                       const std::function<void(const std::string&, Layer&)>& visit) {
-  constexpr int kDeepest = 256;
-  if (std::ranges::count(path, '.') > kDeepest) {
-    fail(layer.type_name(), "layers are nested over {} deep; does one contain itself?", kDeepest);
-  }
-  visit(path, const_cast<Layer&>(layer));
-  for (const auto& [name, slot] : layer.children_) {
-    if (slot) walk(*slot, dotted(path, name), visit);
-  }
-}
-
-void LayerAccess::inherit(Layer& heir, const Layer& old) {
+void stepgrad::detail::LayerAccess::inherit(nn::Layer& heir, const nn::Layer& old) {
   heir.pre_hooks_.insert(heir.pre_hooks_.end(), old.pre_hooks_.begin(), old.pre_hooks_.end());
   heir.hooks_.insert(heir.hooks_.end(), old.hooks_.begin(), old.hooks_.end());
   heir.train(old.training());
 }
 
-Named<Tensor> LayerAccess::collect(const Layer& root, Named<Tensor> Layer::*registry) {
+namespace stepgrad::nn {
+
+using namespace detail;
+
+namespace {
+
+// Calls visit(path, layer) for `layer` and all within it under every name they have, parents first.
+template <class F>
+void walk(const Layer& layer, const std::string& path, const F& visit) {
+  constexpr int kDeepest = 256;
+  if (std::ranges::count(path, '.') > kDeepest) {
+    fail(layer.type_name(), "layers are nested over {} deep; does one contain itself?", kDeepest);
+  }
+  visit(path, const_cast<Layer&>(layer));
+  for (const auto& [name, slot] : layer.named_children()) {
+    if (slot) walk(*slot, dotted(path, name), visit);
+  }
+}
+
+// The distinct tensors of one registry over a whole tree.
+Named<Tensor> collect(const Layer& root, Named<Tensor> Layer::*registry) {
   Named<Tensor> found;
   std::unordered_set<const TensorImpl*> seen;
   walk(root, "", [&](const std::string& path, const Layer& layer) {
@@ -45,9 +46,6 @@ Named<Tensor> LayerAccess::collect(const Layer& root, Named<Tensor> Layer::*regi
   });
   return found;
 }
-
-namespace nn {
-namespace {
 
 template <class T>
 auto find_name(const Named<T>& list, std::string_view name) {
@@ -111,15 +109,12 @@ Child Layer::child(const std::string& name, AnyLayer layer) {
 }
 
 void Layer::train(bool training) {
-  LayerAccess::walk(*this, "",
-                    [&](const std::string&, Layer& layer) { layer.training_ = training; });
+  walk(*this, "", [&](const std::string&, Layer& layer) { layer.training_ = training; });
 }
 
-Named<Tensor> Layer::named_parameters() const {
-  return LayerAccess::collect(*this, &Layer::parameters_);
-}
+Named<Tensor> Layer::named_parameters() const { return collect(*this, &Layer::parameters_); }
 
-Named<Tensor> Layer::named_buffers() const { return LayerAccess::collect(*this, &Layer::buffers_); }
+Named<Tensor> Layer::named_buffers() const { return collect(*this, &Layer::buffers_); }
 
 Tensors Layer::parameters() const {
   Tensors list;
@@ -130,7 +125,7 @@ Tensors Layer::parameters() const {
 Named<Layer*> Layer::named_layers() {
   Named<Layer*> found;
   std::unordered_set<const Layer*> seen;
-  LayerAccess::walk(*this, "", [&](const std::string& path, Layer& layer) {
+  walk(*this, "", [&](const std::string& path, Layer& layer) {
     if (seen.insert(&layer).second) found.emplace_back(path, &layer);
   });
   return found;
@@ -176,7 +171,7 @@ void Layer::refuse_type(const std::type_info& wanted) const {
 
 StateDict Layer::state_dict() const {
   StateDict state;
-  LayerAccess::walk(*this, "", [&](const std::string& path, const Layer& layer) {
+  walk(*this, "", [&](const std::string& path, const Layer& layer) {
     for (const auto& [name, values] : layer.parameters_) state.tensors[dotted(path, name)] = values;
     for (const auto& [name, values] : layer.buffers_) state.tensors[dotted(path, name)] = values;
     for (const auto& [name, text] : layer.settings_) state.metadata[dotted(path, name)] = text;
@@ -188,7 +183,7 @@ StateDict Layer::state_dict() const {
 
 void Layer::load_state_dict(const StateDict& state) {
   std::vector<std::pair<bool*, bool>> flags;
-  LayerAccess::walk(*this, "", [&](const std::string& path, Layer& layer) {
+  walk(*this, "", [&](const std::string& path, Layer& layer) {
     for (const auto& [name, value] : layer.settings_) {
       const auto found = state.metadata.find(dotted(path, name));
       if (found != state.metadata.end() && found->second != value) {
@@ -219,5 +214,4 @@ void Layer::load_state_dict(const StateDict& state) {
   for (const auto& [flag, value] : flags) *flag = value;
 }
 
-}  // namespace nn
-}  // namespace stepgrad
+}  // namespace stepgrad::nn

@@ -24,21 +24,13 @@ Shape weight_shape(std::string_view layer, int64_t first, int64_t second, int64_
   return kernel;
 }
 
-// PyTorch starts weights and biases alike, uniform within 1 / sqrt(fan in).
-Tensor initial(const Shape& weight, const Shape& shape) {
-  const auto fan_in =
-      static_cast<float>(detail::extent(weight, 1, static_cast<int>(weight.size())));
-  return init::uniform(shape, -1 / std::sqrt(fan_in), 1 / std::sqrt(fan_in));
-}
-
-// The weight and the bias, drawn in that order.
-std::pair<Tensor, Tensor> drawn(const Shape& weight, int64_t outputs, bool bias) {
-  return {initial(weight, weight), bias ? initial(weight, {outputs}) : Tensor()};
-}
-
+// PyTorch draws the weight and then the bias, both uniform within 1 / sqrt(fan in).
 template <class L, class... Options>
-L built(const std::pair<Tensor, Tensor>& tensors, const Options&... options) {
-  return L(tensors.first, tensors.second, options...);
+L drawn(const Shape& shape, int64_t outputs, bool bias, const Options&... options) {
+  const auto fan_in = static_cast<float>(detail::extent(shape, 1, static_cast<int>(shape.size())));
+  const float limit = 1 / std::sqrt(fan_in);
+  const Tensor weight = init::uniform(shape, -limit, limit);
+  return L(weight, bias ? init::uniform({outputs}, -limit, limit) : Tensor(), options...);
 }
 
 template <class Options>
@@ -75,27 +67,25 @@ Product::Product(const Tensor& initial_weight, const Tensor& initial_bias, Opera
 Linear::Linear(const Tensor& weight, const Tensor& bias) : Product(weight, bias, linear, "") {}
 
 Linear::Linear(int64_t in_features, int64_t out_features, LinearOptions options)
-    : Linear(built<Linear>(drawn(weight_shape("Linear", out_features, in_features, 1, {}),
-                                 out_features, options.bias))) {}
+    : Linear(drawn<Linear>(weight_shape("Linear", out_features, in_features, 1, {}), out_features,
+                           options.bias)) {}
 
 Conv1d::Conv1d(const Tensor& weight, const Tensor& bias, const Conv1dOptions& options)
     : Product(weight, bias, bound(conv1d, options), described(options)), options(options) {}
 
 Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, int64_t kernel,
                const Conv1dOptions& options)
-    : Conv1d(built<Conv1d>(
-          drawn(weight_shape("Conv1d", out_channels, in_channels, options.groups, {kernel}),
-                out_channels, options.bias),
-          options)) {}
+    : Conv1d(
+          drawn<Conv1d>(weight_shape("Conv1d", out_channels, in_channels, options.groups, {kernel}),
+                        out_channels, options.bias, options)) {}
 
 Conv2d::Conv2d(const Tensor& weight, const Tensor& bias, const Conv2dOptions& options)
     : Product(weight, bias, bound(conv2d, options), described(options)), options(options) {}
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Pair kernel, const Conv2dOptions& options)
-    : Conv2d(built<Conv2d>(drawn(weight_shape("Conv2d", out_channels, in_channels, options.groups,
-                                              {kernel.h, kernel.w}),
-                                 out_channels, options.bias),
-                           options)) {}
+    : Conv2d(drawn<Conv2d>(
+          weight_shape("Conv2d", out_channels, in_channels, options.groups, {kernel.h, kernel.w}),
+          out_channels, options.bias, options)) {}
 
 ConvTranspose2d::ConvTranspose2d(const Tensor& weight, const Tensor& bias,
                                  const ConvTranspose2dOptions& options)
@@ -105,9 +95,8 @@ ConvTranspose2d::ConvTranspose2d(const Tensor& weight, const Tensor& bias,
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels, Pair kernel,
                                  const ConvTranspose2dOptions& options)
     : ConvTranspose2d(
-          built<ConvTranspose2d>(drawn(weight_shape("ConvTranspose2d", in_channels, out_channels,
-                                                    options.groups, {kernel.h, kernel.w}),
-                                       out_channels, options.bias),
-                                 options)) {}
+          drawn<ConvTranspose2d>(weight_shape("ConvTranspose2d", in_channels, out_channels,
+                                              options.groups, {kernel.h, kernel.w}),
+                                 out_channels, options.bias, options)) {}
 
 }  // namespace stepgrad::nn

@@ -1,11 +1,12 @@
+#include <cmath>
 #include <set>
 
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/core/distributed.hpp>
 #include <stepgrad/optim/optimizers.hpp>
 
+#include "core/fail.hpp"
 #include "core/tensor_impl.hpp"
-#include "ranges.hpp"
 
 namespace stepgrad::optim {
 

@@ -34,14 +34,6 @@ class File {
     return result;
   }
 
-  // Repeats a system call that a signal interrupted.
-  template <class F>
-  auto call(const F& system_call) const {
-    auto result = system_call();
-    while (result < 0 && errno == EINTR) result = system_call();
-    return check(result);
-  }
-
  private:
   std::string subject_;
   int descriptor_;
@@ -49,8 +41,7 @@ class File {
 
 // Takes the draft for this writer alone. It fails if another writer has meanwhile renamed it.
 bool lock_draft(const File& file, const std::filesystem::path& draft) {
-  while (flock(file.descriptor(), LOCK_EX) < 0 && errno == EINTR) {
-  }
+  TEMP_FAILURE_RETRY(flock(file.descriptor(), LOCK_EX));
   struct stat opened {};
   struct stat named {};
   file.check(fstat(file.descriptor(), &opened));
@@ -68,7 +59,7 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
   const auto write_all = [&](const File& file) {
     while (!content.empty()) {
       content.remove_prefix(
-          file.call([&] { return write(file.descriptor(), content.data(), content.size()); }));
+          file.check(TEMP_FAILURE_RETRY(write(file.descriptor(), content.data(), content.size()))));
     }
   };
   // A pipe or a device cannot be replaced, only written to.

@@ -150,8 +150,7 @@ StateDict detail::read_npz(const std::filesystem::path& path, SkippedArrays* ski
       const std::string key = name.substr(0, name.size() - kSuffix.size());
       if (arrays.tensors.contains(key)) throw Error("the archive has two members of this name");
       try {
-        const Tensor values = read_array(content);
-        arrays.tensors[key] = values;
+        arrays.tensors.emplace(key, read_array(content));
       } catch (const UnsupportedType& error) {
         if (skipped == nullptr) throw;
         skipped->emplace(key, error.what());

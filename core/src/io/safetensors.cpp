@@ -41,7 +41,7 @@ Shape whole_numbers(const json& list, const std::string& name) {
     return n.is_number_unsigned() && n.get<uint64_t>() <= INT64_MAX;
   };
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), whole)) {
-    throw Error(fmt::format("tensor \"{}\" has invalid sizes or offsets", name));
+    throw Error(title(name) + " has invalid sizes or offsets");
   }
   return list.get<Shape>();
 }
@@ -50,14 +50,12 @@ Entry parse_entry(const std::string& name, const json& fields) {
   const auto type = fields.at("dtype").get<std::string>();
   const auto table = dtype_table();
   const auto row = std::ranges::find(table, type, &DTypeRow::safetensors_name);
-  if (row == table.end()) {
-    throw Error(fmt::format("tensor \"{}\" has the unsupported dtype {}", name, type));
-  }
+  if (row == table.end()) throw Error(title(name) + " has the unsupported dtype " + type);
   const Shape shape = whole_numbers(fields.at("shape"), name);
   const Shape offsets = whole_numbers(fields.at("data_offsets"), name);
   if (offsets.size() != 2 ||
       offsets[1] - offsets[0] != stored_bytes(title(name), shape, row->dtype)) {
-    throw Error(fmt::format("tensor \"{}\" of shape {} does not fill its bytes {}", name,
+    throw Error(fmt::format("{} of shape {} does not fill its bytes {}", title(name),
                             to_string(shape), to_string(offsets)));
   }
   return {name, row->dtype, shape, offsets[0], offsets[1]};
@@ -92,9 +90,8 @@ StateDict parse(InputFile& file) {
   std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
   int64_t covered = 0;
   for (const Entry& entry : entries) {
-    if (entry.begin != covered) {
-      throw Error(fmt::format("tensor \"{}\" overlaps another or follows a gap", entry.name));
-    }
+    if (entry.begin != covered)
+      throw Error(title(entry.name) + " overlaps another or follows a gap");
     state.tensors[entry.name] = read_tensor(file, title(entry.name), entry.shape, entry.dtype);
     covered = entry.end;
   }

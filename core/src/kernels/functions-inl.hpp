@@ -8,7 +8,6 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include <limits>
 #include <numbers>
 
 #include "kernels/simd-inl.hpp"

@@ -65,7 +65,10 @@ class Cache {
     auto [found, last] = entries_.equal_range(key);
     while (found != last && !fits(found->second.primitive)) ++found;
     if (found == last) {
-      make_room();
+      if (entries_.size() == kMostCached) {
+        const auto last_use = [](const auto& entry) { return entry.second.used; };
+        entries_.erase(std::ranges::min_element(entries_, {}, last_use));
+      }
       const AssuredTeam team;
       found = entries_.emplace(std::move(key), Entry{make()});
     }
@@ -78,14 +81,6 @@ class Cache {
     Primitive primitive;
     uint64_t used = 0;
   };
-
-  void make_room() {
-    while (entries_.size() >= kMostCached) {
-      const auto oldest = std::ranges::min_element(
-          entries_, {}, [](const auto& entry) { return entry.second.used; });
-      entries_.erase(oldest);
-    }
-  }
 
   std::multimap<Shape, Entry> entries_;
   uint64_t clock_ = 0;
@@ -132,10 +127,6 @@ Primitive make_convolution(Pass pass, const ConvGeometry& g, int64_t images) {
   return {dnnl::primitive(forward), x, forward.weights_desc(), y, forward.scratchpad_desc()};
 }
 
-void append(Shape& key, const Shape& numbers) {
-  key.insert(key.end(), numbers.begin(), numbers.end());
-}
-
 }  // namespace
 
 void Primitive::operator()(std::initializer_list<Argument> arguments) const {
@@ -175,9 +166,9 @@ const Primitive& convolution(Pass pass, const ConvGeometry& g, int64_t images) {
 
 const Primitive& matmul(const Tensor& a, const Tensor& b, const Tensor& product) {
   Shape key;
-  for (const Tensor& operand : {a, b}) {
-    append(key, operand.shape());
-    append(key, impl(operand).strides);
+  for (const TensorImpl* operand : {&impl(a), &impl(b)}) {
+    key.insert(key.end(), operand->shape.begin(), operand->shape.end());
+    key.insert(key.end(), operand->strides.begin(), operand->strides.end());
   }
   return cached("matmul", std::move(key), [&] {
     const auto desc = [](const Tensor& t) { return Desc(t.shape(), Type::f32, impl(t).strides); };

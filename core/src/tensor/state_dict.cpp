@@ -46,14 +46,17 @@ StateDict StateDict::under(const std::string& prefix) const {
 }
 
 void copy_state(const StateDict& from, const StateDict& into) {
-  std::map<std::string, Tensor> sources;
+  std::vector<std::pair<Tensor, Tensor>> copies;
   std::map<std::string, std::vector<std::string>> faults;
   for (const auto& [name, target] : into.tensors) {
     const auto found = from.tensors.find(name);
     if (found == from.tensors.end()) {
       faults["missing"].push_back(name);
-    } else if (const Tensor& source = sources[name] = detail::part_for(found->second, target);
-               source.shape() != target.shape() || !loads_as(source.dtype(), target.dtype())) {
+      continue;
+    }
+    const Tensor source = detail::part_for(found->second, target);
+    copies.emplace_back(target, source);
+    if (source.shape() != target.shape() || !loads_as(source.dtype(), target.dtype())) {
       faults["misshapen"].push_back(fmt::format(
           "{} ({} {} where {} {} is expected)", name, to_string(source.dtype()),
           to_string(source.shape()), to_string(target.dtype()), to_string(target.shape())));
@@ -70,12 +73,8 @@ void copy_state(const StateDict& from, const StateDict& into) {
     detail::fail("load_state_dict", "the state does not fit{}", list);
   }
   // Every conversion comes first, since it is what could still run out of memory.
-  std::vector<std::pair<Tensor, Tensor>> copies;
-  copies.reserve(into.tensors.size());
-  for (const auto& [name, target] : into.tensors) {
-    copies.emplace_back(target,
-                        detail::snapshot(detail::kernels::cast(sources.at(name), target.dtype())));
-  }
+  for (auto& [target, source] : copies)
+    source = detail::snapshot(detail::kernels::cast(source, target.dtype()));
   for (auto& [target, source] : copies) target.copy_from(source);
 }
 

@@ -6,10 +6,6 @@ namespace stepgrad::detail {
 
 /// What the library's passes may do to a layer and users may not.
 struct LayerAccess {
-  /// Visits `layer` and all within it under every name they have, parents first.
-  static void walk(const nn::Layer& layer, const std::string& path,
-                   const std::function<void(const std::string&, nn::Layer&)>& visit);
-
   static const nn::Named<Tensor>& own_parameters(const nn::Layer& layer) {
     return layer.parameters_;
   }
@@ -24,9 +20,6 @@ struct LayerAccess {
     return layer.child(name, std::move(added));
   }
   static void remove_last_child(nn::Layer& layer) { layer.children_.pop_back(); }
-
-  /// The distinct tensors of one registry over a whole tree.
-  static nn::Named<Tensor> collect(const nn::Layer& root, nn::Named<Tensor> nn::Layer::*registry);
 };
 
 }  // namespace stepgrad::detail

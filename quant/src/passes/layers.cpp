@@ -1,5 +1,7 @@
 #include <stepgrad/quant/layers.hpp>
 
+#include <functional>
+
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/nn/registry.hpp>
 
@@ -20,6 +22,11 @@ bool register_types() {
     register_types<QuantedLinear, QuantedConv1d, QuantedConv2d, QuantedConvTranspose2d,
                    QuantedColumnParallelLinear, QuantedRowParallelLinear, Stub, Add, Subtract,
                    Multiply, Divide, Matmul, Concat>();
+
+template <class F>
+auto of_two(F operation) {
+  return [=](const Tensors& x) { return operation(x[0], x[1]); };
+}
 
 }  // namespace
 
@@ -90,25 +97,15 @@ Tensors QuantedResult::forward_many(const Tensors& inputs) {
   return {quanter(operation_(inputs))};
 }
 
-Add::Add(ActivationAxes axes)
-    : QuantedResult(
-          2, [](const Tensors& x) { return x[0] + x[1]; }, axes) {}
+Add::Add(ActivationAxes axes) : QuantedResult(2, of_two(std::plus()), axes) {}
 
-Subtract::Subtract(ActivationAxes axes)
-    : QuantedResult(
-          2, [](const Tensors& x) { return x[0] - x[1]; }, axes) {}
+Subtract::Subtract(ActivationAxes axes) : QuantedResult(2, of_two(std::minus()), axes) {}
 
-Multiply::Multiply(ActivationAxes axes)
-    : QuantedResult(
-          2, [](const Tensors& x) { return x[0] * x[1]; }, axes) {}
+Multiply::Multiply(ActivationAxes axes) : QuantedResult(2, of_two(std::multiplies()), axes) {}
 
-Divide::Divide(ActivationAxes axes)
-    : QuantedResult(
-          2, [](const Tensors& x) { return x[0] / x[1]; }, axes) {}
+Divide::Divide(ActivationAxes axes) : QuantedResult(2, of_two(std::divides()), axes) {}
 
-Matmul::Matmul(ActivationAxes axes)
-    : QuantedResult(
-          2, [](const Tensors& x) { return matmul(x[0], x[1]); }, axes) {}
+Matmul::Matmul(ActivationAxes axes) : QuantedResult(2, of_two(matmul), axes) {}
 
 Concat::Concat(int axis, ActivationAxes axes)
     : QuantedResult(

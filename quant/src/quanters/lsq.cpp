@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <utility>
 
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>

@@ -99,10 +99,6 @@ float shift_within(const Codes& codes, Interval values, float step, float shift)
   return std::clamp(std::min(std::max(shift, least), most), codes.lowest, codes.highest);
 }
 
-std::vector<float> values_of(const Tensor& x, int64_t count) {
-  return x.defined() ? std::vector(data(x), data(x) + count) : std::vector<float>(count);
-}
-
 }  // namespace
 
 // For each step, `counts` holds above, below and nonzero, and `peaks` holds -least and most.
@@ -140,8 +136,8 @@ void RangeGuard::take(std::span<const Coverage> seen, bool spans_ranks) {
 }
 
 void RangeGuard::before_update() {
-  steps_before_ = values_of(step_, step_.numel());
-  shifts_before_ = values_of(shift_, step_.numel());
+  steps_before_ = floats_of(step_);
+  shifts_before_ = floats_of(shift_);
 }
 
 void RangeGuard::after_update() {
@@ -159,7 +155,7 @@ void RangeGuard::after_update() {
       steps[i] = before;
       continue;
     }
-    const float shift_before = shifts_before_[i];
+    const float shift_before = shift_.defined() ? shifts_before_[i] : 0;
     const Interval reach = codes_.reach(before, shift_before);
     const float range = codes_.offset == Offset::Real ? reach.high - reach.low : codes_.count() - 1;
     float step = steps[i];
