@@ -172,7 +172,9 @@ void LsqQuanter::begin_pass() {
   pass.measures =
       batches() < options_.batch_init || pass.after_constants || (calibrating_ && options_.guarded);
   pass.seen = pass.start = {};
-  if (!pass.measures) return;
+  pass.before = {};
+  // A first batch replaces the grid, so there is nothing to keep.
+  if (!pass.measures || pass.earlier_batches == 0) return;
   pass.before = grid();
   for (Tensor* part : {&pass.before.scales, &pass.before.zero_points, &pass.before.offsets}) {
     if (part->defined()) *part = snapshot(*part);
