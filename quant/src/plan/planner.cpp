@@ -2,8 +2,6 @@
 // the Epilogue of training, and any other node calls its op, so a plan gives the layers' very bits.
 #include <utility>
 
-#include <utility>
-
 #include "plan/builder.hpp"
 
 namespace stepgrad::quant {
