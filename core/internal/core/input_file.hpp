@@ -58,6 +58,8 @@ class UnpackedFile final : public Input {
   bool gzipped() const;
 
  private:
+  size_t read_once(std::span<char> into);
+
   std::optional<int64_t> size_;
   gzFile_s* file_;
 };

@@ -71,9 +71,15 @@ UnpackedFile::~UnpackedFile() { gzclose(file_); }
 
 bool UnpackedFile::gzipped() const { return gzdirect(file_) == 0; }
 
+// zlib notices that a file is cut only while it has room left to unpack into. A long read fills the
+// caller's memory exactly, but a last byte on its own goes through zlib's buffer.
 size_t UnpackedFile::read(std::span<char> into) {
-  // Or zlib would miss a cut that falls just where the last read ended.
-  gzclearerr(file_);
+  if (into.empty()) return 0;
+  const size_t filled = read_once(into.first(into.size() - 1));
+  return filled < into.size() - 1 ? filled : filled + read_once(into.last(1));
+}
+
+size_t UnpackedFile::read_once(std::span<char> into) {
   const size_t filled = gzfread(into.data(), 1, into.size(), file_);
   int status = Z_OK;
   const std::string_view message = gzerror(file_, &status);  // "path: cause".
