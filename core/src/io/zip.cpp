@@ -24,7 +24,8 @@ zip_t* open_archive(const std::filesystem::path& path) {
   zip_error_init_with_code(&error, code);
   const std::string cause = zip_error_strerror(&error);
   zip_error_fini(&error);
-  throw Error("cannot read the archive: " + cause);
+  throw Error(fmt::format("cannot read the archive{}: {}",
+                          code == ZIP_ER_INCONS ? ", which is damaged or truncated" : "", cause));
 }
 
 // The bytes of one member, unpacked. It is opened by the first read, so one that is skipped may be
