@@ -13,6 +13,7 @@
 #include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/autograd/update_rule.hpp>
+#include <stepgrad/autograd/upsample.hpp>
 #include <stepgrad/core/checkpoint.hpp>
 #include <stepgrad/core/distributed.hpp>
 #include <stepgrad/core/dtype.hpp>
@@ -40,6 +41,7 @@
 #include <stepgrad/optim/schedules.hpp>
 #include <stepgrad/quant/config.hpp>
 #include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/graph_layer.hpp>
 #include <stepgrad/quant/layers.hpp>
 #include <stepgrad/quant/lsq.hpp>
 #include <stepgrad/quant/model.hpp>

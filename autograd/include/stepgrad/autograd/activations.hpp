@@ -12,6 +12,7 @@ Tensor sigmoid(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor swish(const Tensor& x);
 Tensor hardswish(const Tensor& x);
+Tensor hardsigmoid(const Tensor& x);
 Tensor gelu(const Tensor& x);
 Tensor softplus(const Tensor& x);
 

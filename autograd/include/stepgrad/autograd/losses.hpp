@@ -11,6 +11,8 @@ enum class Reduction : uint8_t { Mean, Sum, None, BatchMean };
 struct CrossEntropyOptions {
   Reduction reduction = Reduction::Mean;
   float label_smoothing = 0;
+  Tensor weight = {};           ///< One factor for each class, or undefined.
+  int64_t ignore_index = -100;  ///< A label whose samples do not count.
 };
 
 /// With `log_target`, the target holds logarithms of probabilities too.
@@ -28,6 +30,8 @@ struct LossOptions {
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, CrossEntropyOptions options = {});
 /// The squared difference of two tensors of one shape.
 Tensor mse_loss(const Tensor& x, const Tensor& target, LossOptions options = {});
+/// The absolute difference of two tensors of one shape.
+Tensor l1_loss(const Tensor& x, const Tensor& target, LossOptions options = {});
 /// Of probabilities, with logarithms held above -100 as in PyTorch.
 Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, LossOptions options = {});
 /// The same of `sigmoid(logits)`, without its loss of precision.

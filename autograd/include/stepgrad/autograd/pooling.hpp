@@ -21,6 +21,20 @@ struct AvgPool2dOptions {
   bool count_include_pad = true;
 };
 
+/// The same options for one axis.
+struct MaxPool1dOptions {
+  int64_t stride = 0;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  bool ceil_mode = false;
+};
+struct AvgPool1dOptions {
+  int64_t stride = 0;
+  int64_t padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+};
+
 /// The maximum of each window of [N, C, H, W].
 Tensor max_pool2d(const Tensor& x, Pair kernel, const MaxPool2dOptions& options = {});
 /// The mean of each window of [N, C, H, W].
@@ -29,5 +43,11 @@ Tensor avg_pool2d(const Tensor& x, Pair kernel, const AvgPool2dOptions& options 
 Tensor adaptive_max_pool2d(const Tensor& x, Pair output);
 /// Average pooling with the windows that give an output of this size.
 Tensor adaptive_avg_pool2d(const Tensor& x, Pair output);
+
+/// The same four for [N, C, L].
+Tensor max_pool1d(const Tensor& x, int64_t kernel, const MaxPool1dOptions& options = {});
+Tensor avg_pool1d(const Tensor& x, int64_t kernel, const AvgPool1dOptions& options = {});
+Tensor adaptive_max_pool1d(const Tensor& x, int64_t output);
+Tensor adaptive_avg_pool1d(const Tensor& x, int64_t output);
 
 }  // namespace stepgrad

@@ -21,6 +21,8 @@ Tensor permute(const Tensor& x, const std::vector<int>& axes);
 Tensor transpose(const Tensor& x, int a, int b);
 /// A copy of Python's `x[begin:end:step]` along an axis, for a positive step.
 Tensor slice(const Tensor& x, int axis, int64_t begin, int64_t end = INT64_MAX, int64_t step = 1);
+/// A copy broadcast to `shape`, where -1 keeps a size.
+Tensor expand(const Tensor& x, const Shape& shape);
 /// Joins tensors along an axis.
 Tensor concat(const Tensors& parts, int axis = 0);
 

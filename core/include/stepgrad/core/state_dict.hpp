@@ -20,6 +20,8 @@ struct StateDict {
   void merge(const std::string& prefix, const StateDict& part);
   /// What stands under "prefix.", with that prefix removed.
   StateDict under(const std::string& prefix) const;
+  /// A deep copy, which later changes to these tensors leave as it is.
+  StateDict clone() const;
 };
 
 /// What can be saved and restored: a layer, optimizer, schedule, loader or generator.

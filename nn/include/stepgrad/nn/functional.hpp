@@ -2,6 +2,7 @@
 
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/pooling.hpp>
+#include <stepgrad/autograd/upsample.hpp>
 #include <stepgrad/nn/layer.hpp>
 
 namespace stepgrad::nn {
@@ -48,6 +49,9 @@ struct Swish : Lambda {
 struct Hardswish : Lambda {
   Hardswish() : Lambda(hardswish) {}
 };
+struct Hardsigmoid : Lambda {
+  Hardsigmoid() : Lambda(hardsigmoid) {}
+};
 struct GELU : Lambda {
   GELU() : Lambda(gelu) {}
 };
@@ -68,6 +72,23 @@ struct AdaptiveMaxPool2d : Lambda {
 };
 struct AdaptiveAvgPool2d : Lambda {
   explicit AdaptiveAvgPool2d(Pair output);
+};
+struct MaxPool1d : Lambda {
+  explicit MaxPool1d(int64_t kernel, const MaxPool1dOptions& options = {});
+};
+struct AvgPool1d : Lambda {
+  explicit AvgPool1d(int64_t kernel, const AvgPool1dOptions& options = {});
+};
+struct AdaptiveMaxPool1d : Lambda {
+  explicit AdaptiveMaxPool1d(int64_t output);
+};
+struct AdaptiveAvgPool1d : Lambda {
+  explicit AdaptiveAvgPool1d(int64_t output);
+};
+
+/// `upsample` of every axis after the channels by a whole factor.
+struct Upsample : Lambda {
+  explicit Upsample(int64_t factor, UpsampleOptions options = {});
 };
 
 /// A leaky ReLU that learns one slope, or one per channel.

@@ -16,6 +16,8 @@ struct ModelContent;
 
 namespace stepgrad::quant {
 
+class GraphLayer;
+
 /// An input, a stored tensor, or the output of a node; a size of -1 depends on the batch.
 struct ValueInfo {
   std::string name;
@@ -70,6 +72,8 @@ class Model {
   void export_onnx(const std::filesystem::path& path, OnnxOptions options = {}) const;
   /// Writes a C99 header with the packed codes, steps, zero points, multipliers and shifts.
   void export_header(const std::filesystem::path& path, const HeaderOptions& options = {}) const;
+  /// Writes the graph, unpacked codes, steps, zero points, multipliers and shifts for NumPy.
+  void export_npz(const std::filesystem::path& path) const;
 
   /// Runs a model of one input and one output on a batch of any size.
   Tensor operator()(const Tensor& x) const;
@@ -105,6 +109,7 @@ class Model {
   explicit Model(std::shared_ptr<const detail::ModelContent> content)
       : content_(std::move(content)) {}
   friend Model freeze(nn::Layer& model, const Tensors& example);
+  friend std::shared_ptr<GraphLayer> thaw(const Model& model);
   std::shared_ptr<const detail::ModelContent> content_;
 };
 
