@@ -1,6 +1,6 @@
 # The trainer of any Layer on any Dataset. It is linked into the programs, and is not installed.
-add_library(trainer STATIC divergence.cpp metrics.cpp output_folder.cpp progress.cpp report_page.cpp
-  trainer.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+add_library(trainer STATIC ${sources})
 stepgrad_flags(trainer)
 target_include_directories(trainer PUBLIC .. ${PROJECT_SOURCE_DIR}/core/internal)
-target_link_libraries(trainer PUBLIC stepgrad::stepgrad)
+target_link_libraries(trainer PUBLIC datasets stepgrad::stepgrad)
