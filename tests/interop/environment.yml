@@ -20,6 +20,7 @@ dependencies:
       - mypy==2.5.0
       - onnx==1.21.0
       - onnxruntime==1.32.0
+      - onnxscript==0.7.2
       - paddlepaddle==3.3.1
       - pytest==9.2.0
       - ruff==0.17.8
@@ -46,6 +47,7 @@ dependencies:
       - kiwisolver==1.5.1
       - librt==0.17.0
       - mypy_extensions==1.2.0
+      - onnx-ir==1.2.0
       - opt-einsum==3.3.0
       - pathspec==1.1.1
       - pluggy==1.7.0
