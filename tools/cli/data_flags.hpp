@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "data/options.hpp"
+#include "data/preprocessing_text.hpp"
 
 /// Adds the flags that settle what a dataset's files leave open.
 inline void add_data_flags(CLI::App& app, datasets::Options& options) {
@@ -29,4 +30,21 @@ inline void add_image_size_flag(CLI::App& app, datasets::Options& options) {
   app.add_option_function<std::string>("--image-size", parse,
                                        "Of images stored as rows of pixels (default: a square)")
       ->type_name("HEIGHTxWIDTH");
+}
+
+/// Adds --divisor, --mean, --std and --resize.
+inline void add_preprocessing_flags(CLI::App& app, datasets::Preprocessing& preprocessing) {
+  const auto add = [&](const std::string& name, const char* type, const char* description) {
+    const auto parse = [&preprocessing, name](const std::string& text) {
+      if (const auto wanted = datasets::set_from_text(preprocessing, name, text))
+        throw CLI::ValidationError("--" + name + " must be " + *wanted);
+    };
+    app.add_option_function<std::string>("--" + name, parse, description)->type_name(type);
+  };
+  add("divisor", "D", "The model gets (x / divisor - mean) / std of each stored value x");
+  add("mean", "M,...", "One number, or one for each channel");
+  add("std", "S,...", "One number, or one for each channel");
+  add("resize", "N",
+      "Scale a picture's shorter side to this, then cut the model's window from its centre "
+      "(default: just enough)");
 }

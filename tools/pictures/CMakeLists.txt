@@ -3,8 +3,9 @@ find_package(PNG 1.6.32 REQUIRED)
 find_path(EXIF_INCLUDE_DIR libexif/exif-data.h REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
 
-# The reader behind `stepgrad run`. It is linked into the command, and is not installed.
-add_library(pictures STATIC jpeg.cpp picture.cpp png.cpp)
+# The reader of PNG and JPEG. It is linked into the programs, and is not installed.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(pictures STATIC ${sources})
 stepgrad_flags(pictures)
 target_include_directories(pictures PUBLIC ..)
 target_include_directories(pictures SYSTEM PRIVATE ${EXIF_INCLUDE_DIR})
