@@ -1,6 +1,6 @@
-#include <fmt/format.h>
+#include "cli/inspect.hpp"
 
-#include <algorithm>
+#include <fmt/format.h>
 
 #include "cli/commands.hpp"
 #include "core/text_table.hpp"
@@ -40,24 +40,28 @@ std::string kernel_table(const std::vector<quant::KernelInfo>& kernels) {
 }
 
 std::string totals_table(const std::vector<quant::KernelInfo>& kernels, int64_t peak_bytes) {
-  int64_t bytes = 0;
-  int64_t work = 0;
-  int64_t float_work = 0;
-  for (const quant::KernelInfo& kernel : kernels) {
-    bytes += kernel.bytes;
-    work += kernel.multiply_accumulates;
-    if (kernel.in_float) float_work += kernel.multiply_accumulates;
-  }
-  const auto in_float = std::ranges::count(kernels, true, &quant::KernelInfo::in_float);
-  const TextRows rows = {{"weights", fmt::format("{} bytes", bytes)},
-                         {"multiply-accumulates", fmt::format("{} per sample", work)},
-                         {"in float (*)", fmt::format("{} of {} kernels, {} multiply-accumulates",
-                                                      in_float, kernels.size(), float_work)},
-                         {"peak activations", fmt::format("{} bytes per sample", peak_bytes)}};
+  const Totals totals(kernels);
+  const TextRows rows = {
+      {"weights", fmt::format("{} bytes", totals.weight_bytes)},
+      {"multiply-accumulates", fmt::format("{} per sample", totals.multiply_accumulates)},
+      {"in float (*)",
+       fmt::format("{} of {} kernels, {} multiply-accumulates", totals.float_kernels,
+                   kernels.size(), totals.float_multiply_accumulates)},
+      {"peak activations", fmt::format("{} bytes per sample", peak_bytes)}};
   return text_table(rows, {Left, Left});
 }
 
 }  // namespace
+
+Totals::Totals(const std::vector<quant::KernelInfo>& kernels) {
+  for (const quant::KernelInfo& kernel : kernels) {
+    weight_bytes += kernel.bytes;
+    multiply_accumulates += kernel.multiply_accumulates;
+    if (!kernel.in_float) continue;
+    ++float_kernels;
+    float_multiply_accumulates += kernel.multiply_accumulates;
+  }
+}
 
 void inspect(const Model& model) {
   const std::vector<quant::KernelInfo> kernels = model.kernels();

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "train/layer_costs.hpp"
+
+namespace train {
+
+/// What to try next, if anything.
+struct Advice {
+  std::string text = {};
+  std::string flags = {};  ///< To add to the command, quoted for a shell; empty for no change.
+};
+
+/// How the saved model did on the test samples, in the units of metrics.json.
+struct Outcome {
+  int64_t test_samples = 0;
+  bool trained = false;
+  double snr_db = 0;
+  std::optional<double> float_agreement = {};
+  std::optional<double> accuracy = {};
+  std::optional<double> float_accuracy = {};
+  std::optional<double> rmse = {};
+  std::optional<double> float_rmse = {};
+};
+
+/// For `stepgrad quantize`, from costs against the float model: `--layer-bits`.
+Advice advise_layer_bits(const LayerCosts& costs, const Outcome& outcome);
+
+/// For `mnist_qat`, from costs as trained: `--weight-bits` or `--act-bits`.
+Advice advise_widths(const LayerCosts& costs);
+
+}  // namespace train
