@@ -3,7 +3,8 @@ stepgrad_reads_source_tree(quanters/learned_ranges.cpp)
 # The models are tiny, so on a busy machine spinning threads would take most of the time.
 set_tests_properties(quant PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-stepgrad_tests(model nets/*.cpp model/*.cpp plan/*.cpp engine/*.cpp c/*.cpp)
+stepgrad_tests(model nets/*.cpp model/*.cpp plan/*.cpp engine/*.cpp c/*.cpp graph/*.cpp
+  import/*.cpp npz/*.cpp)
 target_link_libraries(test_model PRIVATE reference_models)
 
 # oneDNN's byte products saturate on CPUs without VNNI; this makes a newer CPU behave like those.

@@ -77,16 +77,18 @@ struct LsqQuanter::Working {
 LsqQuanter::LsqQuanter(const Spec& spec, const Site& site, const LsqOptions& options)
     : Quanter(spec, site),
       step(parameter("step", ones(steps_shape()))),
-      zero_point(parameter("zero_point",
-                           spec.offset == Offset::ZeroPoint ? zeros(steps_shape()) : Tensor())),
-      offset(parameter("offset", spec.offset == Offset::Real ? zeros(steps_shape()) : Tensor())),
+      zero_point(parameter("zero_point", this->spec().offset == Offset::ZeroPoint
+                                             ? zeros(steps_shape())
+                                             : Tensor())),
+      offset(parameter("offset",
+                       this->spec().offset == Offset::Real ? zeros(steps_shape()) : Tensor())),
       options_(options),
       working_(std::make_shared<Working>()) {
   if (options.batch_init < 1 || !(options.step_gain >= 0 && options.offset_gain >= 0)) {
     fail("lsq", "batch_init must be positive and the gains not negative");
   }
-  const float lowest = spec.format.lowest();
-  const float highest = spec.format.highest();
+  const float lowest = this->spec().format.lowest();
+  const float highest = this->spec().format.highest();
   const float gain = options.offset_gain * (highest - lowest);
   set_update_rule(step, {.multiplicative = true, .gain = options.step_gain, .lowest = kLeastStep});
   if (zero_point.defined())
@@ -95,7 +97,7 @@ LsqQuanter::LsqQuanter(const Spec& spec, const Site& site, const LsqOptions& opt
   set_flag(kOnlyCalibrated, false);
   set_flag(kConstant, false);
   if (options.guarded && options.step_gain > 0) {
-    working_->guard = std::make_shared<RangeGuard>(spec, options, step,
+    working_->guard = std::make_shared<RangeGuard>(this->spec(), options, step,
                                                    zero_point.defined() ? zero_point : offset);
     impl(step).update_guard = working_->guard;
   }

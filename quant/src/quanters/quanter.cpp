@@ -19,11 +19,15 @@ namespace {
 
 constexpr std::string_view kWho = "quanter";
 
-// The spec with its axis filled in, and the shape of its steps.
+// The spec as its site completes it, and the shape of its steps.
 std::pair<Spec, Shape> fitted(Spec spec, const Site& site) {
   kernels::check_format(kWho, spec.format);
   if (!spec.format.is_integer() && spec.offset == Offset::ZeroPoint) {
     fail(kWho, "{} has no zero points", to_string(spec.format));
+  }
+  if (site.wide) {
+    spec.format.bits = 8;
+    if (spec.format.lowest() == 0 && spec.offset == Offset::None) spec.offset = Offset::ZeroPoint;
   }
   Granularity& granularity = spec.granularity;
   if (granularity.sharing == Sharing::Tensor) {

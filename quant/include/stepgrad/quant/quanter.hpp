@@ -39,7 +39,7 @@ struct Site {
   int group_axis = 1;                                ///< A weight's axis of inputs.
   bool shared = false;                               ///< Whether other places will use it too.
   std::optional<Split> split = std::nullopt;         ///< If the values are divided among the ranks.
-  std::optional<int> bits = std::nullopt;            ///< An integer format takes this width.
+  bool wide = false;  ///< Whether it needs 8 bits and both signs, whatever the spec says.
 };
 
 /// The least and the greatest value for each step.
