@@ -1,6 +1,9 @@
 // Making, saving, loading and calling a Model.
+#include <set>
+
 #include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
+#include "graph/interface.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_content.hpp"
 #include "passes/edit.hpp"
@@ -46,6 +49,23 @@ constexpr const char* kUsersPrefix = "stepgrad_user";
 
 std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUsersPrefix, name); }
 
+// Gives the inputs and outputs of an imported network their names again, where those are free.
+void name_ends(Graph& graph, const StateDict& state) {
+  std::set<std::string> taken;
+  for (const Graph::Value& value : graph.values) taken.insert(value.name);
+  const auto rename = [&](const std::vector<int>& ids, std::string (*key)(size_t)) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      Graph::Value& value = graph.values[ids[i]];
+      const std::optional<std::string> name = Interface{state.metadata}.find(key(i));
+      if (name && !value.constant.defined() && !state.tensors.contains(*name) &&
+          taken.insert(*name).second)
+        value.name = *name;
+    }
+  };
+  rename(graph.outputs, Interface::output_key);
+  rename(graph.inputs, Interface::input_key);
+}
+
 }  // namespace
 
 Model freeze(nn::Layer& model, const Tensors& example) {
@@ -61,6 +81,7 @@ Model freeze(nn::Layer& model, const Tensors& example) {
     if (value.constant.defined())
       file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
   }
+  name_ends(graph, file.state);
   // What could not be loaded is not made.
   return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph),
                                                     limits::kValueElements));

@@ -13,26 +13,42 @@ using namespace detail;
 
 void Model::export_onnx(const std::filesystem::path& path, OnnxOptions options) const {
   const NoGrad unrecorded;
-  write_file(path, onnx::Translation(*content_->plan(), options).finish(metadata));
+  const Interface ends{content_->file.state.metadata};
+  write_file(path, onnx::Translation(*content_->plan(), ends, options).finish(metadata));
 }
 
 namespace onnx {
 
-Translation::Translation(const Plan& plan, OnnxOptions options)
+Translation::Translation(const Plan& plan, const Interface& ends, OnnxOptions options)
     : plan_(plan),
       options_(options),
       names_(graph_.values.size()),
       bytes_(names_.size()),
       rounded_to_(names_.size()),
       absorbed_(graph_.nodes.size()) {
-  for (const int id : graph_.inputs)
-    names_[id] = input(graph_.values[id].name, dtype(id), shape(id));
+  for (size_t i = 0; i < graph_.inputs.size(); ++i) {
+    const int id = graph_.inputs[i];
+    const std::string name = ends.find(Interface::input_key(i)).value_or(graph_.values[id].name);
+    names_[id] = input(name, dtype(id), shape(id));
+  }
   for (int index = 0; index < std::ssize(graph_.nodes); ++index) plan_quantizer(index);
   for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
     if (analysis_.varies(graph_.nodes[index].output) && !absorbed_[index]) translate(index);
   }
-  for (const int id : graph_.outputs)
-    output(value(id), dtype(id), shape(id), analysis_.samples_are_independent ? "batch" : "");
+  for (size_t i = 0; i < graph_.outputs.size(); ++i) add_output(i, ends);
+}
+
+void Translation::add_output(size_t index, const Interface& ends) {
+  const int id = graph_.outputs[index];
+  Name y = value(id);
+  if (const std::optional<std::string> text = ends.find(Interface::softmax_key(index))) {
+    int64_t axis = 0;
+    while (axis < rank(id) && std::to_string(axis) != *text) ++axis;
+    if (axis == rank(id)) fail("export_onnx", "the model's record of a final softmax is damaged");
+    y = node("Softmax", {bytes_[id] ? fence(y) : y}, {{"axis", axis}});
+  }
+  output(ends.find(Interface::output_key(index)).value_or("output"), y, dtype(id), shape(id),
+         analysis_.samples_are_independent ? "batch" : "");
 }
 
 void Translation::translate(int index) {

@@ -4,6 +4,7 @@
 
 #include <stepgrad/quant/model.hpp>
 
+#include "graph/interface.hpp"
 #include "onnx/writer.hpp"
 #include "plan/plan.hpp"
 
@@ -31,7 +32,7 @@ enum class Codes : uint8_t {
 /// Writes a model as ONNX, laid out as README.md here describes.
 class Translation : public Writer {
  public:
-  Translation(const Plan& plan, OnnxOptions options);
+  Translation(const Plan& plan, const Interface& ends, OnnxOptions options);
 
   /// A value in its own dtype. A constant is written when it is first asked for, and codes are
   /// dequantized once for each use, which is the form in which runtimes fuse them.
@@ -50,6 +51,7 @@ class Translation : public Writer {
 
  private:
   void translate(int index);
+  void add_output(size_t index, const Interface& ends);
 
   // op_table.cpp
   Name plain(const Node& op);

@@ -74,8 +74,9 @@ Name Writer::input(const std::string& name, DType dtype, const Shape& shape) {
   return x;
 }
 
-void Writer::output(const Name& x, DType dtype, const Shape& shape, const std::string& free_size) {
-  const Name y = unique("output");
+void Writer::output(const std::string& name, const Name& x, DType dtype, const Shape& shape,
+                    const std::string& free_size) {
+  const Name y = unique(name);
   emit("Identity", {x}, y, {});
   add_value_info(encoded_graph_, 12, y, dtype, shape, free_size);
 }

@@ -17,7 +17,8 @@ class Writer {
   /// A size of -1 is the batch.
   Name input(const std::string& name, DType dtype, const Shape& shape);
   /// A size of -1 is called `free_size`, or is left open if that is empty.
-  void output(const Name& x, DType dtype, const Shape& shape, const std::string& free_size);
+  void output(const std::string& name, const Name& x, DType dtype, const Shape& shape,
+              const std::string& free_size);
 
   Name node(const std::string& op, const Names& inputs, const detail::Attributes& attributes = {});
   Name constant(const Tensor& values, const std::string& role = "constant");

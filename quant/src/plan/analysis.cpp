@@ -13,8 +13,7 @@ using namespace detail;
 
 // What holds at two batch sizes is taken to hold at all.
 Analysis::Analysis(Graph traced, int64_t largest_value)
-    : graph(std::move(traced)), limits(Limits::for_model(largest_value)) {
-  link();
+    : LinkedGraph(std::move(traced)), limits(Limits::for_model(largest_value)) {
   for (const Graph::Node& node : graph.nodes) {
     paths.push_back(node.path());
     const PathScope scope(paths.back());
@@ -35,29 +34,12 @@ Analysis::Analysis(Graph traced, int64_t largest_value)
     const bool by_sample = varies(id) && std::ranges::count(value.shape, -1) == 1 &&
                            two.types[id].size(0) == 2 && three.types[id].size(0) == 3 &&
                            (producer[id] == kNone || !three.traits[producer[id]].mixes_samples);
-    if (varies(id) || is_output_[id]) samples_are_independent &= by_sample;
+    if (varies(id) || is_output(id)) samples_are_independent &= by_sample;
   }
   // Independent samples count at 1 too, and then 1 and 2 take as much as 3.
   limits.expect_operations(three.operations + (samples_are_independent ? three : two).operations);
   plans_quickly =
       three.operations_on_constants <= Traits::kPerElement * (0x1p25 + 8 * stored_elements);
-}
-
-void Analysis::link() {
-  producer.assign(graph.values.size(), kNone);
-  consumers.resize(graph.values.size());
-  varies_.resize(graph.values.size());
-  is_output_.resize(graph.values.size());
-  for (const int input : graph.inputs) varies_[input] = true;
-  for (const int output : graph.outputs) is_output_[output] = true;
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    const Graph::Node& node = graph.nodes[index];
-    producer[node.output] = index;
-    for (const int input : node.inputs) {
-      if (input != kNone) consumers[input].push_back(index);
-      if (varies(input)) varies_[node.output] = true;
-    }
-  }
 }
 
 Tensor Analysis::run(int node, const Tensors& constants, const Tensors& varying) const {
@@ -87,10 +69,8 @@ Grid Analysis::grid_of(int node, const Tensors& constants, const Shape& shape) c
   const Graph::Node& entry = graph.nodes[node];
   const PathScope scope(paths[node]);
   if (!only_first_varies(node)) fail(entry.op, "its grid depends on the input");
-  const auto operand = [&](size_t place) {
-    return entry.inputs[place] == kNone ? Tensor() : constants[entry.inputs[place]];
-  };
-  Grid grid{{}, {}, operand(1), operand(2), operand(3)};
+  const Tensors operands = operands_of(entry, constants);
+  Grid grid{{}, {}, operands[1], operands[2], operands[3]};
   Fields loading(entry.attributes);
   loading(grid.format, grid.granularity);
   return kernels::settle(entry.op, grid, shape);
@@ -100,15 +80,6 @@ Tensors Analysis::stored_constants() const {
   Tensors constants(graph.values.size());
   std::ranges::transform(graph.values, constants.begin(), &Graph::Value::constant);
   return constants;
-}
-
-bool Analysis::only_first_varies(int node) const {
-  const std::vector<int>& inputs = graph.nodes[node].inputs;
-  return std::none_of(inputs.begin() + 1, inputs.end(), [&](int input) { return varies(input); });
-}
-
-int Analysis::only_consumer(int value) const {
-  return consumers[value].size() == 1 && !is_output_[value] ? consumers[value][0] : kNone;
 }
 
 }  // namespace stepgrad::quant

@@ -38,10 +38,7 @@ Inference::Inference(const Analysis& analysis, int64_t batch, const Limits& limi
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Graph::Node& node = graph.nodes[index];
     const PathScope scope(analysis.paths[index]);
-    Types operands;
-    operands.reserve(node.inputs.size());
-    for (const int input : node.inputs)
-      operands.push_back(input == kNone ? ValueType() : types[input]);
+    const Types operands = operands_of(node, types);
     ValueType& result = types[node.output];
     if (!result.defined()) result = analysis.ops[index]->infer(operands);
     if (!result.defined()) {

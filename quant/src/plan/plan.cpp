@@ -14,7 +14,7 @@ Tensors folded(const Analysis& analysis, Tensors constants) {
   return constants;
 }
 
-Operands operands_of(const Plan& plan, int index, const ProductOp& op) {
+Operands product_operands(const Plan& plan, int index, const ProductOp& op) {
   const Graph::Node& node = plan.analysis.graph.nodes[index];
   const ValueType& x = plan.inferred.types[node.inputs[0]];
   const ValueType& weight = plan.inferred.types[node.inputs[1]];
@@ -53,7 +53,7 @@ Plan::Plan(const Analysis& checked, int64_t samples, const Limits& limits, Tenso
   for (int index = 0; index < std::ssize(analysis.ops); ++index) {
     const auto* op = dynamic_cast<const ProductOp*>(analysis.ops[index].get());
     if (op != nullptr && analysis.varies(analysis.graph.nodes[index].output))
-      products.emplace(index, operands_of(*this, index, *op));
+      products.emplace(index, product_operands(*this, index, *op));
   }
   add_steps();
   place_buffers();
@@ -76,10 +76,7 @@ void Plan::follow_grids() {
 }
 
 Tensors Plan::constants_of(int node) const {
-  Tensors operands;
-  for (const int input : analysis.graph.nodes[node].inputs)
-    operands.push_back(input == kNone ? Tensor() : constants[input]);
-  return operands;
+  return operands_of(analysis.graph.nodes[node], constants);
 }
 
 bool Plan::is_fixed_norm(int node) const {

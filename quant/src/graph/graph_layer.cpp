@@ -1,0 +1,206 @@
+#include <stepgrad/quant/graph_layer.hpp>
+
+#include <algorithm>
+#include <set>
+
+#include "graph/interface.hpp"
+#include "graph/layer_graph.hpp"
+#include "graph/named_graph.hpp"
+#include "model/model_content.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view kWho = "GraphLayer";
+
+std::vector<ValueInfo> described(const GraphLayer& layer, const std::vector<int>& ids,
+                                 std::string (*key)(size_t)) {
+  const StateDict state = layer.state_dict();
+  std::vector<ValueInfo> list;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const Graph::Value& value = LayerGraph::of(layer).graph.values[ids[i]];
+    list.push_back(
+        {Interface{state.metadata}.find(key(i)).value_or(value.name), value.dtype, value.shape});
+  }
+  return list;
+}
+
+void expect_inputs(const GraphLayer& layer, const Tensors& inputs) {
+  const Graph& graph = LayerGraph::of(layer).graph;
+  if (inputs.size() != graph.inputs.size())
+    fail(kWho, "it takes {} inputs, not {}", graph.inputs.size(), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Graph::Value& wanted = graph.values[graph.inputs[i]];
+    const auto fits = [](int64_t size, int64_t declared) {
+      return declared == -1 || size == declared;
+    };
+    if (inputs[i].dtype() == wanted.dtype &&
+        std::ranges::equal(inputs[i].shape(), wanted.shape, fits))
+      continue;
+    fail(kWho, "input {} is {} {}, but the network takes {} {}, {}", i + 1,
+         to_string(inputs[i].dtype()), to_string(inputs[i].shape()), to_string(wanted.dtype),
+         to_string(wanted.shape),
+         std::ranges::count(wanted.shape, -1) > 0 ? "with the batch size as -1"
+                                                  : "since its graph fixes the batch size");
+  }
+}
+
+// Where an axis ends up after a reshape or a permutation, if it stays one.
+std::optional<int> moved_axis(const Graph& graph, const Graph::Node& node, int axis) {
+  if (node.op == "permute") {
+    const auto& axes = std::get<Shape>(node.attributes.at("axes"));
+    return static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
+  }
+  const auto from_axis_on = [](const Shape& shape, int first) {
+    return Traits::count(Shape(shape.begin() + first, shape.end()));
+  };
+  const Shape& from = graph.values[node.inputs[0]].shape;
+  const Shape& to = graph.values[node.output].shape;
+  for (int other = 0; other < std::ssize(to); ++other) {
+    if (to[other] == from[axis] && from_axis_on(to, other) == from_axis_on(from, axis))
+      return other;
+  }
+  return std::nullopt;
+}
+
+// Takes out the softmax that an output is, perhaps in another shape, and returns its axis there.
+std::optional<int> drop_softmax_of(LayerGraph& all, int& output) {
+  Graph& graph = all.graph;
+  if (!all.consumers[output].empty() || std::ranges::count(graph.outputs, output) > 1)
+    return std::nullopt;
+  std::vector<int> moves;  // From the last to the first.
+  int node = all.producer[output];
+  while (node != kNone &&
+         (all.runners[node].traits.only_reshapes || graph.nodes[node].op == "permute")) {
+    const int input = graph.nodes[node].inputs[0];
+    if (all.only_consumer(input) == kNone) return std::nullopt;
+    moves.push_back(node);
+    node = all.producer[input];
+  }
+  if (node == kNone || graph.nodes[node].op != "softmax") return std::nullopt;
+
+  const int logits = graph.nodes[node].inputs[0];
+  std::optional<int> axis = wrap_axis(
+      "softmax", static_cast<int>(std::get<int64_t>(graph.nodes[node].attributes["axis"])),
+      static_cast<int>(graph.values[logits].shape.size()));
+  for (auto move = moves.rbegin(); move != moves.rend() && axis; ++move)
+    axis = moved_axis(graph, graph.nodes[*move], *axis);
+  if (axis) (moves.empty() ? output : graph.nodes[moves.back()].inputs[0]) = logits;
+  return axis;
+}
+
+}  // namespace
+
+GraphLayer::GraphLayer(NamedGraph graph)
+    : graph_(std::make_shared<LayerGraph>(std::move(graph.graph))) {
+  add_children(*this);
+  for (size_t i = 0; i < graph.input_names.size(); ++i)
+    set_setting(Interface::input_key(i), graph.input_names[i]);
+  for (size_t i = 0; i < graph.output_names.size(); ++i)
+    set_setting(Interface::output_key(i), graph.output_names[i]);
+  eval();
+}
+
+std::vector<ValueInfo> GraphLayer::inputs() const {
+  return described(*this, graph_->graph.inputs, Interface::input_key);
+}
+
+std::vector<ValueInfo> GraphLayer::outputs() const {
+  return described(*this, graph_->graph.outputs, Interface::output_key);
+}
+
+std::vector<std::string> GraphLayer::products() const {
+  std::vector<std::string> paths;
+  std::set<std::string> seen;
+  for (int node = 0; node < std::ssize(graph_->runners); ++node) {
+    const LayerPath& path = graph_->runners[node].path;
+    if (graph_->is_product(node) && seen.insert(*path).second) paths.push_back(*path);
+  }
+  return paths;
+}
+
+nn::Child GraphLayer::input_quanter(const std::string& product) const {
+  const auto is_it = [&](int node) {
+    return graph_->is_product(node) && *graph_->runners[node].path == product;
+  };
+  for (const auto& [value, placed] : graph_->placed) {
+    const auto producer = [&](int result) { return graph_->producer[result]; };
+    if (!placed.stub || std::ranges::none_of(placed.products, is_it, producer)) continue;
+    if (const nn::Child& quanter = placed.stub.as<Stub>().quanter) return quanter;
+  }
+  for (int node = 0; node < std::ssize(graph_->runners); ++node) {
+    const std::optional<nn::Child>& child = graph_->runners[node].child;
+    if (!child || !is_it(node)) continue;
+    const auto* quanted = dynamic_cast<const QuantedProduct*>(child->get().get());
+    return quanted != nullptr ? quanted->quanter_slots()[0].child : nn::Child();
+  }
+  fail(kWho, "there is no product \"{}\"", product);
+}
+
+bool GraphLayer::drop_final_softmax() {
+  bool any = false;
+  for (size_t i = 0; i < graph_->graph.outputs.size(); ++i) {
+    const std::optional<int> axis = drop_softmax_of(*graph_, graph_->graph.outputs[i]);
+    if (!axis) continue;
+    set_setting(Interface::softmax_key(i), std::to_string(*axis));
+    graph_->prune();
+    any = true;
+  }
+  return any;
+}
+
+Tensors GraphLayer::forward_many(const Tensors& inputs) {
+  expect_inputs(*this, inputs);
+  const LayerGraph& all = *graph_;
+  const Graph& graph = all.graph;
+  Tensors values(graph.values.size());
+  std::ranges::transform(graph.values, values.begin(), &Graph::Value::constant);
+  Tensors outputs(graph.outputs.size());
+  // An output is taken before any quanter that the nodes behind it need.
+  const auto define = [&](int id, const Tensor& x) {
+    for (size_t i = 0; all.is_output(id) && i < outputs.size(); ++i) {
+      if (graph.outputs[i] == id) outputs[i] = x;
+    }
+    const auto placed = all.placed.find(id);
+    values[id] = placed != all.placed.end() ? placed->second.stub(x) : x;
+  };
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = values[graph.outputs[i]];
+  for (size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i], inputs[i]);
+
+  const LayerPath own_path = current_path();
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    const LayerGraph::Runner& runner = all.runners[index];
+    if (runner.child) {
+      define(node.output, (*runner.child)(values[node.inputs[0]]));
+    } else {
+      const PathScope scope(own_path ? std::make_shared<std::string>(dotted(*own_path, node.layer))
+                                     : runner.path);
+      define(node.output, detail::apply(runner.op, operands_of(node, values)));
+    }
+    for (const int input : node.inputs) {
+      if (input != kNone && all.consumers[input].back() == index) values[input] = {};
+    }
+  }
+  return outputs;
+}
+
+std::shared_ptr<GraphLayer> thaw(const Model& model) {
+  const ModelContent& content = *model.content_;
+  if (std::ranges::any_of(content.plan()->inferred.traits, &Traits::has_grid))
+    fail("thaw", "the model is quantized already; start from the float model that it was made of");
+  NamedGraph named{content.analysis.graph};
+  for (Graph::Value& value : named.graph.values) {
+    if (value.constant.defined()) value.constant = snapshot(value.constant);
+  }
+  const auto layer = std::make_shared<GraphLayer>(std::move(named));
+  for (const auto& [name, text] : content.file.state.metadata) {
+    if (name.starts_with(Interface::kPrefix)) LayerGraph::set_setting(*layer, name, text);
+  }
+  return layer;
+}
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <map>
+#include <optional>
+#include <string>
+
+namespace stepgrad::quant {
+
+/// What an imported network remembers of its ONNX file. These are settings of the layer, so they
+/// reach the model file as metadata, and from there the export.
+struct Interface {
+  static constexpr const char* kPrefix = "stepgrad_onnx.";
+
+  static std::string input_key(size_t index) { return fmt::format("{}input.{}", kPrefix, index); }
+  static std::string output_key(size_t index) { return fmt::format("{}output.{}", kPrefix, index); }
+  /// Its text is the axis of a softmax that was taken off that output.
+  static std::string softmax_key(size_t index) {
+    return fmt::format("{}softmax.{}", kPrefix, index);
+  }
+
+  std::optional<std::string> find(const std::string& key) const {
+    const auto found = settings.find(key);
+    if (found == settings.end() || found->second.empty()) return std::nullopt;
+    return found->second;
+  }
+
+  const std::map<std::string, std::string>& settings;
+};
+
+}  // namespace stepgrad::quant

@@ -1,0 +1,75 @@
+#include "graph/layer_graph.hpp"
+
+#include <algorithm>
+
+namespace stepgrad::detail {
+
+using quant::kNone;
+using quant::operands_of;
+
+namespace {
+
+ValueType declared_type(const Graph::Value& value, int64_t batch) {
+  Shape shape = value.shape;
+  std::ranges::replace(shape, -1, batch);
+  return {value.dtype, shape};
+}
+
+// Users' ops cannot tell their types, but they come only from a Model, which has noted them.
+Types types_at(const LayerGraph& all, int64_t batch) {
+  const Graph& graph = all.graph;
+  Types types;
+  for (const Graph::Value& value : graph.values) types.emplace_back(value.constant);
+  for (const int input : graph.inputs) types[input] = declared_type(graph.values[input], batch);
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    const PathScope scope(all.runners[index].path);
+    const ValueType result = all.runners[index].op->infer(operands_of(node, types));
+    types[node.output] =
+        result.defined() ? result : declared_type(graph.values[node.output], batch);
+  }
+  return types;
+}
+
+}  // namespace
+
+LayerGraph::LayerGraph(Graph traced) : LinkedGraph(std::move(traced)) {
+  for (const Graph::Node& node : graph.nodes) {
+    const PathScope scope(node.path());
+    runners.push_back({make_op(node), {}, node.path()});
+  }
+  const Types two = types_at(*this, 2);
+  const Types three = types_at(*this, 3);
+  for (size_t id = 0; id < graph.values.size(); ++id) {
+    if (!two[id].defined()) continue;
+    graph.values[id].dtype = two[id].dtype();
+    graph.values[id].shape = shared_sizes(two[id].shape(), three[id].shape());
+  }
+  for (size_t index = 0; index < runners.size(); ++index)
+    runners[index].traits = runners[index].op->traits(operands_of(graph.nodes[index], two));
+}
+
+void LayerGraph::prune() {
+  std::vector<bool> needed(graph.values.size());
+  for (const int output : graph.outputs) needed[output] = true;
+  const auto runs = [&](const Graph::Node& node) {
+    return needed[node.output] && !graph.values[node.output].constant.defined();
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const int input : node->inputs) {
+      if (input != kNone && runs(*node)) needed[input] = true;
+    }
+  }
+  std::vector<Runner> kept;
+  for (size_t index = 0; index < runners.size(); ++index) {
+    if (runs(graph.nodes[index])) kept.push_back(std::move(runners[index]));
+  }
+  runners = std::move(kept);
+  std::erase_if(graph.nodes, [&](const Graph::Node& node) { return !runs(node); });
+  for (size_t id = 0; id < needed.size(); ++id) {
+    if (!needed[id]) graph.values[id].constant = {};
+  }
+  link();
+}
+
+}  // namespace stepgrad::detail
