@@ -33,10 +33,12 @@ struct LayerCost {
   QuanterCost weight = {};
   QuanterCost input = {};  ///< Products that share a quanter divide its share among them.
   /// Estimates for this layer's rounding alone.
-  double snr_db = 0;
+  double snr_db = 0;  ///< Of the outputs, or of a classifier's leads over the runner-up.
   std::optional<double> changed_answers = {};  ///< In percent, for a classifier.
 
   double share() const { return weight.share + input.share; }
+  /// What its weight's codes take at that width.
+  int64_t bytes_at(int bits) const { return (weights * bits + 7) / 8; }
 };
 
 /// What the errors are measured against.
@@ -48,7 +50,8 @@ enum class Baseline : uint8_t {
 struct LayerCosts {
   Baseline baseline = Baseline::FloatModel;
   int64_t samples = 0;
-  std::vector<LayerCost> layers = {};  ///< The costliest first.
+  std::vector<LayerCost> layers = {};          ///< The costliest first.
+  std::optional<double> changed_answers = {};  ///< By the rounding of all layers together.
 };
 
 /// Measures a prepared and calibrated model that is not yet converted. It runs on the calling rank
