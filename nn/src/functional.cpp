@@ -4,6 +4,7 @@
 #include <stepgrad/core/distributed.hpp>
 #include <stepgrad/core/random.hpp>
 
+#include "autograd/op.hpp"
 #include "core/fail.hpp"
 
 namespace stepgrad::nn {
@@ -15,6 +16,12 @@ auto with(F function, Arguments... arguments) {
 }
 
 std::string sized(Pair size) { return fmt::format("{}x{}", size.h, size.w); }
+
+Tensor upsample_by(const Tensor& x, int64_t factor, UpsampleOptions options) {
+  Shape sizes;
+  for (int axis = 2; axis < x.rank(); ++axis) sizes.push_back(x.size(axis) * factor);
+  return upsample(x, sizes, options);
+}
 
 }  // namespace
 
@@ -38,6 +45,25 @@ AdaptiveMaxPool2d::AdaptiveMaxPool2d(Pair output)
 
 AdaptiveAvgPool2d::AdaptiveAvgPool2d(Pair output)
     : Lambda(with(adaptive_avg_pool2d, output), sized(output)) {}
+
+MaxPool1d::MaxPool1d(int64_t kernel, const MaxPool1dOptions& options)
+    : Lambda(with(max_pool1d, kernel, options), std::to_string(kernel)) {}
+
+AvgPool1d::AvgPool1d(int64_t kernel, const AvgPool1dOptions& options)
+    : Lambda(with(avg_pool1d, kernel, options), std::to_string(kernel)) {}
+
+AdaptiveMaxPool1d::AdaptiveMaxPool1d(int64_t output)
+    : Lambda(with(adaptive_max_pool1d, output), std::to_string(output)) {}
+
+AdaptiveAvgPool1d::AdaptiveAvgPool1d(int64_t output)
+    : Lambda(with(adaptive_avg_pool1d, output), std::to_string(output)) {}
+
+Upsample::Upsample(int64_t factor, UpsampleOptions options)
+    : Lambda(with(upsample_by, factor, options),
+             fmt::format("x{}, {}", factor,
+                         options.mode == Interpolation::Linear ? "linear" : "nearest")) {
+  detail::expect_pair("Upsample", "factor", factor, 1);
+}
 
 Dropout::Dropout(float p) : p_(p) {
   if (!(p >= 0 && p <= 1)) detail::fail("Dropout", "the probability {} is outside 0 to 1", p);

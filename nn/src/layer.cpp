@@ -2,11 +2,14 @@
 #include <stepgrad/nn/layer.hpp>
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include <stepgrad/nn/registry.hpp>
 
 #include "core/fail.hpp"
+#include "core/shards.hpp"
+#include "core/state_fit.hpp"
 #include "core/tensor_impl.hpp"
 #include "nn/layer_access.hpp"
 
@@ -50,6 +53,19 @@ Named<Tensor> collect(const Layer& root, Named<Tensor> Layer::*registry) {
 template <class T>
 auto find_name(const Named<T>& list, std::string_view name) {
   return std::ranges::find(list, name, &Named<T>::value_type::first);
+}
+
+// The tensors of `own` that `state` should hold. The safetensors package writes a tied tensor under
+// only one of its names.
+StateDict wanted_from(const StateDict& state, StateDict own) {
+  std::unordered_set<const TensorImpl*> given;
+  for (const auto& [name, values] : own.tensors) {
+    if (state.tensors.contains(name)) given.insert(&impl(values));
+  }
+  std::erase_if(own.tensors, [&](const auto& entry) {
+    return !state.tensors.contains(entry.first) && given.contains(&impl(entry.second));
+  });
+  return own;
 }
 
 // The layer that owns the slot at a path, and the slot.
@@ -201,17 +217,68 @@ void Layer::load_state_dict(const StateDict& state) {
     }
   });
 
-  // The safetensors package writes a tied tensor under only one of its names.
-  StateDict own = state_dict();
-  std::unordered_set<const TensorImpl*> given;
-  for (const auto& [name, values] : own.tensors) {
-    if (state.tensors.contains(name)) given.insert(&impl(values));
-  }
-  std::erase_if(own.tensors, [&](const auto& entry) {
-    return !state.tensors.contains(entry.first) && given.contains(&impl(entry.second));
-  });
-  copy_state(state, own);
+  copy_state(state, wanted_from(state, state_dict()));
   for (const auto& [flag, value] : flags) *flag = value;
+}
+
+// It loads strictly a state that is the model's own wherever the given one does not fit.
+Skipped Layer::load_state_dict(const StateDict& state, LoadOptions options) {
+  if (options.strict) {
+    load_state_dict(state);
+    return {};
+  }
+  const StateDict own = wanted_from(state, state_dict());
+  std::set<std::string> mismatched;
+  const auto leave_out = [&](const std::string& name) {
+    if (state.tensors.contains(name) || state.metadata.contains(name)) mismatched.insert(name);
+  };
+  for (const auto& [name, target] : own.tensors) {
+    const auto found = state.tensors.find(name);
+    if (found != state.tensors.end() && !loads_into(part_for(found->second, target), target))
+      mismatched.insert(name);
+  }
+  walk(*this, "", [&](const std::string& path, const Layer& layer) {
+    const auto differs = [&](const std::string& name, std::string_view text) {
+      const auto found = state.metadata.find(dotted(path, name));
+      return found != state.metadata.end() && found->second != text;
+    };
+    for (const auto& [name, value] : layer.flags_) {
+      if (differs(name, "true") && differs(name, "false")) leave_out(dotted(path, name));
+    }
+    if (layer.settings_.empty()) return;
+    for (const auto& [name, value] : layer.settings_) {
+      if (differs(name, value)) leave_out(dotted(path, name));
+    }
+    // The state of a layer with settings, such as a quanter, means something only as a whole. So
+    // do the codes that its parent holds.
+    const std::string prefix = path.empty() ? "" : path + ".";
+    const auto next = mismatched.lower_bound(prefix);
+    if (next == mismatched.end() || !next->starts_with(prefix)) return;
+    const StateDict whole = layer.state_dict();
+    for (const auto& entry : whole.tensors) leave_out(dotted(path, entry.first));
+    for (const auto& entry : layer.flags_) leave_out(dotted(path, entry.first));
+    if (path.empty()) return;
+    const size_t dot = path.rfind('.');
+    const std::string parent = dot == std::string::npos ? "" : path.substr(0, dot);
+    for (const auto& [name, values] : find(parent).parameters_) {
+      if (values.dtype() != DType::Float32) leave_out(dotted(parent, name));
+    }
+  });
+
+  Skipped skipped{
+      .missing = {}, .unexpected = {}, .mismatched = {mismatched.begin(), mismatched.end()}};
+  StateDict fitting = state;
+  for (const auto& [name, values] : state.tensors) {
+    if (!own.tensors.contains(name)) skipped.unexpected.push_back(name);
+    if (!own.tensors.contains(name) || mismatched.contains(name)) fitting.tensors.erase(name);
+  }
+  for (const std::string& name : mismatched) fitting.metadata.erase(name);
+  for (const auto& [name, values] : own.tensors) {
+    if (!state.tensors.contains(name)) skipped.missing.push_back(name);
+  }
+  fitting.tensors.merge(wanted_from(fitting, own).tensors);
+  load_state_dict(fitting);
+  return skipped;
 }
 
 }  // namespace stepgrad::nn

@@ -62,6 +62,10 @@ struct Traits {
   /// Whether it only picks or rearranges elements or adds zeros, and so can work on their codes.
   bool moves_codes = false;
   bool only_reshapes = false;
+  bool selects = false;    ///< Whether it picks by value, and would move codes if it got them.
+  bool joins = false;      ///< Whether it combines operands so simply that their codes would do.
+  bool averages = false;   ///< Whether it is a mean; each has a twin whose name starts "integer_".
+  bool on_totals = false;  ///< Whether it is that twin, and gets codes to add up as integers.
   bool averages_images = false;  ///< Whether it is the mean of each whole channel of an image.
   bool has_grid = false;         ///< Whether operands 1 to 3 are scales, zero points and offsets.
   std::optional<Stage> stage = std::nullopt;  ///< What it can be in an epilogue.
@@ -100,6 +104,8 @@ class Op {
   [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
     fail(name(), format, std::forward<Args>(args)...);
   }
+  /// The first input's elements in another shape, still coded if the traits say that codes move.
+  ValueType moved(const Types& inputs, Shape shape) const;
 
  private:
   std::string_view name_;

@@ -37,6 +37,8 @@ void list_normalization_ops(OpTable& table);
 void list_pooling_ops(OpTable& table);
 void list_quantize_ops(OpTable& table);
 void list_reduction_ops(OpTable& table);
+void list_repeating_ops(OpTable& table);
+void list_resize_ops(OpTable& table);
 void list_shape_ops(OpTable& table);
 void list_unary_ops(OpTable& table);
 

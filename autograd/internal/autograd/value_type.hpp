@@ -23,6 +23,8 @@ class ValueType {
   int rank() const { return static_cast<int>(shape().size()); }
   int64_t size(int axis) const { return shape()[wrap_axis("size", axis, rank())]; }
   int64_t numel() const { return detail::numel(shape()); }
+  /// Whether it is held as the codes that products, moves and poolings work on.
+  bool has_plain_codes() const { return coded && coded->suits_products(); }
 
   /// Set if the floats are sure to be held as codes; see Coded.
   std::optional<GridKind> coded;

@@ -83,4 +83,14 @@ Tensor take(const Tensor& x, int axis, const Shape& indices) {
   return Coded::tensor(kernels::quantize(kernels::take(x, axis, indices), grid), grid);
 }
 
+Tensor expand(const Tensor& x, const Shape& shape) {
+  const int added = static_cast<int>(shape.size()) - x.rank();
+  Order order = row_major(added);
+  for (const int axis : order_of(x)) order.push_back(added + axis);
+  const auto coded = Coded::of(x);
+  return coded && coded->kind().suits_products()
+             ? Coded::tensor(kernels::broadcast_to(coded->codes, shape, order), coded->grid)
+             : kernels::broadcast_to(x, shape, order);
+}
+
 }  // namespace stepgrad::detail::moves

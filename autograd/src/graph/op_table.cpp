@@ -13,7 +13,7 @@ const OpTable& built_in() {
     for (const auto list :
          {list_activation_ops, list_binary_ops, list_conv_ops, list_loss_ops, list_matmul_ops,
           list_normalization_ops, list_pooling_ops, list_quantize_ops, list_reduction_ops,
-          list_shape_ops, list_unary_ops}) {
+          list_repeating_ops, list_resize_ops, list_shape_ops, list_unary_ops}) {
       list(filled);
     }
     return filled;

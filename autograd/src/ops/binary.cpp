@@ -21,12 +21,20 @@ struct detail::OperandAccess {
 
 namespace {
 
-struct Add final : ElementwiseOp {
-  Add() : ElementwiseOp("add") {}
+struct Joining : ElementwiseOp {
+  using ElementwiseOp::ElementwiseOp;
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .joins = true};
+  }
+};
+
+struct Add final : Joining {
+  Add() : Joining("add") {}
 
   Traits traits(const Types& in) const override {
-    if (in[0].shape() != in[1].shape()) return {.mixes_samples = false};
-    return {.mixes_samples = false, .stage = Stage::Add};
+    Traits all = Joining::traits(in);
+    if (in[0].shape() == in[1].shape()) all.stage = Stage::Add;
+    return all;
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
@@ -43,8 +51,8 @@ struct Add final : ElementwiseOp {
   }
 };
 
-struct Subtract final : ElementwiseOp {
-  Subtract() : ElementwiseOp("subtract") {}
+struct Subtract final : Joining {
+  Subtract() : Joining("subtract") {}
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     return kernels::binary(Binary::Subtract, in[0], in[1]);
@@ -54,8 +62,8 @@ struct Subtract final : ElementwiseOp {
   }
 };
 
-struct Multiply final : ElementwiseOp {
-  Multiply() : ElementwiseOp("multiply") {}
+struct Multiply final : Joining {
+  Multiply() : Joining("multiply") {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save({context.needs(1) ? in[0] : Tensor(), context.needs(0) ? in[1] : Tensor()});
@@ -98,9 +106,9 @@ struct Power final : ElementwiseOp {
   }
 };
 
-struct Extreme final : ElementwiseOp {
+struct Extreme final : Joining {
   explicit Extreme(Binary which)
-      : ElementwiseOp(which == Binary::Minimum ? "minimum" : "maximum"), function(which) {}
+      : Joining(which == Binary::Minimum ? "minimum" : "maximum"), function(which) {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
     context.save(in);

@@ -3,6 +3,12 @@
 
 namespace stepgrad::detail {
 
+ValueType Op::moved(const Types& inputs, Shape shape) const {
+  ValueType result(inputs[0].dtype(), std::move(shape));
+  if (inputs[0].has_plain_codes() && traits(inputs).moves_codes) result.coded = inputs[0].coded;
+  return result;
+}
+
 ValueType ElementwiseOp::infer(const Types& inputs) const {
   expect_floats(name(), inputs);
   Shape shape;

@@ -2,7 +2,9 @@
 
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
 
+#include "autograd/onnx_ops.hpp"
 #include "autograd/op_table.hpp"
 #include "core/dtype_table.hpp"
 #include "core/kernels/layout.hpp"
@@ -27,19 +29,23 @@ void expect_alike(std::string_view op, const ValueType& x, const ValueType& targ
   }
 }
 
+void expect_labels(const ValueType& logits, const ValueType& labels) {
+  Shape expected = logits.shape();
+  if (logits.rank() >= 2) expected.erase(expected.begin() + 1);
+  if (logits.rank() < 2 || labels.shape() != expected || row_of(labels.dtype()).floating) {
+    fail("cross_entropy", "logits {} need integer labels {}, not {} {}", to_string(logits.shape()),
+         to_string(expected), to_string(labels.dtype()), to_string(labels.shape()));
+  }
+}
+
 // -x[n, labels[n, ...], ...] of log-probabilities [N, C, ...].
 struct NegativeLikelihood final : Op {
   NegativeLikelihood() : Op("cross_entropy") {}
 
   ValueType infer(const Types& in) const override {
     expect_float(name(), in[0]);
-    Shape expected = in[0].shape();
-    if (in[0].rank() >= 2) expected.erase(expected.begin() + 1);
-    if (in[0].rank() < 2 || in[1].shape() != expected || row_of(in[1].dtype()).floating) {
-      refuse("logits {} need integer labels {}, not {} {}", to_string(in[0].shape()),
-             to_string(expected), to_string(in[1].dtype()), to_string(in[1].shape()));
-    }
-    return {DType::Float32, expected};
+    expect_labels(in[0], in[1]);
+    return {DType::Float32, in[1].shape()};
   }
   Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
 
@@ -109,17 +115,45 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, CrossEntropyOpt
     fail(kOp, "the label smoothing {} is outside 0 to 1", smoothing);
   if (logits.rank() < 2)
     fail(kOp, "logits have shape {}, not [N, C, ...]", to_string(logits.shape()));
-  const Tensor log_p = log_softmax(logits, 1);
-  const bool soft = target.dtype() == DType::Float32 && target.shape() == logits.shape();
-  Tensor terms = soft ? -sum(target * log_p, 1) : call<NegativeLikelihood>({log_p, target});
-  if (smoothing > 0) terms = terms * (1 - smoothing) - mean(log_p, 1) * smoothing;
-  return reduced(terms, options.reduction);
+  const Tensor& weight = options.weight;
+  expect_optional(kOp, "the weight of the classes", weight, {logits.size(1)});
+
+  Tensor log_p = log_softmax(logits, 1);
+  if (weight.defined()) {
+    Shape along_classes(logits.rank(), 1);
+    along_classes[1] = logits.size(1);
+    log_p = log_p * reshape(weight, along_classes);
+  }
+  const auto smoothed = [&](const Tensor& terms) {
+    return smoothing > 0 ? terms * (1 - smoothing) - mean(log_p, 1) * smoothing : terms;
+  };
+  if (target.dtype() == DType::Float32 && target.shape() == logits.shape()) {
+    if (options.ignore_index >= 0)
+      fail(kOp, "ignore_index is for labels, and the target holds probabilities");
+    return reduced(smoothed(-sum(target * log_p, 1)), options.reduction);
+  }
+
+  // An ignored sample gets label 0, and then no share of the loss.
+  expect_labels(logits, target);
+  const Tensor counts = target != options.ignore_index;
+  const Tensor labels = cast(where(counts, cast(target, DType::Float32), 0), DType::Int64);
+  const Tensor terms = where(counts, smoothed(call<NegativeLikelihood>({log_p, labels})), 0);
+  if (options.reduction != Reduction::Mean) return reduced(terms, options.reduction);
+  const Tensor shares = where(counts, weight.defined() ? gather(weight, 0, labels) : ones({}), 0);
+  // One by one: compilers differ in the order of operands, and it names the graph's values.
+  const Tensor total = sum(terms);
+  return total / sum(shares);
 }
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, LossOptions options) {
   expect_alike("mse_loss", x, target);
   const Tensor difference = x - target;
   return reduced(difference * difference, options.reduction);
+}
+
+Tensor l1_loss(const Tensor& x, const Tensor& target, LossOptions options) {
+  expect_alike("l1_loss", x, target);
+  return reduced(abs(x - target), options.reduction);
 }
 
 Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, LossOptions options) {

@@ -1,9 +1,13 @@
 #include <stepgrad/autograd/pooling.hpp>
 
+#include <stepgrad/autograd/shape.hpp>
+
+#include "autograd/coded.hpp"
 #include "autograd/fusion.hpp"
 #include "autograd/op_table.hpp"
 #include "core/kernels/pooling.hpp"
 #include "core/parallel.hpp"
+#include "ops/on_totals.hpp"
 
 namespace stepgrad {
 
@@ -22,6 +26,11 @@ struct Pool : Op {
   virtual Pair steps() const { return 1; }
   // Whether this is the pooling of an epilogue.
   virtual bool halves(const Shape& /*shape*/) const { return false; }
+
+  // Steps are positive, so the greatest code stands for the greatest value.
+  bool picks_codes(const ValueType& x) const {
+    return pooling == Pooling::Max && x.has_plain_codes();
+  }
 
   static int64_t size_along(int64_t Pair::*axis, const Shape& shape) {
     return Pair(shape[2], shape[3]).*axis;
@@ -46,13 +55,17 @@ struct Pool : Op {
     expect_rank(name(), "input", in[0], 4, "[N, C, H, W]");
     const Shape& shape = in[0].shape();
     if (extent(shape, 1, 4) == 0) refuse("input {} has no pixels", to_string(shape));
-    return {DType::Float32,
-            {shape[0], shape[1], count_along(&Pair::h, shape), count_along(&Pair::w, shape)}};
+    return moved(in,
+                 {shape[0], shape[1], count_along(&Pair::h, shape), count_along(&Pair::w, shape)});
   }
   Traits traits(const Types& in) const override {
     const Shape& shape = in[0].shape();
-    if (halves(shape)) return {.mixes_samples = false, .stage = Stage::Pool};
+    if (halves(shape) && !picks_codes(in[0]))
+      return {.mixes_samples = false, .selects = true, .stage = Stage::Pool};
     return {.mixes_samples = false,
+            .moves_codes = picks_codes(in[0]),
+            .selects = pooling == Pooling::Max,
+            .averages = pooling == Pooling::Average,
             .operations = Traits::kPerElement *
                           Traits::count({shape[0], Traits::lanes(shape[1]), taps(&Pair::h, shape),
                                          taps(&Pair::w, shape)})};
@@ -61,6 +74,11 @@ struct Pool : Op {
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor& x = in[0];
+    if (picks_codes(x)) {
+      const auto coded = Coded::of(x);
+      context.save({coded->codes});
+      return Coded::tensor(kernels::max_pool_codes(coded->codes, windows(x.shape())), coded->grid);
+    }
     if (halves(x.shape())) {
       Fused fused = Fused::extend(context, in, 0, Stage::Pool);
       join(fused.epilogue, in);
@@ -68,6 +86,12 @@ struct Pool : Op {
     }
     context.save({pooling == Pooling::Max ? x : Tensor()});
     return kernels::pool(pooling, x, windows(x.shape()));
+  }
+  // For OnTotals.
+  Tensor average_codes(Context& context, const kernels::Lattice& lattice,
+                       const Tensor& codes) const {
+    context.save({Tensor()});
+    return kernels::average_codes(lattice, codes, windows(codes.shape()));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     if (context.state) return Fused::backward(context, grad);
@@ -101,6 +125,10 @@ struct SlidingPool final : Pool {
     return pooling == Pooling::Max && kernel == Pair(2) && options.stride == Pair(2) &&
            options.padding == Pair(0) && options.dilation == Pair(1) && shape[2] % 2 == 0 &&
            shape[3] % 2 == 0;
+  }
+
+  bool averages_images(const Types& in) const {
+    return options.padding == Pair(0) && kernel == Pair(in[0].size(2), in[0].size(3));
   }
 
   int64_t reach(int64_t Pair::*axis) const {
@@ -151,8 +179,11 @@ struct AdaptivePool final : Pool {
 
   Traits traits(const Types& in) const override {
     Traits all = Pool::traits(in);
-    all.averages_images = pooling == Pooling::Average && output == Pair(1);
+    all.averages_images = averages_images(in);
     return all;
+  }
+  bool averages_images(const Types& /*in*/) const {
+    return pooling == Pooling::Average && output == Pair(1);
   }
 
   int64_t count_along(int64_t Pair::*axis, const Shape& /*shape*/) const override {
@@ -167,6 +198,17 @@ struct AdaptivePool final : Pool {
 
   Pair output;
 };
+
+// A 2-D pooling of [N, C, L] as images of one row.
+template <class F>
+Tensor as_rows(std::string_view op, const Tensor& x, const F& pool) {
+  expect_rank(op, "input", x, 3, "[N, C, L]");
+  try {
+    return squeeze(pool(unsqueeze(x, 2)), 2);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{} of input {}, as {}", op, to_string(x.shape()), error.what()));
+  }
+}
 
 }  // namespace
 
@@ -187,11 +229,46 @@ Tensor adaptive_avg_pool2d(const Tensor& x, Pair output) {
   return call<AdaptivePool>({x}, Pooling::Average, output);
 }
 
+Tensor max_pool1d(const Tensor& x, int64_t kernel, const MaxPool1dOptions& options) {
+  const MaxPool2dOptions rows{{1, options.stride == 0 ? kernel : options.stride},
+                              {0, options.padding},
+                              {1, options.dilation},
+                              options.ceil_mode};
+  return as_rows("max_pool1d", x, [&](const Tensor& images) {
+    return max_pool2d(images, {1, kernel}, rows);
+  });
+}
+
+Tensor avg_pool1d(const Tensor& x, int64_t kernel, const AvgPool1dOptions& options) {
+  const AvgPool2dOptions rows{{1, options.stride == 0 ? kernel : options.stride},
+                              {0, options.padding},
+                              options.ceil_mode,
+                              options.count_include_pad};
+  return as_rows("avg_pool1d", x, [&](const Tensor& images) {
+    return avg_pool2d(images, {1, kernel}, rows);
+  });
+}
+
+Tensor adaptive_max_pool1d(const Tensor& x, int64_t output) {
+  return as_rows("adaptive_max_pool1d", x, [&](const Tensor& images) {
+    return adaptive_max_pool2d(images, {1, output});
+  });
+}
+
+Tensor adaptive_avg_pool1d(const Tensor& x, int64_t output) {
+  return as_rows("adaptive_avg_pool1d", x, [&](const Tensor& images) {
+    return adaptive_avg_pool2d(images, {1, output});
+  });
+}
+
 void detail::list_pooling_ops(OpTable& table) {
   for (const Pooling pooling : {Pooling::Max, Pooling::Average}) {
     table.add<SlidingPool>(1, pooling);
     table.add<AdaptivePool>(1, pooling);
   }
+  table.add<OnTotals<SlidingPool>>(1, "integer_avg_pool2d", SlidingPool(Pooling::Average));
+  table.add<OnTotals<AdaptivePool>>(1, "integer_adaptive_avg_pool2d",
+                                    AdaptivePool(Pooling::Average));
 }
 
 }  // namespace stepgrad

@@ -3,7 +3,9 @@
 
 #include "autograd/op_table.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/kernels/pooling.hpp"
 #include "core/kernels/reduce.hpp"
+#include "ops/on_totals.hpp"
 
 namespace stepgrad {
 
@@ -68,10 +70,23 @@ struct Sum final : Reduce {
   explicit Sum(bool mean, Axes over = {}, bool keep = false)
       : Reduce(mean ? "mean" : "sum", std::move(over), keep), averages(mean) {}
 
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .averages = averages};
+  }
+
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor total = over_axes(Reduction::Sum, in[0]);
     if (context.needs(0)) context.state = std::make_shared<Order>(order_of(in[0]));
     return shaped(context, averages ? total / count(in[0].shape()) : total);
+  }
+  // For OnTotals.
+  Tensor average_codes(Context& context, const kernels::Lattice& lattice,
+                       const Tensor& codes) const {
+    if (context.needs(0)) context.state = std::make_shared<Order>(order_of(codes));
+    return shaped(context, kernels::average_codes(lattice, codes, resolved(codes.shape())));
+  }
+  bool averages_images(const Types& in) const {
+    return in[0].rank() == 4 && in[0].numel() > 0 && resolved(in[0].shape()) == std::vector{3, 2};
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Shape& shape = context.shape(0);
@@ -170,6 +185,7 @@ Tensor argmax(const Tensor& x) { return argmax(reshape(x, {-1}), 0); }
 void detail::list_reduction_ops(OpTable& table) {
   table.add<Sum>(1, false);
   table.add<Sum>(1, true);
+  table.add<OnTotals<Sum>>(1, "integer_mean", Sum(true));
   table.add<Extreme>(1, Reduction::Min);
   table.add<Extreme>(1, Reduction::Max);
   table.add<Stddev>(1);

@@ -19,12 +19,7 @@ struct Move : Op {
   // Checks the attributes against the input's shape.
   virtual Shape target(const Shape& from) const = 0;
 
-  ValueType infer(const Types& in) const override {
-    ValueType moved(in[0].dtype(), target(in[0].shape()));
-    if (in[0].coded && in[0].coded->suits_products() && traits(in).moves_codes)
-      moved.coded = in[0].coded;
-    return moved;
-  }
+  ValueType infer(const Types& in) const override { return moved(in, target(in[0].shape())); }
   Traits traits(const Types& /*in*/) const override {
     return {.mixes_samples = false, .moves_codes = true};
   }
@@ -303,7 +298,9 @@ struct Concat final : Op {
     }
     return {in[0].dtype(), joined};
   }
-  Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
+  Traits traits(const Types& /*in*/) const override {
+    return {.mixes_samples = false, .joins = true};
+  }
 
   Tensor forward(Context& /*context*/, const Tensors& in) const override {
     return kernels::concat(in, wrap_axis(name(), axis, in[0].rank()));

@@ -4,6 +4,7 @@
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/math.hpp>
 
+#include "autograd/onnx_ops.hpp"
 #include "autograd/op_table.hpp"
 #include "core/kernels/elementwise.hpp"
 
@@ -14,8 +15,9 @@ using kernels::Unary;
 
 namespace {
 
-constexpr std::array kNames = {"exp",     "log",  "sqrt",  "abs",       "sign", "floor",   "round",
-                               "sigmoid", "tanh", "swish", "hardswish", "gelu", "softplus"};
+constexpr std::array kNames = {"exp",      "log",         "sqrt", "abs",   "sign",      "floor",
+                               "round",    "sigmoid",     "tanh", "swish", "hardswish", "gelu",
+                               "softplus", "hardsigmoid", "erf",  "ceil"};
 
 struct UnaryOp final : ElementwiseOp {
   explicit UnaryOp(Unary which)
@@ -69,8 +71,11 @@ Tensor sigmoid(const Tensor& x) { return call<UnaryOp>({x}, Unary::Sigmoid); }
 Tensor tanh(const Tensor& x) { return call<UnaryOp>({x}, Unary::Tanh); }
 Tensor swish(const Tensor& x) { return call<UnaryOp>({x}, Unary::Swish); }
 Tensor hardswish(const Tensor& x) { return call<UnaryOp>({x}, Unary::Hardswish); }
+Tensor hardsigmoid(const Tensor& x) { return call<UnaryOp>({x}, Unary::Hardsigmoid); }
 Tensor gelu(const Tensor& x) { return call<UnaryOp>({x}, Unary::Gelu); }
 Tensor softplus(const Tensor& x) { return call<UnaryOp>({x}, Unary::Softplus); }
+Tensor detail::erf(const Tensor& x) { return call<UnaryOp>({x}, Unary::Erf); }
+Tensor detail::ceil(const Tensor& x) { return call<UnaryOp>({x}, Unary::Ceil); }
 Tensor clamp(const Tensor& x, float low, float high) { return call<Clamp>({x}, low, high); }
 
 void detail::list_unary_ops(OpTable& table) {

@@ -40,15 +40,31 @@ HWY_INLINE V sign(V x) {
   return hn::IfThenElseZero(x > zero(), splat(1)) - hn::IfThenElseZero(x < zero(), splat(1));
 }
 
-/// The standard normal distribution function, to 1e-7, by Abramowitz and Stegun's formula 7.1.26.
-HWY_INLINE V normal_cdf(V x) {
-  const V z = hn::Abs(x) * splat(std::numbers::sqrt2_v<float> / 2);
+/// (1 - erf(z)) / 2 for z >= 0, to 1e-7, by Abramowitz and Stegun's formula 7.1.26.
+HWY_INLINE V erf_tail(V z) {
   const V t = splat(1) / (splat(1) + splat(0.3275911F) * z);
   V series = splat(1.061405429F);
   for (const float a : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
     series = series * t + splat(a);
   }
-  const V tail = splat(0.5F) * series * t * exp(hn::Neg(z * z));
+  return splat(0.5F) * series * t * exp(hn::Neg(z * z));
+}
+
+constexpr float kErfSlope = 2 * std::numbers::inv_sqrtpi_v<float>;
+
+/// Near 0, where the tail's error would be large beside the result, it is Taylor's series.
+HWY_INLINE V erf(V x) {
+  V series = splat(-1.0F / 1320);
+  for (const float a : {1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F}) {
+    series = series * (x * x) + splat(a);
+  }
+  const V far = hn::CopySign(splat(1) - splat(2) * erf_tail(hn::Abs(x)), x);
+  return hn::IfThenElse(hn::Abs(x) < splat(0.5F), splat(kErfSlope) * x * series, far);
+}
+
+/// The standard normal distribution function.
+HWY_INLINE V normal_cdf(V x) {
+  const V tail = erf_tail(hn::Abs(x) * splat(std::numbers::sqrt2_v<float> / 2));
   return hn::IfThenElse(x < zero(), tail, splat(1) - tail);
 }
 

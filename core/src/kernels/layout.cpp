@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/dtype_table.hpp"
+#include "kernels/slabs.hpp"
 #include "kernels/strided.hpp"
 
 namespace stepgrad::detail::kernels {
@@ -23,24 +24,6 @@ void copy_as(const Strided<2>& walk, const std::byte* from, std::byte* to) {
       std::memcpy(out + i * out_stride, in + i * in_stride, sizeof(T));
     }
   });
-}
-
-// A tensor's memory as [outer, size of the axis, inner].
-struct Slabs {
-  Slabs(const Tensor& x, int axis) {
-    bool behind = false;
-    for (const int other : order_of(x)) {
-      if (other != axis) (behind ? inner : outer) *= x.size(other);
-      behind |= other == axis;
-    }
-  }
-  int64_t outer = 1;
-  int64_t inner = 1;
-};
-
-Shape resized(Shape shape, int axis, int64_t size) {
-  shape[axis] = size;
-  return shape;
 }
 
 void widen_bytes(const Tensor& x, const Tensor& floats) {

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/shards.hpp"
+#include "core/state_fit.hpp"
 
 namespace stepgrad {
 namespace {
@@ -18,13 +19,15 @@ void copy_under(const Map& from, const std::string& prefix, Map& to) {
   }
 }
 
-// Wider and narrower floats load as float32; anything else would change its meaning.
-bool loads_as(DType from, DType into) {
-  return from == into ||
-         (into == DType::Float32 && detail::row_of(from).floating && size_of(from) > 1);
-}
-
 }  // namespace
+
+// Wider and narrower floats load as float32; anything else would change its meaning.
+bool detail::loads_into(const Tensor& source, const Tensor& target) {
+  const DType from = source.dtype();
+  return source.shape() == target.shape() &&
+         (from == target.dtype() ||
+          (target.dtype() == DType::Float32 && row_of(from).floating && size_of(from) > 1));
+}
 
 const Tensor& StateDict::at(const std::string& name) const {
   const auto found = tensors.find(name);
@@ -45,6 +48,20 @@ StateDict StateDict::under(const std::string& prefix) const {
   return part;
 }
 
+StateDict StateDict::clone() const {
+  StateDict copy = *this;
+  // Names that are tied stay so, and a rank's part of a divided tensor stays that part.
+  std::map<const detail::TensorImpl*, Tensor> copies;
+  for (auto& [name, values] : copy.tensors) {
+    if (!values.defined()) continue;
+    Tensor& own = copies[&detail::impl(values)];
+    if (!own.defined()) own = detail::snapshot(values);
+    detail::impl(own).shard = detail::impl(values).shard;
+    values = own;
+  }
+  return copy;
+}
+
 void copy_state(const StateDict& from, const StateDict& into) {
   std::vector<std::pair<Tensor, Tensor>> copies;
   std::map<std::string, std::vector<std::string>> faults;
@@ -56,7 +73,7 @@ void copy_state(const StateDict& from, const StateDict& into) {
     }
     const Tensor source = detail::part_for(found->second, target);
     copies.emplace_back(target, source);
-    if (source.shape() != target.shape() || !loads_as(source.dtype(), target.dtype())) {
+    if (!detail::loads_into(source, target)) {
       faults["misshapen"].push_back(fmt::format(
           "{} ({} {} where {} {} is expected)", name, to_string(source.dtype()),
           to_string(source.shape()), to_string(target.dtype()), to_string(target.shape())));

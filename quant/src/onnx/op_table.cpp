@@ -57,6 +57,9 @@ Name with_axes(const OpWriter& c) {
 }
 Name relu6(const OpWriter& c) { return c.clip(c.in[0], 0, 6); }
 Name swish(const OpWriter& c) { return c("Mul", {c.in[0], c("Sigmoid", c.in)}); }
+Name hardsigmoid(const OpWriter& c) {
+  return c("HardSigmoid", c.in, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+}
 Name reshape(const OpWriter& c) { return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))}); }
 Name clamp(const OpWriter& c) { return c.clip(c.in[0], c.real("low"), c.real("high")); }
 
@@ -72,6 +75,52 @@ Name flatten(const OpWriter& c) {
 
 Name slice(const OpWriter& c) {
   return c.slice(c.in[0], c.number("axis"), c.number("begin"), c.number("end"), c.number("step"));
+}
+
+// ONNX broadcasts both ways, so there a 1 keeps a size.
+Name sizes_to_expand(const OpWriter& c) {
+  Shape sizes = c.list("shape");
+  std::ranges::replace(sizes, -1, 1);
+  return c.out.integers(sizes);
+}
+
+Name expand(const OpWriter& c) { return c("Expand", {c.in[0], sizes_to_expand(c)}); }
+
+Name expand_batch(const OpWriter& c) {
+  const Name batch = c("Shape", {c.in[1]}, {{"end", 1}});
+  return c("Expand", {c.in[0], c("Concat", {batch, sizes_to_expand(c)}, {{"axis", 0}})});
+}
+
+Name gather(const OpWriter& c) {
+  const Name indices = c.dtype(1) == DType::Int64 ? c.in[1] : c.cast(c.in[1], DType::Int64);
+  return c("Gather", {c.in[0], indices}, {{"axis", c.number("axis")}});
+}
+
+// A scale for every axis is the form that most runtimes know, but it cannot give every size.
+Name resize(const OpWriter& c) {
+  Attributes attributes = {{"mode", c.op.attributes.at("mode")},
+                           {"coordinate_transformation_mode", c.op.attributes.at("coordinates")},
+                           {"nearest_mode", c.op.attributes.at("nearest")}};
+  Shape axes = c.list("axes");
+  std::vector<float> scales(c.shape().size(), 1);
+  bool scales_suffice = true;
+  bool sizes_suffice = true;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (axes[i] < 0) axes[i] += std::ssize(scales);
+    const auto before = static_cast<double>(c.shape()[axes[i]]);
+    const auto after = static_cast<double>(c.list("sizes")[i]);
+    const double given = c.real(fmt::format("scale_{}", i).c_str());
+    const float scale = scales[axes[i]] = static_cast<float>(given > 0 ? given : after / before);
+    const double length = static_cast<float>(scale * before);
+    scales_suffice &= before > 0 && (given > 0 ? std::floor(length) : scale * before) == after;
+    sizes_suffice &= given == 0;
+  }
+  if (scales_suffice)
+    return c("Resize", {c.in[0], "", c.out.constant(tensor(scales), "scales")}, attributes);
+  if (!sizes_suffice)
+    fail(c.op.op, "ONNX export needs each size to be the old one times its scale, rounded down");
+  attributes["axes"] = axes;
+  return c("Resize", {c.in[0], "", "", c.out.integers(c.list("sizes"))}, attributes);
 }
 
 Name pad(const OpWriter& c) {
@@ -194,7 +243,9 @@ Name pool(const OpWriter& c) {
 template <bool kAverages>
 Name adaptive_pool(const OpWriter& c) {
   constexpr int64_t kMostWindows = 4096;
-  if (c.list("output") == Shape{1, 1}) return direct(c);
+  // The global ops take no codes.
+  if (c.list("output") == Shape{1, 1})
+    return c.zero ? c.reduce("ReduceMax", c.in[0], {2, 3}, 1) : direct(c);
   Name x = c.in[0];
   for (const int64_t axis : {2, 3}) {
     const int64_t size = c.shape()[axis];
@@ -246,6 +297,7 @@ constexpr Row kRows[] = {
     {"batch_norm", "", batch_norm},
     {"binary_cross_entropy", "", binary_cross_entropy},
     {"cast", "", cast},
+    {"ceil", "Ceil"},
     {"clamp", "", clamp},
     {"concat", "Concat", along_axis},
     {"conv2d", "Conv", convolution<false>},
@@ -253,13 +305,21 @@ constexpr Row kRows[] = {
     {"cross_entropy", "", cross_entropy},
     {"divide", "Div"},
     {"equal", "Equal", compare},
+    {"erf", "Erf"},
     {"exp", "Exp"},
+    {"expand", "", expand},
+    {"expand_batch", "", expand_batch},
     {"flatten", "", flatten},
     {"floor", "Floor"},
+    {"gather", "", gather},
     {"gelu", "Gelu"},
     {"greater", "Greater", compare},
     {"greater_equal", "GreaterOrEqual", compare},
+    {"hardsigmoid", "", hardsigmoid},
     {"hardswish", "HardSwish"},
+    {"integer_adaptive_avg_pool2d", "GlobalAveragePool", adaptive_pool<true>},
+    {"integer_avg_pool2d", "AveragePool", pool<true>},
+    {"integer_mean", "ReduceMean", reduce},
     {"less", "Less", compare},
     {"less_equal", "LessOrEqual", compare},
     {"linear", "", linear},
@@ -267,7 +327,7 @@ constexpr Row kRows[] = {
     {"log_softmax", "LogSoftmax", along_axis},
     {"matmul", "MatMul", direct, Codes::Fence},
     {"max", "ReduceMax", reduce},
-    {"max_pool2d", "MaxPool", pool<false>, Codes::Select},
+    {"max_pool2d", "MaxPool", pool<false>},
     {"maximum", "Max"},
     {"mean", "ReduceMean", reduce},
     {"min", "ReduceMin", reduce},
@@ -280,6 +340,7 @@ constexpr Row kRows[] = {
     {"relu", "Relu"},
     {"relu6", "", relu6},
     {"reshape", "", reshape},
+    {"resize", "", resize, Codes::Fence},
     {"round", "Round"},
     {"sigmoid", "Sigmoid"},
     {"sign", "Sign"},
@@ -307,12 +368,14 @@ Row row_for(const Node& op) {
 Codes Translation::use_of_codes(const Node& op) { return row_for(op).codes; }
 
 bool Translation::moves(int index) const {
-  return plan_.inferred.traits[index].moves_codes ||
-         use_of_codes(graph_.nodes[index]) == Codes::Select;
+  const Traits& traits = plan_.inferred.traits[index];
+  return traits.moves_codes || traits.selects;
 }
 
 Name Translation::written(const Node& op, Names operands, std::optional<int> zero) {
   const Row row = row_for(op);
+  // Only a first operand comes as codes.
+  while (operands.size() < op.inputs.size()) operands.push_back(value(op.inputs[operands.size()]));
   return row.write({*this, op, row.name, std::move(operands), zero});
 }
 

@@ -20,6 +20,9 @@ enum class Unary : uint8_t {
   Hardswish,
   Gelu,
   Softplus,
+  Hardsigmoid,
+  Erf,
+  Ceil,
 };
 Tensor unary(Unary function, const Tensor& x);
 /// grad * f'(x).

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/kernels/quantize.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace stepgrad::detail::kernels {
@@ -25,8 +26,23 @@ enum class Pooling : uint8_t { Max, Average };
 
 /// An average adds its window in row-major order, then divides once.
 Tensor pool(Pooling pooling, const Tensor& x, const Windows& windows);
-/// A maximum's gradient goes to its first occurrence. An average needs `shape` but no `x`.
+/// A maximum's gradient goes to its first occurrence in `x`, which may be floats or their integer
+/// codes. An average needs `shape` but no `x`.
 Tensor pool_gradient(Pooling pooling, const Shape& shape, const Tensor& x, const Windows& windows,
                      const Tensor& grad);
+
+/// The greatest integer code of each window.
+Tensor max_pool_codes(const Tensor& codes, const Windows& windows);
+
+// An average of integer codes is float(total) / float(count) * step, where the total of their
+// levels is exact. So it does not depend on the order of its terms. The lattice has no offset.
+
+/// Of each window of [N, C, H, W].
+Tensor average_codes(const Lattice& lattice, const Tensor& codes, const Windows& windows);
+/// Over distinct `axes`, which stay with size 1.
+Tensor average_codes(const Lattice& lattice, const Tensor& codes, const std::vector<int>& axes);
+/// From [images, pixels, channels] to [images, channels], on the calling thread.
+void average_codes(const Lattice& lattice, const std::byte* codes, int64_t images, int64_t pixels,
+                   int64_t channels, float* means);
 
 }  // namespace stepgrad::detail::kernels
