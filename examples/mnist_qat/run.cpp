@@ -18,6 +18,8 @@ using namespace stepgrad;
 
 namespace {
 
+constexpr const char* kMeasure = "accuracy, %";
+
 quant::Config config_of(const Settings& settings) {
   const quant::Offset offset = settings.offset == "none"   ? quant::Offset::None
                                : settings.offset == "real" ? quant::Offset::Real
@@ -26,9 +28,11 @@ quant::Config config_of(const Settings& settings) {
 }
 
 // With the flags that a resumed run must repeat. The data may move between runs, but not change.
-train::Options training_options(const Settings& settings, const datasets::Samples& samples) {
+train::Options training_options(const Settings& settings, const datasets::Dataset& data) {
   train::Options options = settings.training;
-  options.settings = {{"--data", samples.fingerprint()},
+  options.test = {kMeasure,
+                  [&data](nn::Layer& net) { return data.test.accuracy(data.test.predict(net)); }};
+  options.settings = {{"--data", data.train.fingerprint()},
                       {"--model", settings.model},
                       {"--activation", settings.activation}};
   if (settings.sync_batch_norm) options.settings["--sync-batch-norm"] = "set";
@@ -53,13 +57,11 @@ int64_t bytes_in_float(const nn::Layer& net) {
 
 void run(const Settings& settings) {
   distributed::init();
-  const int ranks = distributed::size();
   const bool leads = distributed::rank() == 0;
   set_num_threads(settings.threads);
   const datasets::Dataset data = training_data(settings.data, settings.data_options);
-  const std::filesystem::path out = settings.training.out;
   std::optional<train::OutputFolder> folder;
-  if (leads) folder.emplace(out);
+  if (leads) folder.emplace(settings.training.out);
   manual_seed(settings.training.seed);
   const models::Options shape{data.train.image_size(), std::ssize(data.classes),
                               settings.activation == "swish" ? swish : relu, data.train.channels()};
@@ -73,14 +75,13 @@ void run(const Settings& settings) {
                             ? " in float"
                             : fmt::format(" with {}-bit weights and {}-bit activations",
                                           settings.weight_bits, settings.act_bits));
-  if (leads) {
-    fmt::print(stderr, "Training {} on {} images, with {}{} thread{}.\n", title, data.train.size(),
-               ranks == 1 ? "" : fmt::format("{} ranks of ", ranks), num_threads(),
-               num_threads() == 1 ? "" : "s");
-  }
+  if (leads)
+    fmt::print(stderr, "Training {} on {} images, with {}.\n", title, data.train.size(),
+               train::workers());
   const train::History history = train::fit(*net, data.train.dataset(), train::classification,
-                                            training_options(settings, data.train));
+                                            training_options(settings, data));
   if (!leads) return;
+  folder->note_checkpoint();
   const train::Metrics exchange = train::exchange_metrics(*net, history);
 
   const distributed::Alone alone;
@@ -88,35 +89,34 @@ void run(const Settings& settings) {
   const Tensor example = (*data.test.loader({.batch_size = 128}).begin()).input;
   std::vector<int64_t> trained;
   quant::Report report;
+  train::LayerCosts costs;
   quant::Model frozen = train::unless_diverged(history.steps(), [&] {
     train::expect_finite("the sum of the logits", sum((*net)(example)).item());
     trained = data.test.predict(*net);
     if (!settings.in_float) {
       report = quant::report(*net, example);
+      costs = train::measure_costs(*net, train::Baseline::AsTrained,
+                                   {.samples = data.test.dataset(), .classifier = true});
       quant::convert(*net);
     }
     return quant::freeze(*net, example);
   });
-  const std::filesystem::path path = out / train::kModelFile;
   frozen.metadata = data.metadata;
-  train::write_result([&] { frozen.save(path); });
-
-  const quant::Model saved = quant::Model::load(path);
-  train::write_result([&] { saved.export_onnx(out / train::kOnnxFile); });
+  const quant::Model saved = folder->write_model(frozen);
   const std::vector<int64_t> read_back = data.test.predict(saved);
   const double trained_accuracy = data.test.accuracy(trained);
   const double accuracy = data.test.accuracy(read_back);
   const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
                                                   int64_t{0}, std::plus(), std::equal_to());
-  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+  const int64_t bytes = folder->model_bytes();
 
   const detail::TextRows results = {
       {"accuracy as trained", fmt::format("{:.2f}%", trained_accuracy)},
       {"accuracy read back", fmt::format("{:.2f}%, the same answer for {} of {} test images",
                                          accuracy, agreement, data.test.size())},
-      {"model file",
-       fmt::format("{}, {} bytes against {} in float ({:.1f}x)", path.string(), bytes, float_bytes,
-                   static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
+      {"model file", fmt::format("{}, {} bytes against {} in float ({:.1f}x)",
+                                 folder->model_path().string(), bytes, float_bytes,
+                                 static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
   train::Metrics metrics = {{"accuracy", fmt::format("{:.4f}", accuracy)},
                             {"qat_accuracy", fmt::format("{:.4f}", trained_accuracy)},
                             {"agreement", std::to_string(agreement)},
@@ -127,13 +127,27 @@ void run(const Settings& settings) {
                             {"model_bytes", std::to_string(bytes)},
                             {"float_bytes", std::to_string(float_bytes)}};
   metrics.insert(metrics.end(), exchange.begin(), exchange.end());
-  const train::Summary summary{title, results, settings.training.sample_noun};
-  train::write_result([&] {
-    write_file(out / train::kReportFile, train::report_page(summary, history, report));
-    write_file(out / train::kMetricsFile, train::to_json(metrics));
-  });
+  // No float model was trained, so only its size is known.
+  detail::TextRows comparison;
+  if (!settings.in_float) {
+    comparison = {{"accuracy", "", fmt::format("{:.2f}%", accuracy)},
+                  {"bytes", std::to_string(float_bytes), std::to_string(bytes)}};
+  }
+  const std::vector<int64_t> labels = data.test.labels.to_vector<int64_t>();
+  const train::Summary summary{
+      .title = title,
+      .results = results,
+      .sample_noun = settings.training.sample_noun,
+      .command = settings.command,
+      .comparison = comparison,
+      .test_curve = {kMeasure, history.test_scores},
+      .answers = {data.classes, labels, read_back},
+      .costs = costs,
+      .advice = settings.in_float ? train::Advice() : train::advise_widths(costs),
+      .kernels = saved.kernels()};
+  folder->write_report(train::report_page(summary, history, report), metrics);
   fmt::print("{}", detail::text_table(results, {detail::Align::Left, detail::Align::Left}));
   std::fflush(stdout);
   note_float_products(saved);
-  train::warn_at_chance(data.test.labels.to_vector<int64_t>(), accuracy, history);
+  train::warn_at_chance(labels, accuracy, history);
 }

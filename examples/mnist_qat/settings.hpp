@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "data/options.hpp"
 #include "train/trainer.hpp"
@@ -18,6 +19,7 @@ struct Settings {
   std::string offset = "zero_point";
   std::string activation = "relu";
   train::Options training = {.sample_noun = "images"};
+  std::vector<std::string> command;  ///< The words that started the program.
 };
 
 /// Trains, converts, saves and measures a model.

@@ -11,4 +11,5 @@ list(REMOVE_ITEM sources short_waits.cpp)
 stepgrad_program(stepgrad_command ${sources})
 set_target_properties(stepgrad_command PROPERTIES OUTPUT_NAME stepgrad)
 target_include_directories(stepgrad_command PRIVATE ${PROJECT_SOURCE_DIR}/core/internal)
-target_link_libraries(stepgrad_command PRIVATE datasets pictures trainer CLI11::CLI11)
+target_link_libraries(stepgrad_command PRIVATE datasets pictures trainer CLI11::CLI11
+  nlohmann_json::nlohmann_json)

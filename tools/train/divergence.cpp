@@ -11,15 +11,23 @@ void expect_finite(std::string_view what, double value) {
     throw stepgrad::detail::Diverged(fmt::format("{} is {}", what, std::abs(value)));
 }
 
-void warn_at_chance(std::span<const int64_t> labels, double percent, const History& history) {
+Chance::Chance(std::span<const int64_t> labels) {
   std::map<int64_t, int64_t> counts;
   int64_t commonest = 0;
   for (const int64_t label : labels) commonest = std::max(commonest, ++counts[label]);
   const auto samples = static_cast<double>(labels.size());
-  const double chance = static_cast<double>(commonest) / samples;
-  const double accuracy = percent / 100;
-  // Two standard errors, but a perfect score is no guess however few the samples are.
-  if (accuracy == 1 || accuracy > chance + 2 * std::sqrt(chance * (1 - chance) / samples)) return;
+  percent = 100 * static_cast<double>(commonest) / samples;
+  standard_error = std::sqrt(percent * (100 - percent) / samples);
+}
+
+// A perfect score is no guess, however few the samples are.
+bool Chance::is_beaten_by(double accuracy) const {
+  return accuracy == 100 || accuracy > percent + 2 * standard_error;
+}
+
+void warn_at_chance(std::span<const int64_t> labels, double percent, const History& history) {
+  const Chance chance(labels);
+  if (chance.is_beaten_by(percent)) return;
 
   const auto spike =
       std::ranges::find_if(history.loss, [&](float loss) { return loss > 10 * history.loss[0]; });
@@ -33,7 +41,7 @@ void warn_at_chance(std::span<const int64_t> labels, double percent, const Histo
   fmt::print(stderr,
              "Warning: {:.2f}% is no better than chance; always naming the commonest class gives "
              "{:.2f}%. {}\n",
-             100 * accuracy, 100 * chance, remedy);
+             percent, chance.percent, remedy);
 }
 
 }  // namespace train

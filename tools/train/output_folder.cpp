@@ -27,7 +27,7 @@ void expect_writable(const std::filesystem::path& folder) {
   }
   std::error_code failure;
   std::filesystem::remove(probe, failure);
-  for (const char* name : {kCheckpointFile, kModelFile, kOnnxFile, kReportFile, kMetricsFile}) {
+  for (const char* name : kRunFiles) {
     const std::filesystem::path path = folder / name;
     const bool is_folder = is_directory(path, failure);
     if (is_folder || (access(path.c_str(), W_OK) != 0 && errno != ENOENT)) {
@@ -39,7 +39,7 @@ void expect_writable(const std::filesystem::path& folder) {
 
 }  // namespace
 
-OutputFolder::OutputFolder(const std::filesystem::path& folder) {
+OutputFolder::OutputFolder(const std::filesystem::path& folder) : folder_(folder) {
   std::error_code failure;
   std::filesystem::create_directories(folder, failure);
   if (failure)
@@ -57,10 +57,25 @@ OutputFolder::OutputFolder(const std::filesystem::path& folder) {
 
 OutputFolder::~OutputFolder() { close(descriptor_); }
 
-void write_result(const std::function<void()>& write) {
+quant::Model OutputFolder::write_model(const quant::Model& model) const {
+  write_result([&] { model.save(model_path()); });
+  quant::Model saved = quant::Model::load(model_path());
+  write_result([&] { saved.export_onnx(folder_ / kOnnxFile); });
+  return saved;
+}
+
+void OutputFolder::write_report(const std::string& page, const Metrics& metrics) const {
+  write_result([&] {
+    write_file(folder_ / kReportFile, page);
+    write_file(folder_ / kMetricsFile, to_json(metrics));
+  });
+}
+
+void OutputFolder::write_result(const std::function<void()>& write) const {
   try {
     write();
   } catch (const Error& error) {
+    if (!has_checkpoint_) throw;
     throw Error(fmt::format(
         "{}; the checkpoint is saved, so --resume will write the results without training again",
         error.what()));

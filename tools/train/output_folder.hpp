@@ -1,7 +1,13 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
+#include <string>
+
+#include <stepgrad/quant/model.hpp>
+
+#include "train/metrics.hpp"
 
 namespace train {
 
@@ -11,6 +17,8 @@ inline constexpr const char* kModelFile = "model.safetensors";
 inline constexpr const char* kOnnxFile = "model.onnx";
 inline constexpr const char* kReportFile = "report.html";
 inline constexpr const char* kMetricsFile = "metrics.json";
+inline constexpr std::array kRunFiles = {kCheckpointFile, kModelFile, kOnnxFile, kReportFile,
+                                         kMetricsFile};
 
 /// The folder of --out, which belongs to this run alone while the object lives.
 class OutputFolder {
@@ -21,11 +29,21 @@ class OutputFolder {
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();
 
+  /// From now on, an error in writing adds that the checkpoint has kept the work.
+  void note_checkpoint() { has_checkpoint_ = true; }
+  /// Writes the model file and its ONNX form, and returns what the file holds.
+  stepgrad::quant::Model write_model(const stepgrad::quant::Model& model) const;
+  void write_report(const std::string& page, const Metrics& metrics) const;
+
+  std::filesystem::path model_path() const { return folder_ / kModelFile; }
+  int64_t model_bytes() const { return static_cast<int64_t>(file_size(model_path())); }
+
  private:
+  void write_result(const std::function<void()>& write) const;
+
+  std::filesystem::path folder_;
+  bool has_checkpoint_ = false;
   int descriptor_ = -1;
 };
-
-/// Calls `write` after training; an error then adds that the checkpoint has kept the work.
-void write_result(const std::function<void()>& write);
 
 }  // namespace train

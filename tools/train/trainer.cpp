@@ -1,6 +1,7 @@
 #include "train/trainer.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 #include <cmath>
@@ -38,15 +39,22 @@ struct StopOnSignal {
   }
 };
 
+double peak_rate(const Options& options) {
+  if (options.lr > 0) return options.lr;
+  return options.optimizer == "sgd" ? 0.1 : 6e-3;
+}
+
 std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Options& options) {
-  const auto lr_or = [&](double usual) { return options.lr > 0 ? options.lr : usual; };
+  const double lr = peak_rate(options);
   if (options.optimizer == "sgd") {
     return std::make_unique<optim::SGD>(
         net.parameters(),
-        optim::SGDOptions{.lr = lr_or(0.1), .momentum = 0.9, .weight_decay = 1e-4});
+        optim::SGDOptions{
+            .lr = lr, .momentum = 0.9, .weight_decay = options.weight_decay.value_or(1e-4)});
   }
   return std::make_unique<optim::AdamW>(
-      net.parameters(), optim::AdamWOptions{.lr = lr_or(6e-3), .weight_decay = 0.1});
+      net.parameters(),
+      optim::AdamWOptions{.lr = lr, .weight_decay = options.weight_decay.value_or(0.1)});
 }
 
 // Only rank 0's model is kept, so nothing else would show that the others had drifted from it.
@@ -62,14 +70,14 @@ void expect_same_on_all_ranks(const nn::Layer& net) {
 }
 
 // What a step found on all ranks together.
-struct Outcome {
+struct StepOutcome {
   int64_t samples = 0;
   float loss = 0;
   float accuracy = 0;
   bool stop = false;
 };
 
-Outcome outcome_of(const Score& score, int64_t own_samples) {
+StepOutcome outcome_of(const Score& score, int64_t own_samples) {
   const auto samples = static_cast<double>(own_samples);
   // The mean loss of an empty share is NaN.
   const double loss = samples > 0 ? score.loss.item() * samples : 0;
@@ -83,25 +91,66 @@ Outcome outcome_of(const Score& score, int64_t own_samples) {
 }
 
 // Released checkpoints hold these names and spellings.
-std::map<std::string, std::string> checkpoint_settings(const Options& options, double lr) {
+std::map<std::string, std::string> checkpoint_settings(const Options& options) {
   std::map<std::string, std::string> settings = options.settings;
   settings["--epochs"] = std::to_string(options.epochs);
   settings["--batch-size"] = std::to_string(options.batch_size);
   settings["--seed"] = std::to_string(options.seed);
   settings["--optimizer"] = options.optimizer;
-  settings["--lr"] = fmt::format("{}", lr);
+  settings["--lr"] = fmt::format("{}", peak_rate(options));
   if (options.max_steps > 0) settings["--max-steps"] = std::to_string(options.max_steps);
+  if (!options.augmentation.kinds.empty())
+    settings["--augment"] = fmt::format("{}", fmt::join(options.augmentation.kinds, ","));
   return settings;
+}
+
+std::filesystem::path checkpoint_path(const Options& options) {
+  return std::filesystem::path(options.out) / kCheckpointFile;
+}
+
+int64_t total_steps(const Options& options, int64_t steps_per_epoch) {
+  if (options.epochs == 0) return options.max_steps;
+  const int64_t whole = options.epochs * steps_per_epoch;
+  return options.max_steps > 0 ? std::min(whole, options.max_steps) : whole;
+}
+
+// Leaves each layer in the mode that it had.
+double test_score(nn::Layer& net, const Test& test) {
+  const distributed::Alone alone;
+  const NoGrad unrecorded;
+  std::vector<std::pair<nn::Layer*, bool>> modes;
+  for (const auto& entry : net.named_layers())
+    modes.emplace_back(entry.second, entry.second->training());
+  net.eval();
+  const double score = test.score(net);
+  for (const auto& [layer, training] : modes) layer->train(training);
+  return score;
 }
 
 }  // namespace
 
+void expect_resumable(const Options& options) {
+  const std::filesystem::path path = checkpoint_path(options);
+  if (!options.resume || !std::filesystem::exists(path)) return;
+  const auto settings = checkpoint_settings(options);
+  // Loading compares the settings before any part, and its error lists the differences.
+  if (load_safetensors(path).under("settings").metadata != settings)
+    Checkpoint({}, settings).load(path);
+}
+
+std::string workers() {
+  const int ranks = distributed::size();
+  return fmt::format("{}{} thread{}", ranks == 1 ? "" : fmt::format("{} ranks of ", ranks),
+                     num_threads(), num_threads() == 1 ? "" : "s");
+}
+
+double count_correct(const Tensor& logits, const Tensor& labels) {
+  return logits.numel() == 0 ? 0 : sum(cast(argmax(logits, 1) == labels, DType::Float32)).item();
+}
+
 Score classification(nn::Layer& net, const nn::Example& batch) {
   const Tensor logits = net(batch.input);
-  Score score{.loss = cross_entropy(logits, batch.target), .correct = 0};
-  if (logits.numel() > 0)
-    score.correct = sum(cast(argmax(logits, 1) == batch.target, DType::Float32)).item();
-  return score;
+  return {cross_entropy(logits, batch.target), count_correct(logits, batch.target)};
 }
 
 History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
@@ -110,24 +159,24 @@ History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
   using Milliseconds = std::chrono::duration<float, std::milli>;
   const bool leads = distributed::rank() == 0;
   const StopOnSignal stop_on_signal;
-  nn::Loader loader(
-      data,
-      {.batch_size = options.batch_size, .shuffle = true, .seed = options.seed, .shard = true});
-  int64_t total = options.epochs * loader.size();
-  if (options.max_steps > 0) total = std::min(total, options.max_steps);
+  nn::Loader loader(data, {.batch_size = options.batch_size,
+                           .shuffle = true,
+                           .seed = options.seed,
+                           .transforms = transforms_for(options.augmentation),
+                           .shard = true});
+  const int64_t total = total_steps(options, loader.size());
   const std::unique_ptr<optim::Optimizer> optimizer = make_optimizer(net, options);
-  const auto settings = checkpoint_settings(options, optimizer->lr());
   optim::Schedule schedule = optim::one_cycle(*optimizer, {.total_steps = total});
   History history;
 
-  const std::filesystem::path path = std::filesystem::path(options.out) / kCheckpointFile;
+  const std::filesystem::path path = checkpoint_path(options);
   Checkpoint checkpoint({{"model", net},
                          {"optimizer", *optimizer},
                          {"schedule", schedule},
                          {"loader", loader},
                          {"random", default_generator()},
                          {"history", history}},
-                        settings);
+                        checkpoint_settings(options));
   // Rank 0 decides, so that a rank which cannot see the file fails instead of starting anew.
   const bool found = options.resume && leads && std::filesystem::exists(path);
   if (distributed::broadcast(tensor<bool>({found})).item<bool>()) {
@@ -141,7 +190,21 @@ History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
   if (options.profile && leads) profiler.emplace();
   Progress progress(history.steps(), total, loader.size(), options.sample_noun);
   BatchNormFallback fallback(net);
-  Outcome outcome;
+  const auto score_finished_epoch = [&] {
+    const int64_t steps = history.steps();
+    const int64_t epoch = (steps + loader.size() - 1) / loader.size();
+    const bool finished = steps % loader.size() == 0 || steps == total;
+    // A profile is of the training alone.
+    if (!options.test.score || !leads || profiler || !finished) return;
+    if (std::ssize(history.test_scores) >= epoch) return;
+    const double score = unless_diverged(steps, [&] { return test_score(net, options.test); });
+    history.test_scores.resize(epoch, NAN);
+    history.test_scores.back() = static_cast<float>(score);
+    progress.tested(epoch, options.test.measure, score);
+  };
+  // A run that is asked to stop writes its checkpoint at once, and leaves the score to the next.
+  score_finished_epoch();
+  StepOutcome outcome;
   while (history.steps() < total && !outcome.stop) {
     Clock::time_point start = Clock::now();
     for (const nn::Example& batch : loader) {
@@ -153,7 +216,7 @@ History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
         const Score score = objective(net, batch);
         backward(score.loss * loader.loss_weight());
         // Any wait for a slower rank falls here, so the time of the exchange below is its own.
-        const Outcome found = outcome_of(score, batch.input.size(0));
+        const StepOutcome found = outcome_of(score, batch.input.size(0));
         if (leads) expect_finite("the loss", found.loss);
         return found;
       });
@@ -171,6 +234,7 @@ History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
       history.milliseconds.push_back(Milliseconds(start - began).count());
       if (outcome.stop || history.steps() == total) break;
     }
+    if (!outcome.stop) score_finished_epoch();
     checkpoint.save(path);
   }
   expect_same_on_all_ranks(net);

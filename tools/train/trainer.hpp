@@ -9,6 +9,7 @@
 #include <stepgrad/nn/data.hpp>
 #include <stepgrad/nn/layer.hpp>
 
+#include "train/augment.hpp"
 #include "train/history.hpp"
 
 /// The trainer behind the programs. This is no part of the API.
@@ -24,12 +25,21 @@ struct Score {
 using Objective =
     std::function<Score(stepgrad::nn::Layer& net, const stepgrad::nn::Example& batch)>;
 
+/// The samples whose largest logit is that of their label.
+double count_correct(const stepgrad::Tensor& logits, const stepgrad::Tensor& labels);
+
 /// The objective for logits [N, classes] and int64 labels [N]: cross-entropy.
 Score classification(stepgrad::nn::Layer& net, const stepgrad::nn::Example& batch);
 
+/// How to score a model after each epoch. Rank 0 does so alone, in evaluation mode.
+struct Test {
+  std::string measure = {};  ///< Such as "accuracy, %".
+  std::function<double(stepgrad::nn::Layer& net)> score = {};
+};
+
 /// Messages and checkpoints name these as flags, such as --batch-size.
 struct Options {
-  int64_t epochs = 3;
+  int64_t epochs = 3;               ///< 0 for as many as `max_steps` takes.
   int64_t max_steps = 0;            ///< 0 for no limit.
   int64_t batch_size = 128;         ///< On all ranks together.
   uint64_t seed = 0;                ///< Of the order of the data.
@@ -41,7 +51,16 @@ struct Options {
   std::string sample_noun = "samples";  ///< In the plural.
   /// All else that decides the result, by flag. A checkpoint with other settings is refused.
   std::map<std::string, std::string> settings = {};
+  std::optional<double> weight_decay = {};  ///< In place of the optimizer's default.
+  Augmentation augmentation = {};
+  Test test = {};
 };
+
+/// Throws at once if `fit` would refuse the checkpoint in `out` for its settings.
+void expect_resumable(const Options& options);
+
+/// Such as "2 ranks of 4 threads", or "1 thread".
+std::string workers();
 
 /// Trains a model in the mode that it is in, from a checkpoint if asked. It writes one after each
 /// epoch, and before it throws on Ctrl-C or SIGTERM. What stops all ranks alike is thrown on rank 0
