@@ -5,6 +5,8 @@
 
 #include "core/kernels/chain.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/kernels/pooling.hpp"
+#include "core/parallel.hpp"
 #include "core/poison.hpp"
 
 namespace stepgrad::quant {
@@ -16,8 +18,8 @@ namespace {
 
 // The mean of each channel of channels-last codes, adding their values in the op's own order.
 template <class Code>
-void average_codes(const kernels::Lattice& lattice, const Shape& shape, const Code* codes,
-                   float* means) {
+void average_values(const kernels::Lattice& lattice, const Shape& shape, const Code* codes,
+                    float* means) {
   const int64_t channels = shape[1];
   const int64_t pixels = shape[2] * shape[3];
   for (int64_t image = 0; image < shape[0]; ++image, means += channels) {
@@ -114,11 +116,25 @@ class Run {
   }
 
   void run(const Pool& pool) const {
-    if (pool.lattice.encoding == Encoding::Unsigned) {
-      average_codes(pool.lattice, widened(pool.shape), source<uint8_t>(), result());
+    const Shape shape = widened(pool.shape);
+    if (pool.on_totals) {
+      kernels::average_codes(pool.lattice, source<std::byte>(), shape[0], shape[2] * shape[3],
+                             shape[1], result());
+    } else if (pool.lattice.encoding == Encoding::Unsigned) {
+      average_values(pool.lattice, shape, source<uint8_t>(), result());
     } else {
-      average_codes(pool.lattice, widened(pool.shape), source<int8_t>(), result());
+      average_values(pool.lattice, shape, source<int8_t>(), result());
     }
+  }
+
+  void run(const Table& table) const {
+    const auto* codes = source<uint8_t>();
+    auto* results = memory<uint8_t>(step().output);
+    parallel_for(
+        plan_.buffers[step().output].elements * times_, 1, [&](int64_t begin, int64_t end) {
+          std::transform(codes + begin, codes + end, results + begin,
+                         [entries = table.codes.data()](uint8_t code) { return entries[code]; });
+        });
   }
 
   void run(const Move& move) {

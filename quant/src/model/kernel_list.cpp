@@ -1,4 +1,5 @@
 // A plan's steps as `Model::kernels` and `stepgrad inspect` show them.
+#include <algorithm>
 #include <set>
 
 #include "model/model_content.hpp"
@@ -30,6 +31,32 @@ KernelInfo product_info(const Plan& plan, int index) {
           multiply_accumulates(plan, index)};
 }
 
+// By node: whether it averages codes, joins codes for a quantizer, or is a stage between the two.
+std::vector<bool> between_codes(const Plan& plan) {
+  const Analysis& analysis = plan.analysis;
+  const std::vector<Graph::Node>& nodes = analysis.graph.nodes;
+  const std::vector<Traits>& traits = plan.inferred.traits;
+  const auto is_stage = [&](int node) {
+    return traits[node].stage == Stage::Clamp || traits[node].stage == Stage::Pool;
+  };
+  std::vector<bool> ends_in_codes(nodes.size());
+  for (int node = static_cast<int>(nodes.size()) - 1; node >= 0; --node) {
+    const int next = analysis.only_consumer(nodes[node].output);
+    ends_in_codes[node] = next != kNone && (traits[next].stage == Stage::Quantize ||
+                                            (is_stage(next) && ends_in_codes[next]));
+  }
+  std::vector<bool> between(nodes.size());
+  for (int node = 0; node < std::ssize(nodes); ++node) {
+    const std::vector<int>& inputs = nodes[node].inputs;
+    const auto is_codes = [&](int input) { return !analysis.varies(input) || plan.grids[input]; };
+    const bool joins = traits[node].joins && std::ranges::all_of(inputs, is_codes);
+    const int before = is_stage(node) ? analysis.producer[inputs[0]] : kNone;
+    between[node] = traits[node].on_totals ||
+                    (ends_in_codes[node] && (joins || (before != kNone && between[before])));
+  }
+  return between;
+}
+
 KernelInfo call_info(const Plan& plan, int index) {
   if (plan.products.contains(index)) return product_info(plan, index);
   const Graph::Node& node = plan.analysis.graph.nodes[index];
@@ -49,12 +76,12 @@ KernelInfo call_info(const Plan& plan, int index) {
 std::string stage_names(const Plan& plan, const Step& step) {
   std::string names;
   for (const int node : step.nodes) {
-    const Stage stage = plan.inferred.traits[node].stage.value_or(Stage::Affine);
+    const std::optional<Stage>& stage = plan.inferred.traits[node].stage;
     names += names.empty() ? "" : "+";
-    names += stage == Stage::Affine     ? "scale"
-             : stage == Stage::Pool     ? "max_pool"
-             : stage == Stage::Quantize ? "quantize"
-                                        : plan.analysis.graph.nodes[node].op;
+    names += plan.products.contains(node) ? "scale"
+             : stage == Stage::Pool       ? "max_pool"
+             : stage == Stage::Quantize   ? "quantize"
+                                          : plan.analysis.graph.nodes[node].op;
   }
   return names;
 }
@@ -65,6 +92,7 @@ std::string stage_names(const Plan& plan, const Step& step) {
 std::vector<KernelInfo> Model::kernels() const {
   const Plan& plan = *content_->plan();
   std::vector<KernelInfo> list;
+  const std::vector<bool> on_codes = between_codes(plan);
   std::set<int> from_codes;  // Buffers.
   for (const Step& step : plan.steps) {
     const std::string layer =
@@ -83,8 +111,12 @@ std::vector<KernelInfo> Model::kernels() const {
       from_codes.insert(step.output);
     } else if (std::holds_alternative<Pool>(step.work)) {
       list.push_back({layer, "average"});
+    } else if (std::holds_alternative<Table>(step.work)) {
+      list.push_back({layer, "table of " + stage_names(plan, step)});
     } else if (std::holds_alternative<Call>(step.work)) {
-      list.push_back(call_info(plan, step.nodes[0]));
+      const int node = step.nodes[0];
+      list.push_back(on_codes[node] ? KernelInfo{layer, plan.analysis.graph.nodes[node].op}
+                                    : call_info(plan, node));
     }
   }
   return list;

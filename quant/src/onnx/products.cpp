@@ -11,6 +11,15 @@ using namespace detail;
 
 namespace {
 
+constexpr const char* kLinear = "linear";
+
+// Whether a convolution has one window, which is the whole image.
+bool is_dense(const ProductSizes& sizes) {
+  const kernels::ConvGeometry& g = sizes.geometry;
+  return sizes.output.size() == 4 && sizes.channel_axis == 1 && g.groups == 1 &&
+         g.kernel == g.input && g.padded() == g.input;
+}
+
 Name per_channel_codes(Writer& out, const Tensor& codes, const Tensor& scales, int zero,
                        bool as_nibbles, const std::string& role) {
   const auto stored = [&](const Tensor& x, const std::string& name) {
@@ -65,6 +74,7 @@ Name Translation::float_weight(const Node& op, const Folded& folded) {
 std::optional<Name> Translation::integer_product(const Node& op, const Folded& folded,
                                                  const Bytes& rows) {
   const auto& [sizes, output, gain, bias] = folded;
+  const bool is_linear = op.op == kLinear;
   if (sizes.transposed || analysis_.varies(op.inputs[1]) || analysis_.varies(op.inputs[2]))
     return std::nullopt;
   const auto coded = Coded::of(plan_.constants[op.inputs[1]]);
@@ -73,15 +83,14 @@ std::optional<Name> Translation::integer_product(const Node& op, const Folded& f
   if (!weight) return std::nullopt;
 
   // ONNX Runtime runs a convolution on integers only if it ends in codes, and int4 never.
-  const bool is_linear = rank(op.inputs[1]) == 2;
   const std::optional<Grid>& grid = rounded_to_[output];
   const bool may_fuse = is_linear || grid;
   const auto [codes, scales, whole_bias] = bias.defined() && may_fuse && !as_nibbles
                                                ? with_bias(*weight, rows.step, bias, grid)
                                                : *weight;
   const int zero = max(abs(codes)).item() > kSafeWeight ? 128 : 0;
-  const Tensor stored =
-      cast(reshape(codes + zero, shape(op.inputs[1])), zero == 0 ? DType::Int8 : DType::UInt8);
+  const Tensor stored = cast(reshape(codes + zero, is_linear ? codes.shape() : shape(op.inputs[1])),
+                             zero == 0 ? DType::Int8 : DType::UInt8);
   Names operands = {dequantized(rows),
                     per_channel_codes(*this, stored, scales, zero, as_nibbles, "weight")};
   if (whole_bias.defined()) {
@@ -96,6 +105,15 @@ std::optional<Name> Translation::integer_product(const Node& op, const Folded& f
   return written(op, operands);
 }
 
+// A linear layer runs on integers even if its result stays in float, as a convolution does not.
+std::optional<Name> Translation::as_linear(Node op, const Folded& folded, Bytes image) {
+  op.op = kLinear;
+  image.codes = node("Reshape", {image.codes, integers({0, -1})});
+  const std::optional<Name> y = integer_product(op, folded, image);
+  if (!y) return std::nullopt;
+  return node("Reshape", {*y, integers({0, -1, 1, 1})});
+}
+
 void Translation::product(int index) {
   const Node& op = graph_.nodes[index];
   const Folded folded = fold(index);
@@ -107,7 +125,8 @@ void Translation::product(int index) {
   std::optional<Name> y;
   if (codes) {
     codes->codes = rows;
-    y = integer_product(op, folded, *codes);
+    y = is_dense(folded.sizes) && !rounded_to_[folded.output] ? as_linear(op, folded, *codes)
+                                                              : integer_product(op, folded, *codes);
     // Without the fence, ONNX Runtime would quantize a float weight.
     if (!y) rows = fence(dequantized(*codes));
   }

@@ -25,7 +25,6 @@ struct Bytes {
 enum class Codes : uint8_t {
   Dequantize,  ///< A runtime may fuse it with the quantizers around it.
   Sum,         ///< The same, and no runtime drops it if both operands vary.
-  Select,      ///< It runs on the codes, as do the ops whose traits say that they move codes.
   Fence,  ///< It stays in float, since ONNX Runtime's fused forms round more than the model does.
 };
 
@@ -81,6 +80,7 @@ class Translation : public Writer {
   Folded fold(int index);
   void product(int index);
   std::optional<Name> integer_product(const Node& op, const Folded& folded, const Bytes& rows);
+  std::optional<Name> as_linear(Node op, const Folded& folded, Bytes image);
   Name float_weight(const Node& op, const Folded& folded);
 
   const Plan& plan_;

@@ -14,6 +14,7 @@
 #include "passes/places.hpp"
 #include "passes/rules.hpp"
 #include "passes/sharding.hpp"
+#include "passes/stubs.hpp"
 #include "quanters/ranges.hpp"
 #include "quanters/shared_factory.hpp"
 
@@ -68,7 +69,9 @@ class Preparation {
  public:
   void run(nn::Layer& model, const Config& config) {
     Holders holders(model);
-    for (const Choice& choice : choose(model, config)) {
+    std::vector<Choice> choices = choose(model, config);
+    follow_placement(choices);
+    for (const Choice& choice : choices) {
       const auto scope = naming(choice.path);
       const std::vector<nn::Child> slots = holders.of(*choice.layer);
       // The quanted form of its parent does without it.

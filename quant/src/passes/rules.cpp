@@ -82,6 +82,9 @@ class Chooser {
     }
     const nn::Named<nn::Child> children = proper_children(layer);
     weigh(entry->second, reach, children.empty());
+    if (const Rank& rank = ranks_[entry->second].activation)
+      choices_[entry->second].is_named =
+          std::get<By>(*rank) >= By::Name && std::get<int>(*rank) == depth;
     for (const auto& [name, slot] : children)
       visit(detail::dotted(path, name), *slot, depth + 1, reach);
   }

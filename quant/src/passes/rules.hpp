@@ -12,6 +12,7 @@ struct Choice {
   QuanterFactory activation = {};
   QuanterFactory weight = {};
   QuanterFactory output = {};
+  bool is_named = false;  ///< Whether `activation` is from a rule for this very layer.
 };
 
 /// The name of the Stub that quantizes a layer's output, as a child of that layer.

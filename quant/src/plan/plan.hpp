@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <variant>
 
 #include "autograd/integer_product.hpp"
@@ -54,6 +55,12 @@ struct Dequantize {
 struct Pool {
   Shape shape;
   detail::kernels::Lattice lattice;
+  bool on_totals;  ///< Whether it adds up the codes, or else their values in the pixels' order.
+};
+
+/// An elementwise function from codes to codes.
+struct Table {
+  std::array<uint8_t, 256> codes = {};  ///< By the input's byte.
 };
 
 /// A copy into another order or place. An input that is a tensor has its own order.
@@ -74,7 +81,7 @@ struct Step {
     return all;
   }
 
-  std::variant<Product, Map, Dequantize, Pool, Move, Call> work;
+  std::variant<Product, Map, Dequantize, Pool, Table, Move, Call> work;
   std::vector<int> inputs;      ///< Buffers.
   std::vector<int> nodes = {};  ///< Those that it computes; errors name the first one's layer.
   int output = kNone;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "plan/builder.hpp"
+#include "plan/tables.hpp"
 
 namespace stepgrad::quant {
 
@@ -19,8 +20,13 @@ class Planner {
     find_channels_last();
     for (const int input : graph.inputs)
       build_.forms[input].stored = build_.add_external(types_[input]);
+    std::vector<bool> in_table(graph.nodes.size());
+    for (const auto& entry : tables_) {
+      for (const int member : entry.second.nodes) in_table[member] = true;
+    }
     for (index_ = 0; index_ < std::ssize(graph.nodes); ++index_) {
-      if (analysis_.varies(node().output) && !lower()) fallback();
+      if (tables_.contains(index_)) look_up(tables_.at(index_));
+      if (analysis_.varies(node().output) && !in_table[index_] && !lower()) fallback();
     }
     for (const int output : graph.outputs) {
       const Stored result = build_.add_external(types_[output]);
@@ -35,9 +41,10 @@ class Planner {
   int input() const { return node().inputs[0]; }
   Builder::Forms& result() { return build_.forms[node().output]; }
   // A Call's result may be coded, or wait for a BatchNorm to fold into it, in ways that only its
-  // tensor shows. So what follows a Call is one too, up to the next quantizer.
+  // tensor shows. So what follows a Call is one too, until there are codes on a known grid.
   bool is_lowered(int value) const {
-    return analysis_.varies(value) && !build_.forms[value].from_call;
+    const bool is_codes = plan_.grids[value] && plan_.grids[value]->fixed;
+    return analysis_.varies(value) && (is_codes || !build_.forms[value].from_call);
   }
 
   // Marks the values on the way to a product that reads its channels from axis 1.
@@ -120,7 +127,7 @@ class Planner {
   // The step behind a value with the current node as its last stage, or a new one over the value.
   Step extended(int value, Stage stage) {
     std::optional<Step>& pending = build_.forms[value].pending;
-    Step step = pending && may_join(value, stage) ? *pending : map_over(value, stage);
+    Step step = may_join(value, stage) ? *pending : map_over(value, stage);
     if (analysis_.only_consumer(value) == index_) pending.reset();
     map_of(step).epilogue.last = stage;
     step.nodes.push_back(index_);
@@ -187,20 +194,28 @@ class Planner {
     return true;
   }
 
+  void look_up(const TableRegion& region) {
+    const Stored x = build_.stored(region.source);
+    result().stored = build_.add({region.table, {x.buffer}, region.nodes}, x.layout,
+                                 plan_.grids[node().output]->grid);
+  }
+
   bool average() {
     const std::optional<KnownGrid>& known = plan_.grids[input()];
     if (!known) return false;
     const Shape& shape = types_[input()].shape();
     const int codes = build_.arranged(build_.stored(input()), channels_last_layout(shape));
+    const Pool pool{shape, kernels::Lattices(known->grid)[0],
+                    plan_.inferred.traits[index_].on_totals};
     result().stored =
-        build_.add({Pool{shape, kernels::Lattices(known->grid)[0]}, {codes}, {index_}},
-                   row_major_layout(types_[node().output].shape()));
+        build_.add({pool, {codes}, {index_}}, row_major_layout(types_[node().output].shape()));
     return true;
   }
 
   Plan& plan_;
   const Analysis& analysis_ = plan_.analysis;
   const Types& types_ = plan_.inferred.types;
+  const std::map<int, TableRegion> tables_ = find_tables(plan_);
   Builder build_;
   int index_ = 0;
 };

@@ -1,6 +1,5 @@
 // The trained model, the converted one, the engine and the reloaded engine give the same bits.
 #include <algorithm>
-#include <cstdlib>
 
 #include "models.hpp"
 #include "quant/nets/exact.hpp"
@@ -35,16 +34,29 @@ TEST_CASE("the reference models are exact at 8, 4 and 2 bits") {
   }
 }
 
-// STEPGRAD_RANDOM_NETS asks for more of them.
 TEST_CASE("random graphs are exact") {
-  const char* asked = std::getenv("STEPGRAD_RANDOM_NETS");
-  const uint64_t count = asked != nullptr ? std::stoull(asked) : 60;
-  for (uint64_t seed = 0; seed < count; ++seed) {
+  for (uint64_t seed = 0; seed < RandomNet::count(); ++seed) {
     CAPTURE(seed);
     RandomNet net(seed);
     train(net, net.config(), net.sample());
     CHECK(float_products(check_exact(net, net.sample(), 5, {.remain_weight = seed % 5 == 0}))
               .empty());
+  }
+}
+
+TEST_CASE("random graphs thaw to the same function, and are exact with placed quanters") {
+  for (uint64_t seed = 0; seed < RandomNet::count() / 2; ++seed) {
+    CAPTURE(seed);
+    RandomNet net(seed);
+    const Tensor x = samples(3, net.sample());
+    const auto graph = quant::thaw(quant::freeze(net, x));
+    net.eval();
+    CHECK(identical((*graph)(x), net(x)));
+    const quant::Config config = net.config();
+    quant::place_quanters(*graph, config);
+    graph->train();
+    train(*graph, config, net.sample());
+    CHECK(float_products(check_exact(*graph, net.sample(), 5)).empty());
   }
 }
 

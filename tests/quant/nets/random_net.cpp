@@ -1,6 +1,7 @@
 #include "quant/nets/random_net.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace stepgrad::testing {
 namespace {
@@ -33,6 +34,11 @@ struct Rearranged : quant::ConvertibleQuantedLayer {
 };
 
 }  // namespace
+
+uint64_t RandomNet::count() {
+  const char* asked = std::getenv("STEPGRAD_RANDOM_NETS");
+  return asked != nullptr ? std::stoull(asked) : 60;
+}
 
 RandomNet::RandomNet(uint64_t seed) : random_(seed) {
   manual_seed(seed);

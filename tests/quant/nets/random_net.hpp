@@ -11,6 +11,9 @@ class RandomNet : public nn::Layer {
  public:
   explicit RandomNet(uint64_t seed);
 
+  /// How many a test should try: 60, or what STEPGRAD_RANDOM_NETS says.
+  static uint64_t count();
+
   /// The shape of one sample.
   const Shape& sample() const { return sample_; }
   /// Random integer formats.

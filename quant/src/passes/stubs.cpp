@@ -1,0 +1,181 @@
+// Stubs on the values of a graph, and the quanters that `prepare` gives them.
+#include "passes/stubs.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <stepgrad/quant/passes.hpp>
+
+#include "graph/placement.hpp"
+#include "nn/layer_access.hpp"
+#include "passes/edit.hpp"
+#include "passes/places.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+// Such as "block.conv1_input", after the first product that reads the value, or else
+// "block.conv2_output", after the step that makes it.
+std::string stub_name(const LayerGraph& all, int value, const std::vector<int>& products) {
+  if (!products.empty()) return *all.runners[products[0]].path + "_input";
+  int node = all.producer[value];
+  if (node == kNone) return "input";
+  const auto is_stage = [&](int index) {
+    const std::optional<Stage>& stage = all.runners[index].traits.stage;
+    return stage && stage != Stage::Add &&
+           all.producer[all.graph.nodes[index].inputs[0]] != kNone &&
+           all.only_consumer(all.graph.nodes[index].inputs[0]) == index;
+  };
+  while (is_stage(node)) node = all.producer[all.graph.nodes[node].inputs[0]];
+  const LayerPath& path = all.runners[node].path;
+  return (path ? *path : all.graph.nodes[node].op) + "_output";
+}
+
+// Adds Stubs beside the layers that they are named after.
+class Stubs {
+ public:
+  Stubs(GraphLayer& model, Edit& edit) : model_(model), edit_(edit) {
+    for (const auto& [path, layer] : model.named_layers()) {
+      taken_.insert(path);
+      holders_[path] = layer;
+    }
+    for (const auto& entry : model.named_parameters()) taken_.insert(entry.first);
+    for (const LayerGraph::Runner& runner : LayerGraph::of(model).runners) {
+      if (runner.child) holders_.erase(*runner.path);
+    }
+  }
+
+  nn::Child add(const std::string& wanted) {
+    // The deepest holder that there is gets it, under the rest of the name.
+    size_t dot = wanted.rfind('.');
+    while (dot != std::string::npos && !holders_.contains(wanted.substr(0, dot)))
+      dot = dot == 0 ? std::string::npos : wanted.rfind('.', dot - 1);
+    const std::string holder_path = dot == std::string::npos ? "" : wanted.substr(0, dot);
+    std::string base = wanted.substr(dot + 1);
+    std::ranges::replace(base, '.', '_');
+    std::string name = base;
+    for (int count = 2; !taken_.insert(dotted(holder_path, name)).second; ++count)
+      name = fmt::format("{}_{}", base, count);
+
+    nn::Layer& holder = *holders_.at(holder_path);
+    const nn::Child stub = LayerAccess::add_child(holder, name, Stub());
+    edit_.on_undo([&holder] { LayerAccess::remove_last_child(holder); });
+    stub->train(model_.training());
+    return stub;
+  }
+
+ private:
+  GraphLayer& model_;
+  Edit& edit_;
+  std::set<std::string> taken_;
+  std::map<std::string, nn::Layer*> holders_;
+};
+
+void add_stubs(GraphLayer& model, Edit& edit) {
+  LayerGraph& all = LayerGraph::of(model);
+  edit.on_undo([&all, before = all] { all = before; });
+  const Placement placement(all);
+  std::map<std::string, int> calls;
+  for (int node = 0; node < std::ssize(all.runners); ++node) {
+    if (all.is_product(node)) ++calls[*all.runners[node].path];
+  }
+  Stubs stubs(model, edit);
+  for (const auto& [value, products] : placement.values) {
+    // A product's own quanter will do for a value that it alone reads.
+    const bool is_own = products.size() == 1 && all.consumers[value] == products &&
+                        calls[*all.runners[products[0]].path] == 1;
+    if (is_own || all.placed.contains(value)) continue;
+    LayerGraph::Placed& placed = all.placed[value];
+    placed.stub = stubs.add(stub_name(all, value, products));
+    for (const int node : products) placed.products.push_back(all.graph.nodes[node].output);
+  }
+  for (const int index : placement.averages) {
+    constexpr std::string_view kOnTotals = "integer_";
+    Graph::Node& node = all.graph.nodes[index];
+    if (!node.op.starts_with(kOnTotals)) node.op.insert(0, kOnTotals);
+    all.runners[index].op = make_op(node);
+  }
+}
+
+// The width of a factory's quanters, if they give codes that all steps can read.
+std::optional<int> shareable_bits(const QuanterFactory& factory) {
+  const std::shared_ptr<Quanter> sample = factory(Site{.channels = 1});
+  if (!sample) return std::nullopt;
+  const Spec& spec = sample->spec();
+  const GridKind kind{spec.format, spec.granularity, false, spec.offset == Offset::Real};
+  return kind.suits_products() ? std::optional(spec.format.bits) : std::nullopt;
+}
+
+QuanterFactory widened(const QuanterFactory& factory) {
+  if (!factory) return {};
+  if (!shareable_bits(factory)) return none();
+  return [factory](Site site) {
+    site.wide = true;
+    return factory(site);
+  };
+}
+
+// The widest of the readers' factories; nothing if one of them must keep its own.
+std::optional<QuanterFactory> shared_by(const std::vector<Choice*>& readers) {
+  QuanterFactory widest;
+  int most = 0;
+  for (const Choice* reader : readers) {
+    if (!reader->activation) continue;
+    const std::optional<int> bits = shareable_bits(reader->activation);
+    if (!bits) return std::nullopt;
+    if (*bits > most) widest = reader->activation;
+    most = std::max(most, *bits);
+  }
+  return widest;
+}
+
+}  // namespace
+
+void follow_placement(std::vector<Choice>& choices) {
+  std::map<const nn::Layer*, Choice*> by_layer;
+  for (Choice& choice : choices) by_layer[choice.layer] = &choice;
+  // By product: whether all its inputs come as codes.
+  std::map<Choice*, bool> served;
+  for (const Choice& owner : choices) {
+    const auto* model = dynamic_cast<const GraphLayer*>(owner.layer);
+    if (model == nullptr) continue;
+    const LayerGraph& all = LayerGraph::of(*model);
+    for (const auto& [value, placed] : all.placed) {
+      std::vector<Choice*> readers;
+      for (const int result : placed.products) {
+        const std::optional<nn::Child>& product = all.runners[all.producer[result]].child;
+        if (product && *product) readers.push_back(by_layer.at(&**product));
+      }
+      bool serves = false;
+      if (placed.stub) {
+        Choice& stub = *by_layer.at(&*placed.stub);
+        if (stub.is_named) {
+          serves = shareable_bits(stub.activation).has_value();
+        } else if (readers.empty()) {
+          stub.activation = widened(stub.activation);
+        } else {
+          const std::optional<QuanterFactory> shared = shared_by(readers);
+          serves = shared.has_value();
+          stub.activation = shared.value_or(none());
+        }
+      }
+      for (Choice* reader : readers) served.try_emplace(reader, true).first->second &= serves;
+    }
+  }
+  for (const auto& [product, is_served] : served) {
+    if (is_served && product->activation) product->activation = none();
+  }
+}
+
+void place_quanters(GraphLayer& model, const Config& config) {
+  expect_unconverted("place_quanters", places_of(model));
+  Edit edit;
+  add_stubs(model, edit);
+  prepare(model, config);
+  edit.commit();
+}
+
+}  // namespace stepgrad::quant
