@@ -27,6 +27,8 @@ std::optional<int64_t> hot_place(std::span<const double> row) {
   return hot - row.begin();
 }
 
+}  // namespace
+
 Tensor as_bytes(const Array& images, Reading& reading) {
   const Tensor& values = images.values;
   if (values.dtype() == DType::UInt8 && reading.options.pixel_max == 0 &&
@@ -65,10 +67,10 @@ Tensor images_of(const Array& images, Reading& reading) {
   return permute(as_bytes(images, reading), {0, 3, 1, 2});
 }
 
-Labels labels_of(const Array& array) {
+Labels labels_of(const Array& array, const std::string& unit) {
   const Tensor& y = array.values;
   if (!is_vector(y) && y.rank() != 2) refuse(array, "labels as [N] or one-hot as [N, classes]");
-  Labels labels(array.source, "image");
+  Labels labels(array.source, unit);
   const auto values = cast(y, DType::Float64).read<double>();
   const int64_t width = y.numel() / y.size(0);
   for (int64_t i = 0; i < y.size(0); ++i) {
@@ -78,13 +80,11 @@ Labels labels_of(const Array& array) {
       continue;
     }
     const std::optional<int64_t> hot = hot_place(row);
-    if (!hot) fail(array.source, "the labels of image {} are not one 1 among zeros", i + 1);
+    if (!hot) fail(array.source, "the labels of {} {} are not one 1 among zeros", unit, i + 1);
     labels.add(std::to_string(*hot), i + 1);
   }
   return labels;
 }
-
-}  // namespace
 
 Part read_arrays(const Array& images, const Array& labels, Reading& reading) {
   const Tensor bytes = images_of(images, reading);
@@ -92,7 +92,16 @@ Part read_arrays(const Array& images, const Array& labels, Reading& reading) {
   if (labels.values.size(0) != bytes.size(0)) {
     fail(labels.source, "it holds {} labels for {} images", labels.values.size(0), bytes.size(0));
   }
-  return {images.source, bytes, labels_of(labels)};
+  return {images.source, bytes, labels_of(labels, "image")};
+}
+
+bool is_one_hot(const Tensor& x) {
+  const auto values = cast(x, DType::Float64).read<double>();
+  const size_t width = values.size() / x.size(0);
+  for (size_t start = 0; start < values.size(); start += width) {
+    if (!hot_place(values.subspan(start, width))) return false;
+  }
+  return width > 1;
 }
 
 bool looks_like_labels(const Tensor& x) {

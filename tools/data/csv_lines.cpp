@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "data/limits.hpp"
+#include "data/text.hpp"
 
 using namespace stepgrad;
 using namespace stepgrad::detail;
@@ -19,13 +20,6 @@ constexpr size_t kChunk = size_t{64} << 10;
 bool opens_cell(std::string_view before) {
   const size_t last = before.find_last_not_of(' ');
   return last == before.npos || std::string_view(",;\t|").find(before[last]) != before.npos;
-}
-
-std::string_view trimmed(std::string_view text) {
-  const auto blank = [](char c) { return c == ' ' || c == '\t'; };
-  while (!text.empty() && blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && blank(text.back())) text.remove_suffix(1);
-  return text;
 }
 
 // A gzip file ends with its unpacked size, modulo 2^32. If that is past the limit, unpacking it

@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "data/csv.hpp"
 #include "data/csv_lines.hpp"
+#include "data/keys.hpp"
+#include "data/order.hpp"
 #include "data/source.hpp"
 #include "data/text.hpp"
 
@@ -14,11 +17,25 @@ using detail::fail;
 namespace datasets {
 namespace {
 
-// The keys in a model's metadata.
-constexpr const char* kClasses = "classes";
-constexpr const char* kPixelMax = "pixel_max";
-constexpr const char* kLabelColumn = "label_column";
-constexpr const char* kHeldOutFrom = "held_out_from";
+using namespace keys;
+
+Source source_of(const fs::path& path, Notes& notes) {
+  return {path, notes, [&notes](const Archive& archive) { return guess_splits(archive, notes); }};
+}
+
+Part part_of(const Found& found, Reading& reading) {
+  if (!found.table.empty()) return read_csv(found.table, reading);
+  if (!found.no_labels_file.empty()) throw Error(found.no_labels_file);
+  if (!found.targets.values.defined())
+    throw Unlabelled(found.inputs[0].source + ": the archive has no labels for these images");
+  return read_arrays(found.inputs[0], found.targets, reading);
+}
+
+std::optional<Part> test_part(Source& source, Reading& reading) {
+  std::optional<Part> part;
+  source.offer_tests([&](const Found& found) { part = part_of(found, reading); });
+  return part;
+}
 
 Samples samples_of(const Part& part, const std::vector<std::string>& classes) {
   return {part.images, tensor(class_indices(part.labels, classes))};
@@ -29,18 +46,8 @@ std::string size_text(const Tensor& images) {
                      images.size(1) == 3 ? " in colour" : "");
 }
 
-enum class Share : uint8_t { Training, HeldOut };
-
-// The second image of each class and every tenth after it, or all the others. This takes no seed,
-// and suits data that is sorted by class.
 Samples share(const Samples& all, Share wanted) {
-  std::map<int64_t, int64_t> seen;
-  std::vector<int64_t> chosen;
-  const auto labels = all.labels.read<int64_t>();
-  for (int64_t i = 0; i < all.size(); ++i) {
-    const Share own = seen[labels[i]]++ % 10 == 1 ? Share::HeldOut : Share::Training;
-    if (own == wanted) chosen.push_back(i);
-  }
+  const std::vector<int64_t> chosen = share_of(all.labels.read<int64_t>(), wanted);
   if (chosen.empty()) return {};
   const nn::Example part = nn::TensorDataset(all.images, all.labels).batch(chosen);
   return {part.input, part.target};
@@ -61,8 +68,8 @@ void note_untrained_classes(Dataset& data) {
 
 Dataset read(const fs::path& path, const Options& options) {
   Reading reading{options};
-  Source source(path, reading);
-  const Part train = source.main();
+  Source source = source_of(path, reading.notes);
+  const Part train = part_of(source.main(), reading);
   const Pair size(train.images.size(2), train.images.size(3));
   if (options.image_size.h > 0 && options.image_size != size) {
     fail(train.source, "its images are {}, not the {}x{} of --image-size", size_text(train.images),
@@ -70,7 +77,7 @@ Dataset read(const fs::path& path, const Options& options) {
   }
   reading.options.image_size = size;
   const std::optional<bool> labels_first = reading.labels_first;
-  const std::optional<Part> test = source.test();
+  const std::optional<Part> test = test_part(source, reading);
   if (test && size_text(test->images) != size_text(train.images)) {
     fail(test->source, "the training images are {}, the test images {}", size_text(train.images),
          size_text(test->images));
@@ -115,9 +122,9 @@ TestSet read_test(const fs::path& path, Options options, const Metadata& metadat
   const std::vector<std::string> classes = class_names(metadata, outputs);
   Reading reading{std::move(options)};
   if (metadata.contains(kLabelColumn)) reading.labels_first = metadata.at(kLabelColumn) != "last";
-  Source source(path, reading);
-  std::optional<Part> test = source.names_main() ? std::nullopt : source.test();
-  const Part part = test ? std::move(*test) : source.main();
+  Source source = source_of(path, reading.notes);
+  std::optional<Part> test = source.names_main() ? std::nullopt : test_part(source, reading);
+  const Part part = test ? std::move(*test) : part_of(source.main(), reading);
   TestSet data{samples_of(part, classes), std::move(reading.notes)};
   if (metadata.contains(kHeldOutFrom) && metadata.at(kHeldOutFrom) == data.test.fingerprint()) {
     if (const Samples held_out = share(data.test, Share::HeldOut); held_out.images.defined())

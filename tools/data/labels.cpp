@@ -16,6 +16,8 @@ namespace {
 
 bool is_number(const std::string& name) { return number(name).has_value(); }
 
+bool is_whole(double value) { return value == std::trunc(value) && std::abs(value) <= 1e15; }
+
 // What spreadsheets and data frames write for a missing value, or below a table.
 bool is_placeholder(std::string_view text) {
   return is_among(lowered(text), "nan n/a <na> null inf -inf total totals") || text == "NA" ||
@@ -24,7 +26,7 @@ bool is_placeholder(std::string_view text) {
 
 std::string name_of(std::string_view text, const std::string& where) {
   if (const auto value = number(text)) {
-    if (*value != std::trunc(*value) || std::abs(*value) > 1e15)
+    if (!is_whole(*value))
       fail(where, "the label {} is no whole number of up to 15 digits", cited(text));
     return std::to_string(static_cast<int64_t>(*value));
   }
@@ -75,6 +77,20 @@ void Labels::add(std::string_view text, int64_t place) {
   indices_.push_back(found->second);
 }
 
+void Labels::add_name(const std::string& name, const std::string& where) {
+  const auto [entry, added] = known_.emplace(name, distinct_.size());
+  if (added) distinct_.push_back({name, where});
+  indices_.push_back(entry->second);
+}
+
+std::string comparable(std::string_view name) {
+  // A line of CSV, as which a model file holds its classes, loses the spaces around them.
+  name = trimmed(name);
+  const std::optional<double> value = number(name);
+  if (value && is_whole(*value)) return std::to_string(static_cast<int64_t>(*value));
+  return composed(name).value_or(std::string(name));
+}
+
 std::vector<std::string> classes_of(const std::vector<const Labels*>& splits) {
   std::map<std::string, std::string> places;
   for (const Labels* split : splits) {
@@ -96,15 +112,17 @@ std::vector<std::string> classes_of(const std::vector<const Labels*>& splits) {
 std::vector<int64_t> class_indices(const Labels& labels, const std::vector<std::string>& classes) {
   std::unordered_map<std::string, int64_t> index_of;
   const bool only_names = std::ranges::none_of(classes, is_number);
+  for (int64_t i = 0; i < std::ssize(classes); ++i) index_of.emplace(classes[i], i);
   for (int64_t i = 0; i < std::ssize(classes); ++i) {
-    index_of.emplace(composed(classes[i]).value_or(classes[i]), i);
+    index_of.emplace(comparable(classes[i]), i);
     if (only_names) index_of.emplace(std::to_string(i), i);
   }
   std::vector<int64_t> of_label;
   for (const auto& [name, where] : labels.distinct()) {
-    if (!index_of.contains(name))
+    const auto found = index_of.find(index_of.contains(name) ? name : comparable(name));
+    if (found == index_of.end())
       fail(where, "the label {} is none of the model's classes: {}", cited(name), listed(classes));
-    of_label.push_back(index_of.at(name));
+    of_label.push_back(found->second);
   }
   std::vector<int64_t> indices = labels.indices();
   for (int64_t& index : indices) index = of_label[index];

@@ -22,6 +22,8 @@ class Labels {
       : source_(std::move(source)), unit_(std::move(unit)) {}
 
   void add(std::string_view text, int64_t place);
+  /// Adds a name as it is, such as a folder's.
+  void add_name(const std::string& name, const std::string& where);
   const std::vector<Label>& distinct() const { return distinct_; }
   /// For each image, its index in `distinct`.
   const std::vector<int64_t>& indices() const { return indices_; }
@@ -36,6 +38,9 @@ class Labels {
 
 /// The classes that the labels of all splits call for: numbers in rising order, then names.
 std::vector<std::string> classes_of(const std::vector<const Labels*>& splits);
+
+/// A name in the form that labels and classes are compared in, so that "07" is "7".
+std::string comparable(std::string_view name);
 
 /// Each image's index in `classes`. Numbers count from 0 if the classes have only names.
 std::vector<int64_t> class_indices(const Labels& labels, const std::vector<std::string>& classes);

@@ -5,7 +5,6 @@
 
 #include "core/fail.hpp"
 #include "core/input_file.hpp"
-#include "data/csv.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;
@@ -45,67 +44,86 @@ fs::path only_file(const Files& files) {
   return files.labels.empty() ? files.images : files.images.empty() ? files.labels : fs::path();
 }
 
-Part read_pair(const ArrayPair& pair, Reading& reading) {
-  if (!pair.labels.values.defined())
-    throw Unlabelled(pair.images.source + ": the archive has no labels for these images");
-  return read_arrays(pair.images, pair.labels, reading);
+std::string absence(const Files& files) {
+  return fmt::format("{}: there is no such file, with the {} for {}", absent_file(files).string(),
+                     files.labels.empty() ? "labels" : "images",
+                     only_file(files).filename().string());
 }
 
 }  // namespace
 
-Source::Source(const fs::path& path, Reading& reading)
-    : reading_(reading), layout_(find_layout(path)), is_file_(!fs::is_directory(path)) {
+Array Archive::member(const std::string& key) const {
+  return {fmt::format("{} ({})", file, printable(key)), arrays.at(key)};
+}
+
+Splits guess_splits(const Archive& archive, Notes& notes) {
+  Splits splits;
+  for (const auto& [kind, pair] :
+       sort_archive(archive.file, archive.arrays, archive.skipped, notes))
+    splits[kind] = {.inputs = {pair.images}, .targets = pair.labels};
+  return splits;
+}
+
+Source::Source(const fs::path& path, Notes& notes, Sorter sorter)
+    : notes_(notes),
+      sorter_(std::move(sorter)),
+      layout_(find_layout(path)),
+      is_file_(!fs::is_directory(path)) {
   const fs::path file = only_file(layout_.splits.at(layout_.main));
-  if (!file.empty() && format_of(file) == Format::Npz) archive_ = sort_archive(file, reading.notes);
+  if (!file.empty() && format_of(file) == Format::Npz) archive_ = sorted(file);
 }
 
-Part Source::main() {
-  if (archive_.empty()) return read(layout_.main);
-  const auto train = archive_.find(Split::Train);
-  return read_pair((train != archive_.end() ? train : archive_.begin())->second, reading_);
+Found Source::main() {
+  if (archive_.empty()) return find(layout_.main);
+  const auto train = archive_.find(SplitKind::Train);
+  return (train != archive_.end() ? train : archive_.begin())->second;
 }
 
-std::optional<Part> Source::test() {
-  for (const Split split : {Split::Test, Split::Validation}) {
+void Source::offer_tests(const std::function<void(const Found&)>& take) {
+  for (const SplitKind split : {SplitKind::Test, SplitKind::Validation}) {
     try {
       if (archive_.contains(split) && split != archive_.begin()->first)
-        return read_pair(archive_.at(split), reading_);
-      if (layout_.splits.contains(split) && split > layout_.main) return read(split);
+        return take(archive_.at(split));
+      if (layout_.splits.contains(split) && split > layout_.main) return take(find(split));
     } catch (const Unlabelled& unusable) {
-      reading_.notes.push_back(fmt::format("Left out {}.", unusable.what()));
+      notes_.push_back(fmt::format("Left out {}.", unusable.what()));
     }
-    if (split == Split::Test && !layout_.left_out.empty()) {
-      reading_.notes.push_back(
+    if (split == SplitKind::Test && !layout_.left_out.empty()) {
+      notes_.push_back(
           fmt::format("Left out {}; the files of one dataset need the same folder and format, and "
                       "names that differ only in \"train\" and \"test\".",
                       listed(layout_.left_out)));
     }
   }
-  return std::nullopt;
 }
 
-Part Source::read(Split split) {
+Splits Source::sorted(const fs::path& file) const {
+  Archive archive{file.string()};
+  archive.arrays = read_npz(file, &archive.skipped);
+  return sorter_(archive);
+}
+
+Found Source::find(SplitKind split) {
   const Files& files = layout_.splits.at(split);
   const fs::path file = only_file(files);
   if (files.named_otherwise) {
-    reading_.notes.push_back(
+    notes_.push_back(
         fmt::format("{} is named unlike the training data, but is taken as its test split, as the "
                     "only one beside it.",
                     (file.empty() ? files.images : file).string()));
   }
   if (file.empty()) {
-    const Array images = load_array(files.images, reading_.notes);
-    return read_arrays(images, load_array(files.labels, reading_.notes), reading_);
+    const Array images = load_array(files.images, notes_);
+    return {.inputs = {images}, .targets = load_array(files.labels, notes_)};
   }
   const Format format = format_of(file);
-  if (format == Format::Text) return read_csv(file, reading_);
+  if (format == Format::Text) return {.table = file};
   if (format == Format::Npz) {
-    const auto splits = sort_archive(file, reading_.notes);
-    return read_pair((splits.contains(split) ? splits.find(split) : splits.begin())->second,
-                     reading_);
+    const Splits splits = sorted(file);
+    return (splits.contains(split) ? splits.find(split) : splits.begin())->second;
   }
-  fail(absent_file(files).string(), "there is no such file, with the {} for {}",
-       files.labels.empty() ? "labels" : "images", file.filename().string());
+  if (files.images.empty()) throw Error(absence(files));
+  return {.inputs = {load_array(file, notes_)}, .no_labels_file = absence(files)};
 }
 
 }  // namespace datasets

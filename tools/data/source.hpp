@@ -1,31 +1,57 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 
 #include "data/guess/archive.hpp"
 #include "data/guess/layout.hpp"
 
 namespace datasets {
 
+/// Where one split is: in a table that has not been read yet, or in arrays.
+struct Found {
+  std::filesystem::path table = {};
+  std::vector<Array> inputs = {};
+  Array targets = {};               ///< Its values may be undefined.
+  std::string no_labels_file = {};  ///< For an array that is alone in a file, the words for that.
+};
+using Splits = std::map<SplitKind, Found>;
+
+/// What an .npz file holds.
+struct Archive {
+  Array member(const std::string& key) const;
+
+  std::string file;
+  stepgrad::StateDict arrays = {};
+  stepgrad::detail::SkippedArrays skipped = {};
+};
+
+/// The splits of an archive that has one array of samples in each.
+Splits guess_splits(const Archive& archive, Notes& notes);
+
 /// The splits that a path leads to, each read when it is asked for.
 class Source {
  public:
-  Source(const std::filesystem::path& path, Reading& reading);
+  /// Gives at least one split, or throws.
+  using Sorter = std::function<Splits(const Archive&)>;
+  Source(const std::filesystem::path& path, Notes& notes, Sorter sorter);
 
-  /// The file that the user named, or else the images to train on.
-  Part main();
-  /// The test images, or else the validation images, if there are any with labels besides `main`.
-  std::optional<Part> test();
-  /// Whether `main` is all that the path names, so that `test` would come from files beside it.
+  /// The file that the user named, or else the samples to train on.
+  Found main();
+  /// Gives `take` the test split besides `main`, if there is one. If there is none, or `take`
+  /// throws Unlabelled, it tries the validation split.
+  void offer_tests(const std::function<void(const Found&)>& take);
+  /// Whether `main` is all that the path names, so that tests would come from files beside it.
   bool names_main() const { return is_file_ && archive_.size() < 2; }
 
  private:
-  Part read(Split split);
+  Splits sorted(const std::filesystem::path& file) const;
+  Found find(SplitKind split);
 
-  Reading& reading_;
+  Notes& notes_;
+  Sorter sorter_;
   Layout layout_;
   bool is_file_;
-  std::map<Split, ArrayPair> archive_;  ///< Of the main file, if that is an archive.
+  Splits archive_;  ///< Of the main file, if that is an archive.
 };
 
 }  // namespace datasets

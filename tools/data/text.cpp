@@ -34,6 +34,13 @@ std::string lowered(std::string_view text) {
   return lower;
 }
 
+std::string_view trimmed(std::string_view text) {
+  const auto blank = [](char c) { return c == ' ' || c == '\t'; };
+  while (!text.empty() && blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && blank(text.back())) text.remove_suffix(1);
+  return text;
+}
+
 bool is_among(std::string_view word, std::string_view words) {
   return word.find(' ') == word.npos &&
          fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;

@@ -15,6 +15,8 @@ std::string cited(std::string_view text);
 std::string listed(const std::vector<std::string>& items, size_t most = 12);
 /// With A to Z in lower case.
 std::string lowered(std::string_view text);
+/// Without spaces and tabs at its ends.
+std::string_view trimmed(std::string_view text);
 /// Whether `word` is in a list that has a space between its words.
 bool is_among(std::string_view word, std::string_view words);
 

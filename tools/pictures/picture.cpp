@@ -51,7 +51,30 @@ float value_of(const uint8_t* rgba, int64_t channel, const Options& options) {
   return static_cast<float>(thousandths) / 1000 / 255 * (static_cast<float>(rgba[3]) / 255);
 }
 
-Tensor upright(Decoded& picture, const Options& options) {
+uint8_t level_of(const uint8_t* rgba, int64_t channel, const Options& options) {
+  // The same weights in 16 bits, which round as Pillow's do.
+  int level = options.channels == 1
+                  ? (19595 * rgba[0] + 38470 * rgba[1] + 7471 * rgba[2] + 0x8000) >> 16
+                  : rgba[channel];
+  if (options.invert) level = 255 - level;
+  return static_cast<uint8_t>((level * rgba[3] + 127) / 255);
+}
+
+Decoded decoded(const std::filesystem::path& path) try {
+  const auto close = [](std::FILE* file) { std::fclose(file); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"));
+  if (!file) throw Error(fmt::format("cannot read the file: {}", std::strerror(errno)));
+  const Decoder decode = decoder_for(path);
+  if (decode == nullptr) throw Error("it is neither PNG nor JPEG");
+  Decoded picture;
+  decode(file.get(), picture);
+  return picture;
+} catch (const Error& error) {
+  throw Error(fmt::format("{}: {}", path.string(), error.what()));
+}
+
+template <class T, T (*kValueOf)(const uint8_t*, int64_t, const Options&)>
+Tensor upright(Decoded picture, const Options& options) {
   const int orientation = orientation_in(picture.exif);
   const bool mirror_columns = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool mirror_rows =
@@ -59,14 +82,15 @@ Tensor upright(Decoded& picture, const Options& options) {
   const bool swap = (orientation >= 5) != options.transpose;
   const int64_t height = picture.height;
   const int64_t width = picture.width;
-  const Tensor result = zeros({1, options.channels, swap ? width : height, swap ? height : width});
-  const auto values = result.write<float>();
+  const Tensor result =
+      zeros({1, options.channels, swap ? width : height, swap ? height : width}, dtype_of<T>());
+  const auto values = result.write<T>();
   for (int64_t y = 0; y < height; ++y) {
     const uint8_t* row = picture.row(mirror_rows ? height - 1 - y : y);
     for (int64_t x = 0; x < width; ++x) {
       for (int64_t c = 0; c < options.channels; ++c) {
         values[c * height * width + (swap ? x * height + y : y * width + x)] =
-            value_of(row + 4 * (mirror_columns ? width - 1 - x : x), c, options);
+            kValueOf(row + 4 * (mirror_columns ? width - 1 - x : x), c, options);
       }
     }
   }
@@ -87,17 +111,12 @@ void Decoded::reserve(int64_t rows, int64_t columns) {
 
 bool is_picture(const std::filesystem::path& path) { return decoder_for(path) != nullptr; }
 
-Tensor read(const std::filesystem::path& path, Options options) try {
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"));
-  if (!file) throw Error(fmt::format("cannot read the file: {}", std::strerror(errno)));
-  const Decoder decode = decoder_for(path);
-  if (decode == nullptr) throw Error("it is neither PNG nor JPEG");
-  Decoded picture;
-  decode(file.get(), picture);
-  return upright(picture, options);
-} catch (const Error& error) {
-  throw Error(fmt::format("{}: {}", path.string(), error.what()));
+Tensor read(const std::filesystem::path& path, Options options) {
+  return upright<float, value_of>(decoded(path), options);
+}
+
+Tensor read_levels(const std::filesystem::path& path, Options options) {
+  return upright<uint8_t, level_of>(decoded(path), options);
 }
 
 }  // namespace pictures

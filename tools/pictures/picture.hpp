@@ -18,5 +18,7 @@ bool is_picture(const std::filesystem::path& path);
 
 /// The upright picture as float32 [1, C, H, W] from 0 to 1; what is transparent becomes 0.
 stepgrad::Tensor read(const std::filesystem::path& path, Options options = {});
+/// The same as uint8, from 0 to 255.
+stepgrad::Tensor read_levels(const std::filesystem::path& path, Options options = {});
 
 }  // namespace pictures

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "core/fail.hpp"
-#include "core/npz.hpp"
 #include "data/text.hpp"
 
 using namespace stepgrad;
@@ -41,7 +40,8 @@ int certainty(const std::string& key) {
 // The arrays that are neither images nor labels, such as indices, means and class names. Unless
 // the archive names its labels, any vector but one of indices may be them.
 std::set<std::string> extras_of(const StateDict& archive, bool names_labels) {
-  std::map<std::pair<Split, bool>, std::vector<std::string>> rivals;  // By split, and if labels.
+  std::map<std::pair<SplitKind, bool>, std::vector<std::string>>
+      rivals;  // By split, and if labels.
   std::set<std::string> extras;
   for (const auto& [key, values] : archive.tensors) {
     const Name name = parse_name(key);
@@ -53,7 +53,7 @@ std::set<std::string> extras_of(const StateDict& archive, bool names_labels) {
       rivals[{name.split, labels}].push_back(key);
     }
   }
-  const auto partners_of = [&](std::pair<Split, bool> place) {
+  const auto partners_of = [&](std::pair<SplitKind, bool> place) {
     const auto found = rivals.find({place.first, !place.second});
     return found == rivals.end() ? std::vector<std::string>() : found->second;
   };
@@ -80,10 +80,8 @@ std::set<std::string> extras_of(const StateDict& archive, bool names_labels) {
 
 }  // namespace
 
-std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes& notes) {
-  const std::string file = path.string();
-  detail::SkippedArrays skipped;
-  const StateDict archive = detail::read_npz(path, &skipped);
+std::map<SplitKind, ArrayPair> sort_archive(const std::string& file, const StateDict& archive,
+                                            const detail::SkippedArrays& skipped, Notes& notes) {
   std::vector<std::string> names;
   bool any_role = false;
   for (const auto& entry : archive.tensors) {
@@ -106,18 +104,18 @@ std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes
          listed(names));
   };
   const std::set<std::string> extras = extras_of(archive, any_role);
-  std::map<Split, ArrayPair> splits;
+  std::map<SplitKind, ArrayPair> splits;
   for (const auto& [key, values] : archive.tensors) {
     Name name = parse_name(key);
     if (extras.contains(key)) continue;
     if (name.role == Role::None)
       name.role = !any_role && looks_like_labels(values) ? Role::Labels : Role::Images;
-    const auto slot = [&](Split split) -> Array& {
+    const auto slot = [&](SplitKind split) -> Array& {
       return name.role == Role::Labels ? splits[split].labels : splits[split].images;
     };
     // np.savez numbers the arrays that it is given without names.
     if (key.starts_with("arr_") && archive.tensors.size() - extras.size() == 4)
-      name.split = slot(Split::Train).values.defined() ? Split::Test : Split::Train;
+      name.split = slot(SplitKind::Train).values.defined() ? SplitKind::Test : SplitKind::Train;
     if (slot(name.split).values.defined()) unclear();
     slot(name.split) = {fmt::format("{} ({})", file, printable(key)), values};
   }
@@ -132,7 +130,7 @@ std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes
     const Name name = parse_name(entry.first);
     const auto split = splits.find(name.split);
     if (split != splits.end() && !split->second.labels.values.defined() &&
-        (name.role == Role::Labels || name.split == Split::None)) {
+        (name.role == Role::Labels || name.split == SplitKind::None)) {
       refuse_skipped(file, missed != skipped.end() && name.role != Role::Labels ? *missed : entry);
     }
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "core/npz.hpp"
 #include "data/arrays.hpp"
 #include "data/guess/names.hpp"
 
@@ -15,7 +16,10 @@ struct ArrayPair {
 };
 
 /// Sorts an archive's arrays into splits by their names, or else by their shapes and order.
-std::map<Split, ArrayPair> sort_archive(const std::filesystem::path& path, Notes& notes);
+std::map<SplitKind, ArrayPair> sort_archive(const std::string& file,
+                                            const stepgrad::StateDict& archive,
+                                            const stepgrad::detail::SkippedArrays& skipped,
+                                            Notes& notes);
 
 /// The one array of numbers in an archive.
 Array only_array(const std::filesystem::path& path, Notes& notes);

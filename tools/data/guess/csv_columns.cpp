@@ -35,17 +35,6 @@ Numbered numbered(std::string_view name) {
   return parts;
 }
 
-bool names_row_numbers(const std::string& name) {
-  return name.empty() || is_among(lowered(name), "id index row") || name.starts_with("Unnamed: ");
-}
-
-std::string listed_names(const Indices& columns, const std::vector<std::string>& names) {
-  std::vector<std::string> shown;
-  for (const size_t i : columns)
-    shown.push_back(names[i].empty() ? fmt::format("column {}", i + 1) : cited(names[i]));
-  return listed(shown);
-}
-
 // All columns but those that number the rows.
 Indices data_columns(const std::vector<std::string>& names, bool named, bool first_counts,
                      const Options& options) {
@@ -146,6 +135,17 @@ bool beats_constant(const std::vector<std::string>& cells, const std::vector<std
 }
 
 }  // namespace
+
+bool names_row_numbers(const std::string& name) {
+  return name.empty() || is_among(lowered(name), "id index row") || name.starts_with("Unnamed: ");
+}
+
+std::string listed_names(const Indices& columns, const std::vector<std::string>& names) {
+  std::vector<std::string> shown;
+  for (const size_t i : columns)
+    shown.push_back(names[i].empty() ? fmt::format("column {}", i + 1) : cited(names[i]));
+  return listed(shown);
+}
 
 bool names_labels(std::string_view cell, const Options& options) {
   const std::string& given = options.label_column;

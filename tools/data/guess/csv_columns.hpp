@@ -20,6 +20,10 @@ struct Columns {
   int64_t line = 0;  ///< Of the header, or else of the first row.
 };
 
+/// Whether a cell of a header names an index.
+bool names_row_numbers(const std::string& name);
+/// Some columns by their names, or else their numbers, for a message.
+std::string listed_names(const std::vector<size_t>& columns, const std::vector<std::string>& names);
 /// Whether a cell of a header names the labels.
 bool names_labels(std::string_view cell, const Options& options);
 

@@ -49,10 +49,10 @@ File describe(const fs::path& path) {
 
   fs::path home = path.parent_path();
   const Name folder = parse_name(home.filename().string());
-  if (name.split != Split::None && folder.spelling.starts_with(name.spelling)) {
+  if (name.split != SplitKind::None && folder.spelling.starts_with(name.spelling)) {
     home = home.parent_path();
-  } else if (folder.split != Split::None && folder.dataset.empty() &&
-             (name.split == Split::None || name.split == folder.split)) {
+  } else if (folder.split != SplitKind::None && folder.dataset.empty() &&
+             (name.split == SplitKind::None || name.split == folder.split)) {
     name.split = folder.split;
     home = home.parent_path();
   }
@@ -71,15 +71,15 @@ void gather(const fs::path& folder, int depth, bool all, std::vector<File>& file
     std::error_code dangling;
     if (!entries->is_directory(dangling)) {
       files.push_back(describe(folder / name));
-    } else if (depth > 0 && (all || parse_name(name).split != Split::None)) {
+    } else if (depth > 0 && (all || parse_name(name).split != SplitKind::None)) {
       gather(folder / name, depth - 1, all, files);
     }
   }
 }
 
 // Of the copies of one file, the first in `files` is taken.
-std::map<Split, Files> sorted_into_splits(const std::vector<File>& files, const File* given) {
-  std::map<std::pair<Split, bool>, const File*> slots;
+std::map<SplitKind, Files> sorted_into_splits(const std::vector<File>& files, const File* given) {
+  std::map<std::pair<SplitKind, bool>, const File*> slots;
   for (const File& file : files) {
     const File*& slot = slots[{file.name.split, file.name.role == Role::Labels}];
     if (slot == nullptr) slot = &file;
@@ -88,7 +88,7 @@ std::map<Split, Files> sorted_into_splits(const std::vector<File>& files, const 
            file.path.string());
     }
   }
-  std::map<Split, Files> splits;
+  std::map<SplitKind, Files> splits;
   for (const auto& [key, file] : slots) {
     const auto [split, holds_labels] = key;
     if (holds_labels) {
@@ -115,11 +115,11 @@ bool is_complete(const Family& family, const std::vector<File>& files) {
   return (family.format != "idx" && family.format != ".npy") || files.size() > 1;
 }
 
-bool is_for_testing(const File& file) { return file.name.split > Split::Train; }
+bool is_for_testing(const File& file) { return file.name.split > SplitKind::Train; }
 
 // Names often differ by a word, as in mnist_train_small.csv and mnist_test.csv.
 void look_for_absent_split(Layout& layout, const Family& chosen, Families others) {
-  if (layout.main <= Split::Train && layout.splits.contains(Split::Test)) return;
+  if (layout.main <= SplitKind::Train && layout.splits.contains(SplitKind::Test)) return;
   others.erase(chosen);
   std::vector<Family> partners;
   for (const auto& [family, files] : others) {
@@ -128,7 +128,7 @@ void look_for_absent_split(Layout& layout, const Family& chosen, Families others
       partners.push_back(family);
     }
   }
-  if (layout.main == Split::Train && partners.size() == 1) {
+  if (layout.main == SplitKind::Train && partners.size() == 1) {
     for (auto [split, files] : sorted_into_splits(others.at(partners[0]), nullptr)) {
       files.named_otherwise = true;
       if (layout.splits.emplace(split, files).second) others.erase(partners[0]);
@@ -136,7 +136,7 @@ void look_for_absent_split(Layout& layout, const Family& chosen, Families others
   }
   for (const auto& entry : others) {
     for (const File& file : entry.second) {
-      if (is_for_testing(file) || layout.main > Split::Train)
+      if (is_for_testing(file) || layout.main > SplitKind::Train)
         layout.left_out.push_back(file.path.string());
     }
   }
@@ -146,7 +146,7 @@ void look_for_absent_split(Layout& layout, const Family& chosen, Families others
 // own names beat the tables that are often shipped with them.
 auto merit(const Family& family, const std::vector<File>& files) {
   const auto has = [&](auto test) { return std::ranges::any_of(files, test); };
-  return std::tuple(has([](const File& file) { return file.name.split == Split::Train; }),
+  return std::tuple(has([](const File& file) { return file.name.split == SplitKind::Train; }),
                     has(is_for_testing), is_complete(family, files),
                     -std::distance(family.home.begin(), family.home.end()),
                     family.format == "idx" && family.dataset.empty());
@@ -171,7 +171,8 @@ Layout layout_of_folder(const fs::path& folder, const std::vector<File>& files) 
          listed(rivals));
   }
   Layout layout{sorted_into_splits(best->second, nullptr)};
-  layout.main = layout.splits.contains(Split::Train) ? Split::Train : layout.splits.begin()->first;
+  layout.main =
+      layout.splits.contains(SplitKind::Train) ? SplitKind::Train : layout.splits.begin()->first;
   look_for_absent_split(layout, best->first, families);
   return layout;
 }
@@ -193,7 +194,7 @@ Layout find_layout(const fs::path& path) {
   // A file without a split in its name has no other splits.
   std::erase_if(files, [&](const File& file) {
     return file.family != given.family ||
-           (file.name.split == Split::None) != (given.name.split == Split::None);
+           (file.name.split == SplitKind::None) != (given.name.split == SplitKind::None);
   });
   files.insert(files.begin(), given);
   Layout layout{sorted_into_splits(files, files.data()), given.name.split};

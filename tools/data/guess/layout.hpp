@@ -17,9 +17,9 @@ struct Files {
 };
 
 struct Layout {
-  std::map<Split, Files> splits;
+  std::map<SplitKind, Files> splits;
   /// The split of the file that the user named; for a folder, the one to train on.
-  Split main = Split::None;
+  SplitKind main = SplitKind::None;
   /// Files of other names that may hold a split which this dataset lacks.
   std::vector<std::string> left_out = {};
 };

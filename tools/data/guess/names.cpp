@@ -7,10 +7,10 @@
 namespace datasets {
 namespace {
 
-Split split_of(std::string_view word) {
-  if (is_among(word, "train training")) return Split::Train;
-  if (is_among(word, "test testing t10k")) return Split::Test;
-  return is_among(word, "val valid validation") ? Split::Validation : Split::None;
+SplitKind split_of(std::string_view word) {
+  if (is_among(word, "train training")) return SplitKind::Train;
+  if (is_among(word, "test testing t10k")) return SplitKind::Test;
+  return is_among(word, "val valid validation") ? SplitKind::Validation : SplitKind::None;
 }
 
 Role role_of(std::string_view word) {
@@ -22,14 +22,14 @@ void take_word(std::string_view word, Name& name) {
   for (size_t cut = 1; word.size() < 20 && cut < word.size(); ++cut) {
     const std::string_view a = word.substr(0, cut);
     const std::string_view b = word.substr(cut);
-    if ((split_of(a) != Split::None && role_of(b) != Role::None) ||
-        (role_of(a) != Role::None && split_of(b) != Split::None)) {
+    if ((split_of(a) != SplitKind::None && role_of(b) != Role::None) ||
+        (role_of(a) != Role::None && split_of(b) != SplitKind::None)) {
       take_word(a, name);
       return take_word(b, name);
     }
   }
   name.spelling += word;
-  if (split_of(word) != Split::None) {
+  if (split_of(word) != SplitKind::None) {
     name.split = split_of(word);
   } else if (role_of(word) != Role::None) {
     name.role = std::max(name.role, role_of(word));

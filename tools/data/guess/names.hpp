@@ -6,12 +6,12 @@
 
 namespace datasets {
 
-enum class Split : uint8_t { None, Train, Validation, Test };
+enum class SplitKind : uint8_t { None, Train, Validation, Test };
 enum class Role : uint8_t { None, Images, Labels };
 
 /// What the name of a file or array tells, as in "emnist-letters-test-labels" or "xTrain".
 struct Name {
-  Split split = Split::None;
+  SplitKind split = SplitKind::None;
   Role role = Role::None;
   std::string dataset;   ///< The words that tell neither.
   std::string spelling;  ///< All words, without their case and punctuation.

@@ -1,0 +1,319 @@
+#include "data/feature_columns.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "core/fail.hpp"
+#include "data/guess/csv_columns.hpp"
+#include "data/keys.hpp"
+#include "data/shapes.hpp"
+
+using namespace stepgrad;
+using detail::fail;
+
+namespace datasets {
+namespace {
+
+using Indices = std::vector<size_t>;
+
+size_t features_in(const Cells& cells) {
+  return std::ranges::count_if(cells, [](auto cell) { return feature_in(cell).has_value(); });
+}
+
+// A data frame without names numbers its columns from 0, and may start again for the labels.
+bool is_numbering(const Cells& cells, const Cells& next) {
+  size_t count = 0;
+  double expected = 0;
+  for (const std::string_view cell : cells) {
+    const std::optional<double> value = number(cell);
+    if (!value) continue;
+    if ((*value != expected && *value != 0) || cell.find_first_of(".,") != cell.npos) return false;
+    count = std::max(count, static_cast<size_t>(*value) + 1);
+    expected = *value + 1;
+  }
+  const auto is_fraction = [](auto cell) { return std::fmod(number(cell).value_or(0), 1) != 0; };
+  return cells != next && count + 1 >= numbers_in(cells) &&
+         (count >= 10 || (count >= 2 && std::ranges::any_of(next, is_fraction)));
+}
+
+// Whether a line with numbers, such as wavelengths or years, is the header of the rows below it.
+bool is_header_of_numbers(Head& head, size_t index, const Options& options) {
+  if (index + 1 == head.lines().size()) return false;
+  const Cells cells = head.cells_at(index);
+  if (is_numbering(cells, head.cells_at(index + 1))) return true;
+  // A class may be called "y" or "target" too, but would be in other rows as well.
+  const auto name =
+      std::ranges::find_if(cells, [&](auto cell) { return names_labels(cell, options); });
+  const auto column = static_cast<size_t>(name - cells.begin());
+  for (size_t i = index + 1; name != cells.end() && i < head.lines().size(); ++i) {
+    const Cells& row = head.cells_of(head.lines()[i]);
+    if (column < row.size() && row[column] == *name) return false;
+  }
+  return name != cells.end();
+}
+
+Heading take_heading(Head& head, const std::string& file, Intake& intake) {
+  const Options& options = intake.reading.options;
+  // The rows start at the first line with more than half of a full row's values, or with any if it
+  // is as wide as the table: such a row lacks some, and must be refused rather than skipped.
+  size_t most = 0;
+  size_t width = 0;
+  for (const Line& line : head.lines()) {
+    const Cells& cells = head.cells_of(line);
+    if (features_in(cells) <= most) continue;
+    most = features_in(cells);
+    width = filled_in(cells);
+  }
+  size_t first = 0;
+  std::optional<size_t> header;
+  bool settled = false;
+  for (;; ++first) {
+    const Cells cells = head.cells_at(first);
+    const size_t values = features_in(cells);
+    const bool has_gaps = filled_in(cells) == width || (header && cells.size() >= width);
+    if (2 * values > most || (values > 0 && (has_gaps || values == filled_in(cells)))) break;
+    const bool labelled =
+        std::ranges::any_of(cells, [&](auto cell) { return names_labels(cell, options); });
+    // The name of an index may be left out. A line of units may stand below the names.
+    const size_t filled = filled_in(cells) + (cells[0].empty() ? 1 : 0);
+    if ((filled >= width || (labelled && 2 * filled > width)) && (labelled || !settled)) {
+      header = first;
+      settled = labelled;
+    }
+  }
+  if (!settled && is_header_of_numbers(head, first, options)) header = first++;
+  if (first == head.lines().size()) fail(file, "it has no rows below its header");
+  return head.take_heading(header, first, intake.reading.notes);
+}
+
+// Sorts the columns into features, targets and those that are left out.
+class Sorter {
+ public:
+  Sorter(Head& head, const std::string& file, Intake& intake)
+      : head_(head),
+        intake_(intake),
+        columns_{take_heading(head, file, intake)},
+        names_(columns_.heading.names),
+        rest_(columns_.features),
+        where_(line_in(file, columns_.heading.line)),
+        wanted_(sample_size(intake.model.inputs[0].shape)),
+        outputs_(intake.output_size()) {
+    rest_.resize(names_.size());
+    std::iota(rest_.begin(), rest_.end(), 0);
+    named_ = std::ranges::any_of(names_, [](const auto& name) { return !name.empty(); });
+    survey_cells(file);
+  }
+
+  FeatureColumns sort() {
+    take_named_targets();
+    drop_indices();
+    take_words();
+    take_odd_names();
+    take_an_end();
+    if (rest_.size() != wanted_ + (columns_.open_end ? 1 : 0)) refuse_width();
+    if (!left_out_.empty())
+      intake_.note(fmt::format("{}: left out {}.", where_, listed_names(left_out_, names_)));
+    columns_.text_labels =
+        targets().size() == 1 && (intake_.class_count() > 0 || words_[targets()[0]]);
+    return columns_;
+  }
+
+ private:
+  Indices& targets() { return columns_.targets; }
+  size_t spare() const { return rest_.size() - std::min(rest_.size(), wanted_); }
+  bool is_targets(size_t count) const { return count == 1 || (count > 0 && count == outputs_); }
+
+  Indices among_rest(const std::function<bool(size_t)>& test) const {
+    Indices found;
+    std::ranges::copy_if(rest_, std::back_inserter(found), test);
+    return found;
+  }
+
+  void move(const Indices& columns, Indices& to) {
+    std::erase_if(rest_, [&](size_t i) { return std::ranges::binary_search(columns, i); });
+    to.insert(to.end(), columns.begin(), columns.end());
+  }
+
+  void take_guessed(const Indices& columns) {
+    intake_.note(fmt::format("{}: the targets are taken from {}; --label-column overrules that.",
+                             where_, listed_names(columns, names_)));
+    move(columns, targets());
+  }
+
+  // Which columns hold mostly words, in the first rows.
+  void survey_cells(const std::string& file) {
+    std::vector<size_t> words(names_.size());
+    for (const Line& line : head_.lines()) {
+      const Cells& cells = head_.cells_of(line);
+      expect_width(cells, names_.size(), columns_.heading.line, file, line.number);
+      for (size_t i = 0; i < names_.size(); ++i) words[i] += feature_in(cells[i]) ? 0 : 1;
+    }
+    for (const size_t count : words) words_.push_back(2 * count > head_.lines().size());
+  }
+
+  // Like file names or times, and unlike classes.
+  bool never_repeats(size_t column) {
+    std::set<std::string> seen;
+    for (const Line& line : head_.lines()) seen.emplace(head_.cells_of(line)[column]);
+    return seen.size() == head_.lines().size() && seen.size() > std::max<size_t>(outputs_, 2);
+  }
+
+  Indices columns_named(const std::string& given) const {
+    const Options options{.label_column = given};
+    Indices found = among_rest([&](size_t i) { return names_labels(names_[i], options); });
+    const double place = number(given).value_or(0);
+    if (place >= 1 && place <= static_cast<double>(names_.size()) && place == std::trunc(place))
+      found = {static_cast<size_t>(place) - 1};
+    return found;
+  }
+
+  void take_named_targets() {
+    const std::string& given = intake_.request.options.label_column;
+    Indices found = columns_named(given.empty() ? intake_.recorded(keys::kLabelColumn) : given);
+    if (given.empty() && (found.empty() || spare() == 0)) found = columns_named("");
+    if (given.empty()) {
+      // "y" may be a coordinate.
+      const auto is_y = [&](size_t i) { return lowered(names_[i]) == "y"; };
+      const auto is_x = [&](size_t i) { return lowered(names_[i]) == "x"; };
+      if (found.size() > 1 || spare() == 0 || (wanted_ > 1 && std::ranges::any_of(rest_, is_x)))
+        std::erase_if(found, is_y);
+    }
+    if (found.size() > 1) refuse_choice(found);
+    if (found.empty() && !given.empty()) {
+      const bool by_end = given == "first" || given == "last";
+      if (by_end) end_ = given == "first";
+      if (intake_.purpose != Purpose::Running && (!by_end || spare() == 0)) {
+        throw Unlabelled(
+            by_end ? fmt::format("{}: it has no column of labels beside the model's {} features",
+                                 where_, wanted_)
+                   : fmt::format("{}: none of its {} columns is {}", where_, names_.size(),
+                                 cited(given)));
+      }
+    }
+    move(found, targets());
+  }
+
+  void drop_indices() {
+    const Indices indices =
+        among_rest([&](size_t i) { return named_ && names_row_numbers(names_[i]); });
+    if (indices.size() < rest_.size()) move(indices, left_out_);
+    if (spare() == 0 || rest_[0] != 0 || !head_.first_column_counts()) return;
+    // If only one column is spare, one that counts may be a feature or labels beside the targets.
+    const bool other_reading = targets().empty() && spare() == 1 &&
+                               (end_ || intake_.class_count() == 0 ||
+                                head_.lines().size() <= outputs_ || words_[rest_.back()]);
+    if (!other_reading) move({0}, left_out_);
+  }
+
+  // Words are labels, or else have no use if enough columns remain.
+  void take_words() {
+    Indices words = among_rest([&](size_t i) { return words_[i]; });
+    if (words.empty() || words.size() > spare()) return;
+    if (targets().empty() && words.size() == spare()) {
+      Indices labels = words;
+      std::erase_if(labels, [&](size_t i) { return never_repeats(i); });
+      if (end_ && !labels.empty()) labels = {*end_ ? labels.front() : labels.back()};
+      if (labels.size() > 1) refuse_choice(labels);
+      if (!labels.empty()) {
+        std::erase(words, labels[0]);
+        take_guessed(labels);
+      }
+    }
+    move(words, left_out_);
+  }
+
+  // If just the features are named alike, as f0, f1 and so on, the other columns are no features.
+  void take_odd_names() {
+    if (spare() == 0 || !named_ || end_) return;
+    std::map<std::string, Indices> families;
+    for (const size_t i : rest_) {
+      std::string stem = names_[i];
+      if (std::erase_if(stem, [](char c) { return c >= '0' && c <= '9'; }) > 0)
+        families[stem].push_back(i);
+    }
+    const auto fits = [&](const auto& family) { return family.second.size() == wanted_; };
+    if (wanted_ < 2 || std::ranges::count_if(families, fits) != 1) return;
+    const Indices& features = std::ranges::find_if(families, fits)->second;
+    const Indices others =
+        among_rest([&](size_t i) { return !std::ranges::binary_search(features, i); });
+    if (!targets().empty()) {
+      if (others.size() + 1 != outputs_ || words_[targets()[0]]) move(others, left_out_);
+    } else if (is_targets(others.size())) {
+      take_guessed(others);
+    } else {
+      refuse_choice(others);
+    }
+  }
+
+  // What is still too many must be targets, in one block.
+  void take_an_end() {
+    const auto count = static_cast<ptrdiff_t>(spare());
+    if (count == 0) return;
+    if (!targets().empty()) {
+      // The named column is the first of as many as the model has outputs.
+      const auto next = std::ranges::upper_bound(rest_, targets()[0]);
+      const bool block = spare() + 1 == outputs_ && rest_.end() - next >= count;
+      if (block && !words_[targets()[0]] && !intake_.request.options.label_column.empty())
+        move({next, next + count}, targets());
+      return;
+    }
+    if (!is_targets(spare())) return;
+    if (!end_ && count == 1 && intake_.class_count() > 0) {
+      columns_.open_end = true;
+      return;
+    }
+    const bool first = end_.value_or(intake_.reading.labels_first.value_or(false));
+    const Indices block = first ? Indices(rest_.begin(), rest_.begin() + count)
+                                : Indices(rest_.end() - count, rest_.end());
+    if (!end_) return take_guessed(block);
+    intake_.reading.labels_first = first;
+    move(block, targets());
+  }
+
+  [[noreturn]] void refuse_choice(const Indices& columns) const {
+    fail(where_, "the labels could be in any of {}; choose one with --label-column",
+         listed_names(columns, names_));
+  }
+
+  [[noreturn]] void refuse_width() {
+    const std::string beside =
+        targets().empty() ? "" : " beside " + listed_names(targets(), names_);
+    fail(where_,
+         "it has {} column{}{}, but the model takes {} features as {}; a row needs just those{}",
+         rest_.size(), rest_.size() == 1 ? "" : "s", beside, wanted_,
+         to_string(intake_.model.inputs[0].shape),
+         outputs_ > 1 ? fmt::format(", and may have a label or {} targets", outputs_)
+                      : ", and may have a target");
+  }
+
+  Head& head_;
+  Intake& intake_;
+  FeatureColumns columns_;
+  const std::vector<std::string>& names_;
+  Indices& rest_;  // The columns that may still be features.
+  std::string where_;
+  size_t wanted_;
+  size_t outputs_;
+  bool named_ = false;
+  std::vector<bool> words_;
+  std::optional<bool> end_;  // Whether --label-column says "first", if it names an end.
+  Indices left_out_;
+};
+
+}  // namespace
+
+std::optional<double> feature_in(std::string_view cell) {
+  if (const std::optional<double> value = number_in(cell)) return value;
+  if (cell.size() != 4 && cell.size() != 5) return std::nullopt;
+  const std::string word = lowered(cell);
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  return std::nullopt;
+}
+
+FeatureColumns take_feature_columns(Head& head, const std::string& file, Intake& intake) {
+  return Sorter(head, file, intake).sort();
+}
+
+}  // namespace datasets

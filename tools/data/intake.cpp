@@ -1,0 +1,88 @@
+#include "data/intake.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "data/keys.hpp"
+#include "data/preprocessing_text.hpp"
+#include "data/shapes.hpp"
+#include "data/text.hpp"
+
+using namespace stepgrad;
+
+namespace datasets {
+namespace {
+
+bool has_record(const Consumer& model) {
+  return !model.is_onnx && model.metadata.contains(keys::kPreprocessing);
+}
+
+Preprocessing under_flags(const Consumer& model, const Preprocessing& flags) {
+  Preprocessing settings;
+  if (has_record(model)) settings = parse_record(model.metadata.at(keys::kPreprocessing));
+  if (flags.divisor) settings.divisor = flags.divisor;
+  if (!flags.mean.empty()) settings.mean = flags.mean;
+  if (!flags.std.empty()) settings.std = flags.std;
+  if (flags.resize) settings.resize = flags.resize;
+  return settings;
+}
+
+}  // namespace
+
+bool guesses_pixels(const Consumer& model, const Preprocessing& flags) {
+  return !model.is_onnx && !has_record(model) && !flags.divisor && flags.mean.empty() &&
+         flags.std.empty() && !flags.resize;
+}
+
+Intake::Intake(const Consumer& consumer, const Request& asked, Purpose aim)
+    : model(consumer),
+      request(asked),
+      purpose(aim),
+      preprocessing(under_flags(consumer, asked.preprocessing)),
+      reading{asked.options} {
+  if (model.inputs.empty()) throw Error("the model has no input for data to go into");
+  for (const quant::ValueInfo& input : model.inputs) {
+    if (input.shape.empty() || sample_size(input.shape) == 0) {
+      throw Error(
+          fmt::format("the model's input {} is {}, but data needs one with a first axis "
+                      "for the samples and fixed sizes after it",
+                      cited(input.name), to_string(input.shape)));
+    }
+  }
+  const std::string end = recorded(keys::kLabelColumn);
+  if (end == "first" || end == "last") reading.labels_first = end == "first";
+  double& white = reading.options.pixel_max;
+  if (!guesses_pixels(model, request.preprocessing)) {
+    pixels = false;
+    if (white > 0) {
+      throw Error(
+          fmt::format("--pixel-max is for model files that record no preprocessing, and "
+                      "goes with no flag that sets any; give --divisor {} instead",
+                      white));
+    }
+  } else if (white == 0) {
+    white = std::max(number(recorded(keys::kPixelMax)).value_or(0), 0.0);
+  }
+}
+
+void Intake::note(const std::string& text) {
+  if (std::ranges::count(reading.notes, text) == 0) reading.notes.push_back(text);
+}
+
+std::string Intake::recorded(const char* key) const {
+  return model.metadata.contains(key) ? model.metadata.at(key) : "";
+}
+
+int64_t Intake::output_size() const {
+  if (model.outputs.empty()) return 0;
+  const quant::ValueInfo& output = model.outputs[0];
+  const bool batched = !output.shape.empty() && output.shape[0] == -1;
+  return batched && output.dtype == DType::Float32 ? sample_size(output.shape) : 0;
+}
+
+int64_t Intake::class_count() const {
+  const int64_t size = output_size();
+  return size > 1 && std::ranges::count(model.outputs[0].shape, size) == 1 ? size : 0;
+}
+
+}  // namespace datasets

@@ -1,0 +1,13 @@
+#pragma once
+
+// What a model's metadata says about its data. docs/datasets.md lists the same.
+namespace datasets::keys {
+
+inline constexpr const char* kClasses = "classes";
+inline constexpr const char* kPixelMax = "pixel_max";
+inline constexpr const char* kLabelColumn = "label_column";
+inline constexpr const char* kHeldOutFrom = "held_out_from";
+/// The record. Its prefix keeps it apart from what users have put into their own files.
+inline constexpr const char* kPreprocessing = "stepgrad_preprocessing";
+
+}  // namespace datasets::keys

@@ -1,0 +1,72 @@
+#include "data/shapes.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include <stepgrad/autograd/shape.hpp>
+
+using namespace stepgrad;
+
+namespace datasets {
+namespace {
+
+bool is_grey_or_colour(int64_t channels) { return channels == 1 || channels == 3; }
+
+// The sizes of a sample's axes but those of 1, which do not affect the order of its values.
+Shape long_axes(const Shape& shape) {
+  Shape sizes(shape.begin() + 1, shape.end());
+  std::erase(sizes, 1);
+  return sizes;
+}
+
+}  // namespace
+
+int64_t sample_size(const Shape& shape) {
+  int64_t size = 1;
+  for (size_t axis = 1; axis < shape.size(); ++axis) size *= std::max<int64_t>(shape[axis], 0);
+  return size;
+}
+
+Shape batch_shape(Shape shape, int64_t count) {
+  shape[0] = count;
+  return shape;
+}
+
+std::optional<int> channel_axis_of(const Shape& shape) {
+  if (shape.size() != 4) return std::nullopt;
+  if (is_grey_or_colour(shape[1])) return 1;
+  return is_grey_or_colour(shape[3]) || shape[3] < std::min(shape[1], shape[2]) ? 3 : 1;
+}
+
+bool is_image_shape(const Shape& shape) {
+  const std::optional<int> axis = channel_axis_of(shape);
+  return axis && is_grey_or_colour(shape[*axis]);
+}
+
+std::optional<Fit> fit(const Tensor& samples, const Shape& wanted) {
+  const Shape& stored = samples.shape();
+  const Shape shape = batch_shape(wanted, stored[0]);
+  if (stored == shape) return Fit{samples};
+  if (sample_size(stored) != sample_size(shape)) return std::nullopt;
+  if (long_axes(stored) == long_axes(shape)) {
+    return Fit{reshape(samples, shape), stored.size() < shape.size() ? "gain an axis"
+                                        : stored.size() > shape.size()
+                                            ? "lose an axis"
+                                            : "have their channels moved"};
+  }
+  // Samples of three axes are not made flat: the model may want their channels first or last.
+  if (stored.size() == 2 || (shape.size() == 2 && long_axes(stored).size() == 2))
+    return Fit{reshape(samples, shape), "are reshaped row by row"};
+  // The last axis to the front, or the first to the end. Only a sample with equal sizes throughout
+  // would allow both, and that has the wanted shape already.
+  for (const int turn : {samples.rank() - 1, 2}) {
+    std::vector<int> axes(stored.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::rotate(axes.begin() + 1, axes.begin() + turn, axes.end());
+    const Tensor moved = permute(samples, axes);
+    if (moved.shape() == shape) return Fit{moved, "have their channels moved"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace datasets
