@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "quant/nets/exact.hpp"
 
 using namespace stepgrad;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "quant/nets/exact.hpp"
