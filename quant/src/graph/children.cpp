@@ -61,6 +61,8 @@ std::shared_ptr<nn::Layer> make_norm(Fields& field, const Tensors& in, int rank)
   if (in[2].defined()) norm->bias.copy_from(in[2]);
   norm->running_mean.copy_from(in[3]);
   norm->running_var.copy_from(in[4]);
+  // A trained network then gives the same results in either mode.
+  norm->freeze_statistics();
   return norm;
 }
 

@@ -101,7 +101,6 @@ GraphLayer::GraphLayer(NamedGraph graph)
     set_setting(Interface::input_key(i), graph.input_names[i]);
   for (size_t i = 0; i < graph.output_names.size(); ++i)
     set_setting(Interface::output_key(i), graph.output_names[i]);
-  eval();
 }
 
 std::vector<ValueInfo> GraphLayer::inputs() const {

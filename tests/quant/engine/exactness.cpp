@@ -54,7 +54,6 @@ TEST_CASE("random graphs thaw to the same function, and are exact with placed qu
     CHECK(identical((*graph)(x), net(x)));
     const quant::Config config = net.config();
     quant::place_quanters(*graph, config);
-    graph->train();
     train(*graph, config, net.sample());
     CHECK(float_products(check_exact(*graph, net.sample(), 5)).empty());
   }

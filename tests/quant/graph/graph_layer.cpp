@@ -34,13 +34,13 @@ TEST_CASE("a thawed model has the names, outputs and gradients of the one that w
   CHECK(copy->find("conv").type_name() == "Conv2d");
   CHECK(copy->find("norm").type_name() == "BatchNorm2d");
   CHECK(copy->inputs()[0].shape == Shape{-1, 2, 6, 6});
-  CHECK_FALSE(copy->training());
+  CHECK(copy->training());
 
   const Tensor x = samples(7, kSample);
-  for (const bool training : {false, true}) {
-    INFO("training: ", training);
-    original.train(training);
-    copy->train(training);
+  for (const bool released : {false, true}) {
+    INFO("statistics released: ", released);
+    original.train(released);
+    if (released) nn::freeze_batch_norm(*copy, false);
     const Tensor expected = original(x);
     const Tensor actual = (*copy)(x);
     CHECK(identical(actual, expected));
@@ -58,15 +58,16 @@ TEST_CASE("training a thawed model changes neither the Model nor another thawed 
   nn::Sequential original = small_convnet();
   const Tensor x = samples(4, kSample);
   const quant::Model frozen = quant::freeze(original, x);
-  const Tensor before = frozen(x);
+  const Tensor frozen_before = frozen(x);
   const auto trained = quant::thaw(frozen);
   const auto other = quant::thaw(frozen);
+  const Tensor before = (*other)(x);
   optim::SGD optimizer(trained->parameters(), {.lr = 0.1});
   backward(sum((*trained)(x)));
   optimizer.step();
   CHECK_FALSE(identical((*trained)(x), before));
   CHECK(identical((*other)(x), before));
-  CHECK(identical(frozen(x), before));
+  CHECK(identical(frozen(x), frozen_before));
 }
 
 TEST_CASE("a layer that was called twice is one child, and tied weights stay tied") {

@@ -17,7 +17,8 @@ struct Branching : nn::Layer {
   Tensor forward(const Tensor& x) override {
     const Tensor a = max_pool2d(relu(norm(stem(x))), 3, {.stride = 1, .padding = 1});
     const Tensor b = relu(second(relu(first(a))) + a);
-    const Tensor c = hardswish(wider(b) + shortcut(b));
+    const Tensor main_path = wider(b);
+    const Tensor c = hardswish(main_path + shortcut(b));
     const Tensor gate = sigmoid(excite(mean(c, {2, 3}, {.keepdim = true})));
     const Tensor d = c * gate;
     const Tensor e = concat({relu(left(d)), relu(right(avg_pool2d(d, 3, {1, 1})))}, 1);
@@ -47,7 +48,6 @@ std::shared_ptr<quant::GraphLayer> branching() {
 }
 
 void train_a_little(nn::Layer& model, const Shape& sample = kSample) {
-  model.train();
   optim::SGD optimizer(model.parameters(), {.lr = 1e-3});
   for (uint64_t step = 0; step < 3; ++step) {
     optimizer.zero_grad();
@@ -239,7 +239,6 @@ TEST_CASE("an output is not rounded for the sake of the layers behind it") {
   quant::Config config = quant::presets::lsq_plus(2, 2);
   config.rules = {quant::skip(quant::by_name("encode"))};
   quant::place_quanters(*model, config);
-  model->train();
   const Tensors x = {samples(9, {6})};
   CHECK(identical((*model)(x)[0], net(x)[0]));
   CHECK(widths_of(*model) == Widths{{"left_input", 2}});

@@ -42,10 +42,10 @@ class GraphLayer : public nn::Layer {
   std::shared_ptr<detail::LayerGraph> graph_;
 };
 
-/// Reads a float ONNX file, in evaluation mode; docs/import.md lists the ops and limits.
+/// Reads a float ONNX file, with BatchNorm statistics frozen; docs/import.md lists the ops.
 std::shared_ptr<GraphLayer> import_onnx(const std::filesystem::path& path);
 
-/// A float Model as a layer again, in evaluation mode, with tensors of its own.
+/// A float Model as a layer again, with tensors of its own and BatchNorm statistics frozen.
 std::shared_ptr<GraphLayer> thaw(const Model& model);
 
 /// `prepare`, with quanters also where forks, sums, concatenations, gates and averages need them.
