@@ -7,16 +7,15 @@
 #include <stepgrad/autograd/tape.hpp>
 
 #include "autograd/coded.hpp"
-#include "autograd/graph.hpp"
+#include "autograd/recorder.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::detail {
 namespace {
 
 constexpr std::string_view kWho = "trace";
-// Far enough apart that a size such as batch / 2 differs too.
-constexpr int64_t kBatch = 2;
-constexpr int64_t kOtherBatch = 5;
+
+thread_local Recorder* active_recorder = nullptr;
 
 // Handles with the same key hold the same value, so `detach` needs no node.
 using Key = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
@@ -24,12 +23,6 @@ using Key = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
 Key key_of(const Tensor& x) {
   const TensorImpl& self = impl(x);
   return {self.storage.get(), self.storage->version, self.shape, self.strides, self.view};
-}
-
-bool same_values(const Tensor& a, const Tensor& b) {
-  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
-  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
-         std::ranges::equal(a.read_bytes(), b.read_bytes());
 }
 
 // The graph will run whichever Function was registered under the name, and two may share one.
@@ -53,10 +46,8 @@ class Setting {
   T previous_;
 };
 
-class Recording {
+class Recording final : public Recorder {
  public:
-  static inline thread_local Recording* active = nullptr;
-
   Recording(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,
             const std::map<std::string, Tensor>& known, int64_t batch) {
     for (const auto& [name, values] : known) {
@@ -71,7 +62,7 @@ class Recording {
       graph.inputs.push_back(add(inputs.back(), unique("input"), true));
     }
     const NoGrad unrecorded;
-    const Setting<Recording*> tracing(active, this);
+    const RecorderScope tracing(this);
     const Setting<ReadGuard> guarding(read_guard(), guard);
     for (const Tensor& y : forward(inputs)) {
       if (!y.defined()) fail(kWho, "forward returned an undefined tensor");
@@ -79,7 +70,8 @@ class Recording {
     }
   }
 
-  Tensor record(const Op& op, const Tensors& inputs, const std::function<Tensor()>& compute) {
+  Tensor record(const Op& op, const Tensors& inputs,
+                const std::function<Tensor()>& compute) override {
     if (op.is_users() && !find_users_op(op.name())) {
       const Setting<std::string_view> within(users_op_, op.name());
       return compute();
@@ -91,7 +83,7 @@ class Recording {
       node.inputs.push_back(x.defined() ? id_of(x) : Graph::kAbsent);
       varies = varies || (x.defined() && varies_[node.inputs.back()]);
     }
-    const Setting<Recording*> paused(active, nullptr);
+    const RecorderScope paused(nullptr);
     Tensor y = compute();
     if (op.is_users()) expect_registered_alike(op, inputs, y);
     // An op may hand back its input for these values only, so the two must not share a key.
@@ -105,6 +97,7 @@ class Recording {
 
  private:
   static void guard(const Tensor& x) {
+    const auto* active = dynamic_cast<const Recording*>(active_recorder);
     if (active == nullptr) return;
     const auto found = active->ids_.find(key_of(x));
     if (found == active->ids_.end() || !active->varies_[found->second]) return;
@@ -159,7 +152,22 @@ class Recording {
   std::string_view users_op_;
 };
 
-// Checks node `index` of `graph` against the other run, and frees a reshape from the batch size.
+// Makes an `expand` to the batch size take that from the graph's input.
+void expand_along_batch(Graph::Node& node, const Graph::Node& other, int input) {
+  const Shape sizes = std::get<Shape>(node.attributes.at("shape"));
+  const auto& others = std::get<Shape>(other.attributes.at("shape"));
+  if (sizes.size() != others.size() || sizes[0] != kBatch || others[0] != kOtherBatch ||
+      !std::equal(sizes.begin() + 1, sizes.end(), others.begin() + 1)) {
+    fail(kWho,
+         "expand can take the batch size only as its first size; expand along axis 0 and permute, "
+         "or leave the size 1 so that it broadcasts");
+  }
+  node.op = "expand_batch";
+  node.attributes["shape"] = Shape(sizes.begin() + 1, sizes.end());
+  node.inputs.push_back(input);
+}
+
+// Checks node `index` of `graph` against the other run, and frees its sizes from the batch's.
 void reconcile(Graph& graph, const Graph& other, size_t index) {
   Graph::Node& node = graph.nodes[index];
   const PathScope scope(node.path());
@@ -176,6 +184,7 @@ void reconcile(Graph& graph, const Graph& other, size_t index) {
          node.op, to_string(graph.values[input].shape));
   }
   if (node.attributes == other.nodes[index].attributes) return;
+  if (node.op == "expand") return expand_along_batch(node, other.nodes[index], graph.inputs[0]);
   const Shape shape =
       shared_sizes(graph.values[node.output].shape, other.values[node.output].shape);
   if (node.op != "reshape" || std::ranges::count(shape, -1) != 1) {
@@ -224,11 +233,34 @@ Shape shared_sizes(Shape a, const Shape& b) {
   return a;
 }
 
-bool is_tracing() { return Recording::active != nullptr; }
+bool same_values(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         std::ranges::equal(a.read_bytes(), b.read_bytes());
+}
+
+RecorderScope::RecorderScope(Recorder* recorder)
+    : previous_(std::exchange(active_recorder, recorder)) {}
+
+RecorderScope::~RecorderScope() { active_recorder = previous_; }
+
+bool is_tracing() { return active_recorder != nullptr; }
 
 Tensor record_in_trace(const Op& op, const Tensors& inputs,
                        const std::function<Tensor()>& compute) {
-  return Recording::active->record(op, inputs, compute);
+  return active_recorder->record(op, inputs, compute);
+}
+
+Graph for_any_batch(Graph graph, const Graph& other) {
+  for (size_t index = 0; index < graph.nodes.size(); ++index) reconcile(graph, other, index);
+  const auto same_output = [&](int a, int b) {
+    return a == b && same_values(graph.values[a].constant, other.values[b].constant);
+  };
+  if (!std::ranges::equal(graph.outputs, other.outputs, same_output)) {
+    fail(kWho,
+         "what forward returns is random or depends on the batch size other than through ops");
+  }
+  return graph;
 }
 
 Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,
@@ -240,14 +272,7 @@ Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors
   }
   Graph graph = pruned(Recording(forward, example, known, kBatch).graph);
   const Graph other = pruned(Recording(forward, example, known, kOtherBatch).graph);
-  for (size_t index = 0; index < graph.nodes.size(); ++index) reconcile(graph, other, index);
-  const auto same_output = [&](int a, int b) {
-    return a == b && same_values(graph.values[a].constant, other.values[b].constant);
-  };
-  if (!std::ranges::equal(graph.outputs, other.outputs, same_output)) {
-    fail(kWho,
-         "what forward returns is random or depends on the batch size other than through ops");
-  }
+  graph = for_any_batch(std::move(graph), other);
   for (const int input : graph.inputs) graph.values[input].shape[0] = -1;
   return graph;
 }

@@ -32,4 +32,11 @@ constexpr double kGraphTensorBytes = 0x1p32;
 constexpr double kGraphMemoryBytes = 0x1p34;
 constexpr double kGraphOperations = 0x1p43;
 
+/// Protobuf's own limit; external data comes on top.
+constexpr int64_t kOnnxBytes = INT32_MAX;
+constexpr int64_t kOnnxAttributes = 16;
+/// The constants that an ONNX file computes may take these bytes and this multiple of its tensors'.
+constexpr double kFoldedBytes = 0x1p28;
+constexpr double kFoldedPerStored = 16;
+
 }  // namespace stepgrad::detail::limits

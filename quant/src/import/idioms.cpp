@@ -1,0 +1,377 @@
+// Each rule looks at a call that has just been made, and gives a better value for it or nothing.
+#include "import/idioms.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <set>
+
+#include <stepgrad/autograd/activations.hpp>
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/pooling.hpp>
+#include <stepgrad/autograd/shape.hpp>
+
+namespace stepgrad::quant::importing {
+
+using namespace detail;
+
+namespace {
+
+using X = const Tensor&;
+
+// Activations that exporters spell out.
+
+std::optional<double> number_in(X x) {
+  if (varies(x) || x.dtype() != DType::Float32 || x.numel() != 1) return std::nullopt;
+  return x.item();
+}
+
+// Files round such numbers as 1 / 6 in their own ways.
+bool is_about(double value, double wanted) { return std::abs(value / wanted - 1) < 1e-6; }
+
+bool same(X a, X b) { return varies(a) && call_of(a) == call_of(b); }
+
+// A value and a single number that were put together, if that keeps the shape.
+struct WithNumber {
+  Tensor value;
+  double number;
+};
+
+std::optional<WithNumber> with_number(X y, std::string_view op) {
+  const Call* call = call_of(y, op);
+  for (size_t side = 0; call != nullptr && side < (op == "divide" ? 1 : 2); ++side) {
+    const std::optional<double> number = number_in(call->operands[1 - side]);
+    if (number && call->operands[side].shape() == y.shape())
+      return WithNumber{call->operands[side], *number};
+  }
+  return std::nullopt;
+}
+
+// y as value * number, where the number may be 1.
+WithNumber as_multiple(X y) {
+  if (const auto divided = with_number(y, "divide")) return {divided->value, 1 / divided->number};
+  return with_number(y, "multiply").value_or(WithNumber{y, 1});
+}
+
+// The x in y = x + number, or nothing.
+Tensor without_summand(X y, double number) {
+  const auto sum = with_number(y, "add");
+  return sum && is_about(sum->number, number) ? sum->value : Tensor();
+}
+
+// The x in y = x * number, or nothing.
+Tensor without_factor(X y, double number) {
+  const WithNumber multiple = as_multiple(y);
+  return is_about(multiple.number, number) ? multiple.value : Tensor();
+}
+
+Tensor operand_of(X y, std::string_view op) {
+  const Call* call = call_of(y, op);
+  return call != nullptr ? call->operands[0] : Tensor();
+}
+
+Tensor clamped(const Call& call) {
+  const auto is_clamp = [&](double low, double high) {
+    return call.op == "clamp" && call.get<double>("low") == low && call.get<double>("high") == high;
+  };
+  X x = call.operands[0];
+  if (is_clamp(0, INFINITY)) return relu(x);
+  if (is_clamp(0, 6)) return relu6(x);
+  if (is_clamp(0, 1)) {
+    const Tensor centered = without_factor(without_summand(x, 0.5), 1.0 / 6);
+    return centered.defined() ? hardsigmoid(centered) : Tensor();
+  }
+  if (const auto low = with_number(call.result, "maximum"); low && low->number == 0)
+    return relu(low->value);
+  const auto high = with_number(call.result, "minimum");
+  const Tensor capped = high && high->number == 6 ? high->value
+                        : is_clamp(-INFINITY, 6)  ? x
+                                                  : Tensor();
+  const Tensor rectified = operand_of(capped, "relu");
+  return rectified.defined() ? relu6(rectified) : Tensor();
+}
+
+// An activation is x * gate * factor, where the gate is a function of x.
+struct Gated {
+  Tensor x;
+  double factor;
+  Tensor (*activation)(X);
+};
+
+std::vector<Gated> readings_of(X gate) {
+  const Tensor scaled = operand_of(without_summand(gate, 1), "erf");
+  return {{operand_of(gate, "sigmoid"), 1, swish},
+          {operand_of(gate, "hardsigmoid"), 1, hardswish},
+          {without_summand(operand_of(gate, "relu6"), 3), 1.0 / 6, hardswish},
+          {without_factor(scaled, 1 / std::numbers::sqrt2), 0.5, gelu}};
+}
+
+Tensor gated(const Call& call) {
+  const WithNumber whole = as_multiple(call.result);
+  const Tensor shifted = without_summand(operand_of(whole.value, "relu6"), 3);
+  if (shifted.defined() && is_about(whole.number, 1.0 / 6)) return hardsigmoid(shifted);
+
+  const Call* product = call_of(whole.value, "multiply");
+  for (size_t side = 0; product != nullptr && side < 2; ++side) {
+    const WithNumber gate = as_multiple(product->operands[1 - side]);
+    for (const WithNumber& x :
+         {{product->operands[side], 1}, as_multiple(product->operands[side])}) {
+      for (const Gated& reading : readings_of(gate.value)) {
+        if (same(reading.x, x.value) &&
+            is_about(whole.number * gate.number * x.number, reading.factor))
+          return reading.activation(x.value);
+      }
+    }
+  }
+  return {};
+}
+
+// Reshapes and permutations.
+
+const Call* move_of(X y) {
+  const Call* permuted = call_of(y, "permute");
+  return permuted != nullptr ? permuted : call_of(y, "reshape");
+}
+
+// The axis of a move's operand that an axis of its result is, if there is one.
+std::optional<int> source_axis(const Call& move, int axis) {
+  if (move.op == "permute") return static_cast<int>(move.get<Shape>("axes")[axis]);
+  X from = move.operands[0];
+  const int64_t behind = extent(move.result.shape(), axis + 1, move.result.rank());
+  for (int other = 0; other < from.rank(); ++other) {
+    if (from.size(other) == move.result.size(axis) &&
+        extent(from.shape(), other + 1, from.rank()) == behind)
+      return other;
+  }
+  return std::nullopt;
+}
+
+// Follows axes back through a move, and returns its operand; nothing if one of them is lost.
+Tensor traced_back(X y, std::vector<int>& axes) {
+  const Call* move = move_of(y);
+  if (move == nullptr) return {};
+  for (int& axis : axes) {
+    const std::optional<int> source = source_axis(*move, axis);
+    if (!source) return {};
+    axis = *source;
+  }
+  return move->operands[0];
+}
+
+std::vector<int> long_axes(X x) {
+  std::vector<int> axes = row_major(x.rank());
+  std::erase_if(axes, [&](int axis) { return x.size(axis) == 1; });
+  return axes;
+}
+
+// Permutations that leave the elements in their order, alone or with the moves before them.
+Tensor unpermuted(const Call& call) {
+  if (call.op != "permute") return {};
+  std::vector<int> axes = long_axes(call.result);
+  Tensor x = call.result;
+  for (int moves = 0; moves < 3 && (x = traced_back(x, axes)).defined(); ++moves) {
+    if (std::ranges::is_sorted(axes)) return reshape(x, call.result.shape());
+  }
+  const Call* before = call_of(call.operands[0], "permute");
+  if (before == nullptr) return {};
+  axes = row_major(call.result.rank());
+  return permute(traced_back(traced_back(call.result, axes), axes), axes);
+}
+
+// A mean over all but the samples and the channels of an image. With its axes kept, one of another
+// rank is part of a normalization.
+Tensor global_average(const Call& call) {
+  if (call.op != "mean") return {};
+  Tensor x = call.operands[0];
+  std::vector<int> kept = row_major(x.rank());
+  std::erase_if(kept, [&](int axis) { return std::ranges::count(call.get<Shape>("axes"), axis); });
+  if (kept.size() != 2 || (x.rank() != 4 && call.get<int64_t>("keepdim") != 0)) return {};
+  for (int moves = 0; moves < 3 && x.defined(); ++moves, x = traced_back(x, kept)) {
+    if (x.rank() == 4 && kept == std::vector{0, 1})
+      return reshape(adaptive_avg_pool2d(x, 1), call.result.shape());
+  }
+  return {};
+}
+
+Tensor padded_convolution(const Call& call) {
+  const Call* pad = call.op == "conv2d" ? call_of(call.operands[0], "pad") : nullptr;
+  if (pad == nullptr || pad->get<std::string>("mode") != "constant" ||
+      pad->get<double>("value") != 0)
+    return {};
+  Shape amounts = pad->get<Shape>("amounts");
+  if (amounts.size() > 4 || std::ranges::min(amounts) < 0) return {};
+  amounts.resize(4);
+  const auto widened = [&](const char* name, size_t end) {
+    const auto& own = call.get<Shape>(name);
+    return Attributes::value_type(name, Shape{own[0] + amounts[2 + end], own[1] + amounts[end]});
+  };
+  return call.on({pad->operands[0], call.operands[1], call.operands[2]},
+                 {widened("pad_before", 0), widened("pad_after", 1)});
+}
+
+// The shape that lays `size` elements along one axis of a value.
+Shape along(int axis, int rank, int64_t size) {
+  Shape shape(rank - axis, 1);
+  shape[0] = size;
+  return shape;
+}
+
+// The only axis of a value of that rank along which a constant changes, if there is just one.
+std::optional<int> only_axis(X constant, int rank) {
+  const std::vector<int> axes = long_axes(constant);
+  return axes.size() == 1 ? std::optional(axes[0] + rank - constant.rank()) : std::nullopt;
+}
+
+// The operands of an elementwise op as they would be before `move`; none if one has no such form.
+Tensors before_move(const Call& call, const Call& move) {
+  Tensors operands;
+  for (X x : call.operands) {
+    if (const Call* other = call_of(x, move.op)) {
+      const bool alike = move.op == "permute"
+                             ? other->attributes == move.attributes
+                             : x.shape() == call.result.shape() &&
+                                   other->operands[0].shape() == move.operands[0].shape();
+      if (!alike) return {};
+      operands.push_back(other->operands[0]);
+    } else if (!varies(x) && x.numel() == 1) {
+      operands.push_back(reshape(x, {}));
+    } else {
+      const std::optional<int> axis = varies(x) ? std::nullopt : only_axis(x, call.result.rank());
+      const std::optional<int> source = axis ? source_axis(move, *axis) : std::nullopt;
+      if (!source) return {};
+      operands.push_back(reshape(x, along(*source, move.operands[0].rank(), x.numel())));
+    }
+  }
+  return operands;
+}
+
+// A pad's amounts as they would be before `move`.
+std::optional<Shape> amounts_before_move(const Call& pad, const Call& move) {
+  const auto& amounts = pad.get<Shape>("amounts");
+  Shape moved;
+  for (size_t pair = 0; 2 * pair < amounts.size(); ++pair) {
+    if (amounts[2 * pair] == 0 && amounts[2 * pair + 1] == 0) continue;
+    const int axis = move.result.rank() - 1 - static_cast<int>(pair);
+    const std::optional<int> source = source_axis(move, axis);
+    if (!source || move.result.size(axis) == 1) return std::nullopt;
+    const size_t place = 2 * static_cast<size_t>(move.operands[0].rank() - 1 - *source);
+    moved.resize(std::max(moved.size(), place + 2));
+    std::copy_n(&amounts[2 * pair], 2, &moved[place]);
+  }
+  return moved;
+}
+
+// One pass over a network, for the rules that must know what else reads a value.
+class Pass {
+ public:
+  explicit Pass(bool folds) : folds_(folds) {}
+
+  Network over(const Network& network) {
+    std::map<const Call*, int> readers;
+    for (X y : network.outputs) ++readers[call_of(y)];
+    for (const Call* call : network.calls()) {
+      for (X x : call->operands) ++readers[call_of(x)];
+    }
+    return network.remade(network.inputs, [&](const Call& call, const Tensors& operands) {
+      Tensor y = improved(call.on(operands));
+      Tensor x = readers[&call] > 1 ? y : Tensor();
+      while (x.defined() && shared_.insert(call_of(x)).second)
+        x = move_of(x) != nullptr ? move_of(x)->operands[0] : Tensor();
+      return y;
+    });
+  }
+
+ private:
+  Tensor improved(X y) {
+    // Only a file that is made to cause work has longer chains.
+    constexpr int kDeepest = 6;
+    const Call& call = *call_of(y);
+    if (call.op.empty() || y.numel() == 0 || call.operands[0].numel() == 0 || depth_ == kDeepest)
+      return y;
+    ++depth_;
+    Tensor better = before_moves(call);
+    for (const auto rule : {clamped, gated, unpermuted, global_average, padded_convolution}) {
+      if (!better.defined()) better = rule(call);
+    }
+    if (!better.defined()) better = before_pooling(call);
+    if (!better.defined() && folds_) better = folded(call);
+    --depth_;
+    return better.defined() ? better : y;
+  }
+
+  // The call that makes `x`, if nothing else reads that.
+  const Call* own_call(X x) const { return shared_.contains(call_of(x)) ? nullptr : call_of(x); }
+
+  // Doing an op before a move brings it next to its product, and the move next to its inverse.
+  Tensor before_moves(const Call& call) {
+    const Call* move = move_of(*std::ranges::find_if(call.operands, varies));
+    if (move == nullptr || move->result.rank() != call.result.rank()) return {};
+    Tensors operands;
+    Attributes changes;
+    if (call.is_elementwise) {
+      operands = before_move(call, *move);
+    } else if (call.op == "batch_norm" && varies(call.operands[0]) && source_axis(*move, 1) == 1) {
+      operands = call.operands;
+      operands[0] = move->operands[0];
+    } else if (const auto amounts =
+                   call.op == "pad" ? amounts_before_move(call, *move) : std::nullopt) {
+      operands = {move->operands[0]};
+      changes["amounts"] = *amounts;
+    }
+    if (operands.empty()) return {};
+    const Tensor y = improved(call.on(operands, changes));
+    return move->op == "permute" ? move->on({y}) : move->on({y}, {{"shape", call.result.shape()}});
+  }
+
+  Tensor before_pooling(const Call& call) {
+    const Call* pool =
+        call.op == "relu" || call.op == "relu6" ? own_call(call.operands[0]) : nullptr;
+    if (pool == nullptr || pool->op != "max_pool2d") return {};
+    return pool->on({improved(call.on(pool->operands))});
+  }
+
+  // Arithmetic with a constant for each channel goes into the weight and the bias before it.
+  Tensor folded(const Call& call) const {
+    const bool scales = call.op == "multiply" || call.op == "divide";
+    if (!scales && call.op != "add" && call.op != "subtract") return {};
+    const bool commutes = call.op == "add" || call.op == "multiply";
+    const size_t side = commutes && varies(call.operands[1]) ? 1 : 0;
+    const Call* layer = own_call(call.operands[side]);
+    X constant = call.operands[1 - side];
+    if (layer == nullptr || varies(constant) || layer->result.shape() != call.result.shape() ||
+        !(layer->op.starts_with("conv") || layer->op == "linear" || layer->op == "batch_norm") ||
+        std::any_of(layer->operands.begin() + 1, layer->operands.end(), varies))
+      return {};
+    const int axis = layer->op == "linear" ? call.result.rank() - 1 : 1;
+    const bool is_transposed = layer->op == "conv_transpose2d";
+    const auto is_finite = [&](float x) { return std::isfinite(call.op == "divide" ? 1 / x : x); };
+    if ((constant.numel() > 1 && only_axis(constant, call.result.rank()) != axis) ||
+        (scales && is_transposed && layer->get<int64_t>("groups") != 1) ||
+        !std::ranges::all_of(constant.read<float>(), is_finite))
+      return {};
+
+    Tensors operands = layer->operands;
+    Tensor& weight = operands[1];
+    Tensor& bias = operands[2];
+    Tensor each = reshape(constant, {-1});
+    if (each.numel() != call.result.size(axis)) each = expand(each, {call.result.size(axis)});
+    if (scales) weight = call.on({weight, reshape(each, along(is_transposed, weight.rank(), -1))});
+    if (bias.defined()) {
+      bias = call.on({bias, each});
+    } else if (!scales) {
+      bias = call.op == "add" ? each : -each;
+    }
+    return layer->on(operands);
+  }
+
+  bool folds_;
+  int depth_ = 0;
+  std::set<const Call*> shared_;
+};
+
+}  // namespace
+
+// Folding comes second, or it would take the 3 of a hardsigmoid for a bias.
+Network simplified(const Network& network) { return Pass(true).over(Pass(false).over(network)); }
+
+}  // namespace stepgrad::quant::importing

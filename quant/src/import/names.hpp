@@ -1,0 +1,18 @@
+#pragma once
+
+#include "autograd/graph.hpp"
+#include "import/file.hpp"
+
+namespace stepgrad::quant::importing {
+
+std::vector<Text> split(Text text, char separator);
+
+/// The layer that a node was in the framework, as far as the file tells; else empty.
+std::string layer_name_for(const FileNode& node, const OnnxFile& file);
+/// The name for an initializer as a parameter; empty if it does not look like one.
+std::string parameter_name_for(Text initializer);
+
+/// Makes those names unique, and finds ones for all other nodes and values.
+void settle_names(detail::Graph& graph);
+
+}  // namespace stepgrad::quant::importing
