@@ -27,6 +27,11 @@ std::string bytes_of(const Tensor& values) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+std::string descr_of(DType dtype) {
+  const char kind = dtype == DType::Bool ? 'b' : to_string(dtype)[0];
+  return fmt::format("{}{}{}", size_of(dtype) == 1 ? '|' : '<', kind, size_of(dtype));
+}
+
 uint64_t crc(const std::string& bytes) {
   return crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
@@ -82,8 +87,8 @@ std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays) {
   std::string directory;
   for (const auto& [key, values] : arrays) {
     const std::string name = key + ".npy";
-    const std::string content =
-        values.defined() ? npy(values, "|u1") : npy(tensor<int32_t>({97, 98}), "<U1");
+    const std::string content = values.defined() ? npy(values, descr_of(values.dtype()))
+                                                 : npy(tensor<int32_t>({97, 98}), "<U1");
     const std::string facts =
         fmt::format("{}{}{}{}{}", little(20, 4) + little(0, 6), little(crc(content), 4),
                     little(content.size(), 4), little(content.size(), 4), little(name.size(), 4));
@@ -109,6 +114,12 @@ std::string png(const Png& picture) {
                              little(picture.colour_type, 4);
   return "\x89PNG\r\n\x1a\n" + png_chunk("IHDR", header) + picture.chunks +
          png_chunk("IDAT", deflated(filtered, MAX_WBITS)) + png_chunk("IEND", "");
+}
+
+std::string png_of(const Tensor& pixels) {
+  const bool colour = pixels.rank() == 3 && pixels.size(2) == 3;
+  return png({static_cast<int>(pixels.size(1)), static_cast<int>(pixels.size(0)), colour ? 2 : 0, 8,
+              bytes_of(pixels)});
 }
 
 Tensor noise(const Shape& shape, uint64_t seed) {

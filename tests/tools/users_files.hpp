@@ -14,7 +14,7 @@ std::string gzipped(const std::string& content);
 std::string idx(const Tensor& values);
 /// `descr` is NumPy's, such as ">f8", and must have the size of the tensor's dtype.
 std::string npy(const Tensor& values, const std::string& descr, bool fortran_order = false);
-/// Of uint8 arrays; an undefined tensor stands for an array of two letters.
+/// An undefined tensor stands for an array of two letters.
 std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays);
 
 struct Png {
@@ -27,6 +27,8 @@ struct Png {
 };
 std::string png_chunk(const std::string& type, const std::string& content);
 std::string png(const Png& picture);
+/// Of uint8 [H, W] or [H, W, 1 or 3].
+std::string png_of(const Tensor& pixels);
 
 /// Random uint8 pixels.
 Tensor noise(const Shape& shape, uint64_t seed = 0);

@@ -54,37 +54,57 @@ bool is_header_of_numbers(Head& head, size_t index, const Options& options) {
   return name != cells.end();
 }
 
+// What the fullest row among the first lines is like.
+struct FullRow {
+  explicit FullRow(Head& head) {
+    for (const Line& line : head.lines()) {
+      const Cells& cells = head.cells_of(line);
+      if (features_in(cells) <= values) continue;
+      values = features_in(cells);
+      width = filled_in(cells);
+    }
+  }
+
+  // Whether a line is a row too. One that lacks values is, so that it is refused and not skipped.
+  bool is_like(const Cells& cells, bool below_header) const {
+    const size_t own = features_in(cells);
+    const size_t filled = filled_in(cells);
+    if (2 * own > values || (own > 0 && (own == filled || filled == width))) return true;
+    if (!below_header || cells.size() < width) return false;
+    const auto is_gap = [](auto cell) {
+      return cell.empty() || is_among(lowered(cell), "na nan n/a null none ? -");
+    };
+    const size_t gaps = std::ranges::count_if(std::span(cells).first(width), is_gap);
+    return own > 0 || gaps >= values;
+  }
+
+  size_t values = 0;
+  size_t width = 0;
+};
+
+// The header is the last wide line above the rows, unless an earlier one names the labels.
 Heading take_heading(Head& head, const std::string& file, Intake& intake) {
   const Options& options = intake.reading.options;
-  // The rows start at the first line with more than half of a full row's values, or with any if it
-  // is as wide as the table: such a row lacks some, and must be refused rather than skipped.
-  size_t most = 0;
-  size_t width = 0;
-  for (const Line& line : head.lines()) {
-    const Cells& cells = head.cells_of(line);
-    if (features_in(cells) <= most) continue;
-    most = features_in(cells);
-    width = filled_in(cells);
-  }
+  const FullRow row(head);
   size_t first = 0;
   std::optional<size_t> header;
   bool settled = false;
-  for (;; ++first) {
+  for (; !row.is_like(head.cells_at(first), header.has_value()); ++first) {
     const Cells cells = head.cells_at(first);
-    const size_t values = features_in(cells);
-    const bool has_gaps = filled_in(cells) == width || (header && cells.size() >= width);
-    if (2 * values > most || (values > 0 && (has_gaps || values == filled_in(cells)))) break;
     const bool labelled =
         std::ranges::any_of(cells, [&](auto cell) { return names_labels(cell, options); });
-    // The name of an index may be left out. A line of units may stand below the names.
+    // The name of an index may be left out.
     const size_t filled = filled_in(cells) + (cells[0].empty() ? 1 : 0);
-    if ((filled >= width || (labelled && 2 * filled > width)) && (labelled || !settled)) {
+    if (labelled ? 2 * filled > row.width : filled >= row.width && !settled) {
       header = first;
       settled = labelled;
     }
   }
   if (!settled && is_header_of_numbers(head, first, options)) header = first++;
-  if (first == head.lines().size()) fail(file, "it has no rows below its header");
+  if (header && *header + 1 < first) {
+    intake.note(line_in(file, head.lines()[first].number) +
+                ": the rows start here; what stands between them and the header is left out.");
+  }
   return head.take_heading(header, first, intake.reading.notes);
 }
 
