@@ -1,46 +1,63 @@
 #!/usr/bin/env python3
-"""Runs a model file with NumPy and gives the engine's results bit for bit.
+"""Runs an exported .npz or a model file with NumPy, and gives the engine's results.
 
-    numpy_reference.py model.safetensors images.npy logits.npy
+    numpy_reference.py model.npz images.npy logits.npy
 
-It follows docs/formats.md, shares no code with the library, and knows the ops of the four
-reference models.
+It follows docs/npz.md and docs/formats.md, and shares no code with the library. An .npz needs only
+`read_npz` and `run`; a model file is first brought into the same form.
 """
 
 import argparse
 import json
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy_ops import FP8, OPS, PRODUCTS, Array, code_range, fold, levels, spread
 
-Array = NDArray[Any]
-Attributes = dict[str, Any]
-DTYPES = {"F32": "<f4", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1"}
-
-
-@dataclass
-class Value:
-    """An array, which may be known to equal `integers * multiplier + shift`."""
-
-    array: Array
-    integers: Array | None = None
-    multiplier: Array | None = None
-    shift: Array | None = None  # Only products have one; without it, integers are code - z.
+Graph = dict[str, Any]
+Node = dict[str, Any]
+Arrays = dict[str, Array]
 
 
-def code_range(name: str) -> tuple[int, int, int]:
-    """The bits, lowest code and highest code of an integer format."""
-    kind, bits = name[:-1], int(name[-1])
-    half = 2 ** (bits - 1)
-    ranges = {"int": (-half, half - 1), "narrow": (1 - half, half - 1), "uint": (0, 2 * half - 1)}
-    if kind not in ranges:
-        raise SystemExit(f"the format {name} is not supported")
-    return bits, *ranges[kind]
+def read_npz(path: Path) -> tuple[Graph, Arrays]:
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    graph = json.loads(bytes(arrays.pop("stepgrad_graph", b"{}")))
+    if graph.get("version") != 1:
+        raise SystemExit(f"{path} is no exported model of version 1")
+    return graph, arrays
+
+
+def result_of(node: Node, values: Arrays) -> Array:
+    if node["op"] not in OPS:
+        raise SystemExit(f"the op {node['op']} is not supported")
+    operands = [None if name is None else values[name] for name in node["inputs"]]
+    with np.errstate(all="ignore"):
+        return np.asarray(OPS[node["op"]](node.get("attributes", {}), *operands))
+
+
+def run(graph: Graph, arrays: Arrays, inputs: list[Array]) -> list[Array]:
+    values = dict(arrays)
+    for wanted, given in zip(graph["inputs"], inputs, strict=True):
+        if list(given.shape[1:]) != wanted["shape"][1:]:
+            raise SystemExit(f"an input is {list(given.shape)}, not {wanted['shape']}")
+        values[wanted["name"]] = given.astype(wanted["dtype"])
+    last_reader = {name: node for node in graph["nodes"] for name in node["inputs"]}
+    for node in graph["nodes"]:
+        values[node["output"]] = result_of(node, values)
+        for name in node["inputs"]:
+            if last_reader[name] is node and name not in graph["outputs"]:
+                values.pop(name, None)
+    return [values[name] for name in graph["outputs"]]
+
+
+# From here to `main`, all is for model files.
+
+DTYPES = {"F32": "<f4", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1", "BOOL": "?"}
+MOVES = {"reshape", "flatten", "squeeze", "unsqueeze", "permute", "slice", "expand", "gather"}
+AVERAGES = {"integer_mean", "integer_avg_pool2d", "integer_adaptive_avg_pool2d"}
 
 
 def unpack(stored: Array, name: str, shape: list[int]) -> Array:
@@ -52,7 +69,7 @@ def unpack(stored: Array, name: str, shape: list[int]) -> Array:
     return np.where((lowest < 0) & (codes > highest), codes - 2**bits, codes).reshape(shape)
 
 
-def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_model(path: Path) -> tuple[Graph, Arrays]:
     """The graph and the tensors, with their codes unpacked."""
     data = path.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
@@ -62,6 +79,8 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         raise SystemExit(f"{path} is no model file of version 1")
     tensors = {}
     for name, entry in header.items():
+        if entry["dtype"] not in DTYPES:
+            raise SystemExit(f"NumPy has no {entry['dtype']}; export the model as .npz")
         begin, end = entry["data_offsets"]
         flat = np.frombuffer(data[start + begin : start + end], DTYPES[entry["dtype"]])
         tensors[name] = flat.reshape(entry["shape"])
@@ -70,141 +89,96 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     return json.loads(metadata["stepgrad_graph"]), tensors
 
 
-def along(axis: int, vector: Array, like: Array) -> Array:
-    """Shapes a number, or one for each channel, to broadcast along an axis."""
-    return vector.reshape([-1] + [1] * (like.ndim - 1 - axis % like.ndim))
+def steps_of(node: Node, arrays: Arrays, steps: Arrays) -> Array | None:
+    """If a node's result is (code - z) * step: an activation's step, or each one of a constant."""
+    op, a, (x, *others) = node["op"], node.get("attributes", {}), node["inputs"]
+    if op in ("dequantize", "fake_quantize"):
+        if a["format"] in FP8 or a["per"] == "group" or others[2] or others[0] not in arrays:
+            return None
+        if x in arrays:
+            return np.broadcast_to(spread(a, arrays[x], arrays[others[0]]), arrays[x].shape)
+        return arrays[others[0]].reshape(()) if a["per"] == "tensor" else None
+    if x not in steps:
+        return None
+    if x in arrays:
+        moves = op in MOVES and node["output"] in arrays
+        return result_of(node, arrays | {x: steps[x]}) if moves else None
+    picks = op.endswith("max_pool2d") or (op == "resize" and a["mode"] == "nearest")
+    return steps[x] if op in MOVES or picks or (op == "pad" and a["value"] == 0) else None
 
 
-def spread(a: Attributes, like: Array, part: Value | None) -> Array:
-    """A grid's scales, zero points or offsets, ready to broadcast."""
-    if a["per"] == "group":
-        raise SystemExit("groups are not supported")
-    return np.zeros((), np.float32) if part is None else along(a.get("axis", 0), part.array, like)
+def product_numbers(node: Node, arrays: Arrays, steps: Arrays) -> list[Any] | None:
+    """The operands after the first, if the node is an integer product."""
+    x, w, bias = node["inputs"]
+    if x not in steps or x in arrays or w not in steps or w not in arrays:
+        return None
+    by_output = steps[w]
+    if node["op"] == "conv_transpose2d":
+        groups = by_output.reshape(node["attributes"]["groups"], -1, *by_output.shape[1:])
+        by_output = np.concatenate(groups.swapaxes(1, 2))
+    rows = by_output.reshape(len(by_output), -1)
+    if (rows != rows[:, :1]).any() or (bias is not None and bias not in arrays):
+        return None
+    shifts = np.zeros(len(rows), np.float32) if bias is None else arrays[bias]
+    return [steps[x], None, levels(arrays[w], steps[w]), None, 0, steps[x] * rows[:, 0], shifts]
 
 
-def quantize(a: Attributes, x: Value, *grid: Value | None) -> Value:
-    s, z, o = (spread(a, x.array, part) for part in grid)
-    _, lowest, highest = code_range(a["format"])
-    return Value(np.clip(np.rint((x.array - o) / s) + z, lowest, highest).astype(np.int64))
+def lowered(graph: Graph, tensors: Arrays) -> tuple[Graph, Arrays]:
+    """Finds the integer products and folds BatchNorms into them, as the export does."""
+    arrays = dict(tensors)
+    steps: Arrays = {}
+    products: dict[str, tuple[Node, list[Any]]] = {}
+    nodes = []
 
+    def with_operands(node: Node, op: str, output: str, numbers: list[Any]) -> Node:
+        keys = [f"{output}\0{i}" for i in range(len(numbers))]
+        arrays.update(zip(keys, numbers, strict=True))
+        return node | {"op": op, "inputs": [node["inputs"][0], *keys], "output": output}
 
-def dequantize(a: Attributes, codes: Value, *grid: Value | None) -> Value:
-    s, z, o = (spread(a, codes.array, part) for part in grid)
-    integers = codes.array.astype(np.int64) - z.astype(np.int64)
-    values = integers.astype(np.float32) * s + o
-    return Value(values) if grid[2] else Value(values, integers, s.ravel())
-
-
-def scale_and_shift(integers: Array, multiplier: Array, shift: Array) -> Value:
-    y = integers.astype(np.float32) * along(1, multiplier, integers) + along(1, shift, integers)
-    return Value(y, integers, multiplier, shift)
-
-
-def product(sums: Callable[[Array, Array], Array], x: Value, w: Value, bias: Value | None) -> Value:
-    if x.integers is None or x.multiplier is None or x.shift is not None:
-        raise SystemExit("a product's input is not quantized, so its result would not be exact")
-    if w.integers is None or w.multiplier is None:
-        raise SystemExit("a product's weight is not quantized, so its result would not be exact")
-    # Doubles hold these sums exactly in any order, and NumPy multiplies them faster than integers.
-    exact = sums(x.integers.astype(np.float64), w.integers.astype(np.float64)).astype(np.int64)
-    shift = bias.array if bias else np.zeros(1, np.float32)
-    return scale_and_shift(exact, x.multiplier * w.multiplier, shift)
-
-
-def taps(padded: Array, kernel: list[int], a: Attributes) -> Iterator[Array]:
-    """What each place of a sliding window sees, in row-major order."""
-    (dy, dx), (sy, sx) = a["dilation"], a["stride"]
-    span = ((kernel[0] - 1) * dy + 1, (kernel[1] - 1) * dx + 1)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, span, axis=(2, 3))
-    for row, column in np.ndindex(*kernel):
-        yield windows[:, :, ::sy, ::sx, row * dy, column * dx]
-
-
-def conv2d(a: Attributes, x: Value, w: Value, bias: Value | None) -> Value:
-    def sums(images: Array, weights: Array) -> Array:
-        padded = np.pad(
-            images, [(0, 0), (0, 0), *zip(a["pad_before"], a["pad_after"], strict=True)]
-        )
-        columns = np.stack(list(taps(padded, list(weights.shape[2:]), a)), axis=2)
-        count, _, _, height, width = columns.shape
-        filters = weights.reshape(a["groups"], len(weights) // a["groups"], -1)
-        result = filters @ columns.reshape(count, a["groups"], -1, height * width)
-        return np.reshape(result, (count, -1, height, width))
-
-    return product(sums, x, w, bias)
-
-
-def batch_norm(
-    a: Attributes, x: Value, weight: Value | None, bias: Value | None, mean: Value, variance: Value
-) -> Value:
-    gain = (weight.array if weight else 1) / np.sqrt(variance.array + np.float32(a["eps"]))
-    sums, multiplier, shift = x.array, np.ones(1, np.float32), np.zeros(1, np.float32)
-    if x.integers is not None and x.multiplier is not None and x.shift is not None:
-        sums, multiplier, shift = x.integers, x.multiplier, x.shift
-    folded = (shift - mean.array) * gain + (bias.array if bias else 0)
-    return Value(scale_and_shift(sums, multiplier * gain, folded).array)
-
-
-def max_pool2d(a: Attributes, x: Value) -> Value:
-    if a["ceil_mode"]:
-        raise SystemExit("ceil_mode is not supported")
-    borders = [(0, 0), (0, 0), *((size, size) for size in a["padding"])]
-    padded = np.pad(x.array, borders, constant_values=-np.inf)
-    return Value(np.max(list(taps(padded, a["kernel"], a)), axis=0))
-
-
-def adaptive_avg_pool2d(a: Attributes, x: Value) -> Value:
-    if a["output"] != [1, 1]:
-        raise SystemExit("only global average pooling is supported")
-    pixels = x.array.reshape(*x.array.shape[:2], 1, -1)
-    # np.sum adds in pairs, which rounds differently.
-    return Value(np.cumsum(pixels, axis=3)[..., -1:] / np.float32(pixels.shape[3]))
-
-
-def flatten(a: Attributes, x: Value) -> Value:
-    old = x.array.shape
-    shape = (*old[: a["first"]], -1, *old[a["last"] % len(old) + 1 :])
-    if x.integers is None or x.shift is not None:
-        return Value(x.array.reshape(shape))
-    return Value(x.array.reshape(shape), x.integers.reshape(shape), x.multiplier)
-
-
-OPS: dict[str, Callable[..., Value]] = {
-    "quantize": quantize,
-    "dequantize": dequantize,
-    "fake_quantize": lambda a, x, *grid: dequantize(a, quantize(a, x, *grid), *grid),
-    "conv2d": conv2d,
-    "linear": lambda _, *operands: product(lambda x, w: x @ w.T, *operands),
-    "batch_norm": batch_norm,
-    "max_pool2d": max_pool2d,
-    "adaptive_avg_pool2d": adaptive_avg_pool2d,
-    "flatten": flatten,
-    "relu": lambda _, x: Value(np.maximum(x.array, 0)),
-    "add": lambda _, x, y: Value(x.array + y.array),
-}
-
-
-def run(graph: dict[str, Any], tensors: dict[str, Array], images: Array) -> Array:
-    values = {name: Value(tensor) for name, tensor in tensors.items()}
-    values[graph["inputs"][0]["name"]] = Value(images.astype(np.float32))
     for node in graph["nodes"]:
-        if node["op"] not in OPS:
-            raise SystemExit(f"the op {node['op']} is not supported")
-        inputs = [None if name is None else values[name] for name in node["inputs"]]
-        values[node["output"]] = OPS[node["op"]](node.get("attributes", {}), *inputs)
-    return values[graph["outputs"][0]].array
+        op, a, (x, *others), y = node["op"], node.get("attributes"), node["inputs"], node["output"]
+        fixed = all(name is None or name in arrays for name in others)
+        if fixed and x in arrays:
+            arrays[y] = result_of(node, arrays)
+        elif op in PRODUCTS and (numbers := product_numbers(node, arrays, steps)):
+            products[y] = node, numbers
+            nodes.append(with_operands(node, f"integer_{op}", y, numbers))
+        elif op == "batch_norm" and x in products and fixed and not a["batch_statistics"]:
+            product, numbers = products[x]
+            folded = fold(a, *numbers[-2:], *(arrays.get(name) for name in others))
+            nodes.append(
+                with_operands(product, f"integer_{product['op']}", y, [*numbers[:-2], *folded])
+            )
+        elif op in AVERAGES and x in steps:
+            nodes.append(with_operands(node, op, y, [steps[x]]))
+        else:
+            nodes.append(node)
+        if (step := steps_of(node, arrays, steps)) is not None:
+            steps[y] = step
+    read = {name for node in nodes for name in node["inputs"]} | set(graph["outputs"])
+    return graph | {"nodes": [node for node in nodes if node["output"] in read]}, arrays
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name in ("model", "input", "output"):
-        parser.add_argument(name, type=Path)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("files", type=Path, nargs="+", help="each input, and then each output")
     args = parser.parse_args()
-    graph, tensors = read_model(args.model)
-    images = np.load(args.input)
-    # Every value of a batch stays in memory, so batches are small.
-    batches = [images[first : first + 32] for first in range(0, len(images), 32)]
-    np.save(args.output, np.concatenate([run(graph, tensors, batch) for batch in batches]))
+    is_npz = args.model.suffix == ".npz"
+    graph, arrays = read_npz(args.model) if is_npz else lowered(*read_model(args.model))
+    count = len(graph["inputs"])
+    if len(args.files) != count + len(graph["outputs"]):
+        parser.error(f"the model has {count} inputs and {len(graph['outputs'])} outputs")
+    inputs = [np.load(path) for path in args.files[:count]]
+    samples = len(inputs[0])
+    if samples <= 32 or graph.get("mixes_samples"):
+        outputs = run(graph, arrays, inputs)
+    else:
+        batches = [[x[first : first + 32] for x in inputs] for first in range(0, samples, 32)]
+        parts = zip(*(run(graph, arrays, batch) for batch in batches), strict=True)
+        outputs = [np.concatenate(part) for part in parts]
+    for path, output in zip(args.files[count:], outputs, strict=True):
+        np.save(path, output)
 
 
 if __name__ == "__main__":

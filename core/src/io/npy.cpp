@@ -162,11 +162,11 @@ StateDict detail::read_npz(const std::filesystem::path& path, SkippedArrays* ski
   return arrays;
 }
 
-void save_npy(const Tensor& values, const std::filesystem::path& path) {
+std::string detail::npy_bytes(const Tensor& values) {
   const auto type =
       std::ranges::find_if(types(), [&](const auto& row) { return row.second == values.dtype(); });
   if (type == types().end())
-    fail(path.string(), "NumPy has no {}; cast it to float32", to_string(values.dtype()));
+    throw Error(fmt::format("NumPy has no {}; cast it to float32", to_string(values.dtype())));
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': (",
                                    size_of(values.dtype()) == 1 ? '|' : '<', type->first);
   for (const int64_t size : values.shape()) header += fmt::format("{},", size);
@@ -180,6 +180,16 @@ void save_npy(const Tensor& values, const std::filesystem::path& path) {
   const auto elements = values.read_bytes();
   content += header;
   content.append(reinterpret_cast<const char*>(elements.data()), elements.size());
+  return content;
+}
+
+void save_npy(const Tensor& values, const std::filesystem::path& path) {
+  std::string content;
+  try {
+    content = npy_bytes(values);
+  } catch (const Error& error) {
+    fail(path.string(), "{}", error.what());
+  }
   write_file(path, content);
 }
 
