@@ -221,7 +221,6 @@ void Layer::load_state_dict(const StateDict& state) {
   for (const auto& [flag, value] : flags) *flag = value;
 }
 
-// It loads strictly a state that is the model's own wherever the given one does not fit.
 Skipped Layer::load_state_dict(const StateDict& state, LoadOptions options) {
   if (options.strict) {
     load_state_dict(state);
@@ -265,19 +264,29 @@ Skipped Layer::load_state_dict(const StateDict& state, LoadOptions options) {
     }
   });
 
-  Skipped skipped{
-      .missing = {}, .unexpected = {}, .mismatched = {mismatched.begin(), mismatched.end()}};
-  StateDict fitting = state;
-  for (const auto& [name, values] : state.tensors) {
-    if (!own.tensors.contains(name)) skipped.unexpected.push_back(name);
-    if (!own.tensors.contains(name) || mismatched.contains(name)) fitting.tensors.erase(name);
+  Skipped skipped;
+  skipped.mismatched.assign(mismatched.begin(), mismatched.end());
+  StateDict from;
+  StateDict into;
+  for (const auto& [name, target] : own.tensors) {
+    if (!state.tensors.contains(name)) {
+      skipped.missing.push_back(name);
+    } else if (!mismatched.contains(name)) {
+      from.tensors[name] = state.at(name);
+      into.tensors[name] = target;
+    }
   }
-  for (const std::string& name : mismatched) fitting.metadata.erase(name);
-  for (const auto& [name, values] : own.tensors) {
-    if (!state.tensors.contains(name)) skipped.missing.push_back(name);
+  for (const auto& entry : state.tensors) {
+    if (!own.tensors.contains(entry.first)) skipped.unexpected.push_back(entry.first);
   }
-  fitting.tensors.merge(wanted_from(fitting, own).tensors);
-  load_state_dict(fitting);
+  copy_state(from, into);
+  walk(*this, "", [&](const std::string& path, Layer& layer) {
+    for (auto& [name, value] : layer.flags_) {
+      const auto found = state.metadata.find(dotted(path, name));
+      if (found != state.metadata.end() && !mismatched.contains(found->first))
+        value = found->second == "true";
+    }
+  });
   return skipped;
 }
 

@@ -11,7 +11,8 @@ struct CaseOptions {
   stepgrad::quant::OnnxOptions onnx = {};
 };
 
-/// Writes NAME.onnx, and NAME.safetensors with the inputs and the engine's outputs.
+/// Writes the model as NAME.onnx, NAME.npz and NAME.model, and NAME.safetensors with the inputs and
+/// the engine's outputs.
 void write_layer(const std::string& name, stepgrad::nn::Layer& net, const stepgrad::Tensors& inputs,
                  const CaseOptions& options = {});
 /// The same for a function of one input.

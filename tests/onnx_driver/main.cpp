@@ -8,6 +8,8 @@ void write_layer(const std::string& name, nn::Layer& net, const Tensors& inputs,
   quant::Model model = quant::freeze(net, inputs);
   model.metadata = {{"case", name}, {"empty", ""}};
   model.export_onnx(name + ".onnx", options.onnx);
+  model.export_npz(name + ".npz");
+  model.save(name + ".model");
   StateDict record{{{"step", full({}, options.step)}}};
   const Tensors outputs = model(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) record.tensors[fmt::format("x{}", i)] = inputs[i];

@@ -1,5 +1,7 @@
 // Every built-in op, in float and between two quantizers, where a runtime may fuse it.
+#include "autograd/onnx_ops.hpp"
 #include "cases.hpp"
+#include "support/named_op.hpp"
 
 using namespace stepgrad;
 
@@ -26,11 +28,12 @@ Tensor gram(X x) { return matmul(flatten(x, 1), transpose(flatten(x, 1), 0, 1));
 
 void write_elementwise() {
   const std::map<std::string, Tensor (*)(X)> functions = {
-      {"relu", relu},   {"relu6", relu6},       {"sigmoid", sigmoid},
-      {"tanh", tanh},   {"swish", swish},       {"hardswish", hardswish},
-      {"gelu", gelu},   {"softplus", softplus}, {"exp", exp},
-      {"abs", abs},     {"sign", sign},         {"floor", floor},
-      {"round", round}, {"clone", clone}};
+      {"relu", relu},       {"relu6", relu6},       {"sigmoid", sigmoid},
+      {"tanh", tanh},       {"swish", swish},       {"hardswish", hardswish},
+      {"gelu", gelu},       {"softplus", softplus}, {"exp", exp},
+      {"abs", abs},         {"sign", sign},         {"floor", floor},
+      {"round", round},     {"clone", clone},       {"hardsigmoid", hardsigmoid},
+      {"erf", detail::erf}, {"ceil", detail::ceil}};
   for (const auto& [name, function] : functions) write_op(name, function);
   write_op("relu6_reached", [](X x) { return relu6(x * 4); });
   write_op("log", [](X x) { return log(abs(x) + 0.1); });
@@ -79,6 +82,10 @@ void write_reductions() {
            [&](X x) { return batch_norm(x, {}, {}, a, b, {.training = true}); });
   write_op("cross_entropy",
            [](X x) { return cross_entropy(x, argmax(other(x), 1), {Reduction::None}); });
+  write_op("cross_entropy_weighted", [&](X x) {
+    return cross_entropy(x, argmax(other(x), 1), {Reduction::Mean, 0.1F, b, 2});
+  });
+  write_op("integer_mean", [](X x) { return testing::integer_mean(x, {2, 3}); });
   write_op("binary_cross_entropy", [](X x) {
     return binary_cross_entropy(clamp(x, 0, 1), sigmoid(other(x)), {Reduction::None});
   });
@@ -100,7 +107,54 @@ void write_movers() {
   }
 }
 
+void write_repeats() {
+  const Tensor table = randn({4, 6});
+  write_op("expand", [](X x) { return expand(slice(x, 2, 0, 1), {2, -1, 4, 3, -1}); });
+  write_op("expand_batch", [&](X x) {
+    return concat({detail::expand_batch(table, x, {4, -1, -1}), x}, 2);
+  });
+  write_op("gather", [](X x) {
+    return detail::gather(x, -1, tensor<int64_t>({5, -2, 0, 0}, {2, 2}));
+  });
+  write_op("gather_one", [](X x) { return detail::gather(x, 1, tensor<int16_t>({2}, {})); });
+  write_op("embedding", [&](X x) { return detail::gather(table, 0, argmax(x, 1)); });
+}
+
+void write_resizes() {
+  // From 14 to 16, a position that should be 7 comes out just below it.
+  const detail::ResizeOptions down{.coordinates = detail::Coordinates::Asymmetric,
+                                   .nearest = detail::Nearest::Floor};
+  write_op("resize_rounded", [&](X x) {
+    return detail::resize(concat({x, -x}, 2), {{2, 16}}, down);
+  });
+  write_op("upsample_rounded", [](X x) { return upsample(concat({x, -x}, 2), {16, 6}); });
+  for (const Interpolation mode : {Interpolation::Nearest, Interpolation::Linear}) {
+    const std::string kind = mode == Interpolation::Linear ? "linear" : "nearest";
+    write_op("upsample_" + kind, [=](X x) { return upsample(x, {14, 18}, {mode}); });
+    write_op("upsample_1d_" + kind, [=](X x) { return upsample(flatten(x, 2), {54}, {mode}); });
+    write_op("upsample_3d_" + kind, [=](X x) {
+      return upsample(unsqueeze(x, 1), {6, 9, 5}, {mode});
+    });
+    for (const int coordinates : {0, 1, 2, 3, 4}) {
+      for (int nearest = 0; nearest < (mode == Interpolation::Linear ? 1 : 4); ++nearest) {
+        const detail::ResizeOptions options{mode, static_cast<detail::Coordinates>(coordinates),
+                                            static_cast<detail::Nearest>(nearest)};
+        const std::string name = fmt::format("resize_{}_{}_{}", kind, coordinates, nearest);
+        write_op(name, [=](X x) { return detail::resize(x, {{2, 10}, {-1, 4}}, options); });
+        // With a scale, ONNX Runtime does not align the corners as ONNX says.
+        if (options.coordinates == detail::Coordinates::AlignCorners) continue;
+        write_op(name + "_scaled", [=](X x) {
+          return detail::resize(x, {{2, 11, 1.7F}, {3, 3, 0.6F}}, options);
+        });
+      }
+    }
+  }
+}
+
 void write_pools() {
+  write_op("pool_1d", [](X x) { return avg_pool1d(max_pool1d(flatten(x, 2), 3), 3, {2, 1}); });
+  write_op("integer_avg_pool", [](X x) { return testing::integer_avg_pool2d(x, 3, false); });
+  write_op("integer_global_pool", [](X x) { return testing::integer_adaptive_avg_pool2d(x, 1); });
   write_op("max_pool", [](X x) { return max_pool2d(x, {3, 2}, {2, {1, 0}, {1, 2}}); });
   write_op("max_pool_padded", [](X x) { return max_pool2d(pad(x, {1, 1, 1, 1}), 2); });
   write_op("avg_pool_padded", [](X x) {
@@ -178,6 +232,8 @@ void write_ops() {
   write_elementwise();
   write_reductions();
   write_movers();
+  write_repeats();
+  write_resizes();
   write_pools();
   write_products("float_", [](X w) { return w; });
   write_products("int4_", [](X w) { return fake_quantize(w, grid_of("int4", 0.3F)); });

@@ -16,6 +16,7 @@ TEST_CASE("activations") {
   TORCH_OP("F.tanh(r(2,3,7, scale=3))", tanh(a));
   TORCH_OP("F.silu(r(2,3,7, scale=3))", swish(a));
   TORCH_OP("F.hardswish(r(2,3,7, scale=3))", hardswish(a));
+  TORCH_OP("F.hardsigmoid(r(2,3,7, scale=3))", hardsigmoid(a));
   TORCH_OP("F.gelu(r(2,3,7, scale=3))", gelu(a));
   TORCH_OP("F.softplus(r(2,3,7, scale=3))", softplus(a));
   TORCH_OP("F.prelu(r(2,3,7), r(3))", prelu(a, b));
@@ -34,6 +35,7 @@ TEST_CASE("activations at their edges") {
   TORCH_OP("F.tanh(edges(inf, -inf, nan))", tanh(a));
   TORCH_OP("F.silu(edges(inf, -inf, nan))", swish(a));
   TORCH_OP("F.hardswish(edges(inf, -inf))", hardswish(a));
+  TORCH_OP("F.hardsigmoid(edges(inf, -inf, nan))", hardsigmoid(a));
   TORCH_OP("F.gelu(edges(nan))", gelu(a));
   TORCH_OP("F.softplus(edges(inf, -inf, nan))", softplus(a));
   TORCH_OP("F.relu(edges(inf, nan, grad=False))", relu(a));

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "autograd/onnx_ops.hpp"
 #include "cases.hpp"
 
 namespace stepgrad {
@@ -87,6 +88,13 @@ TEST_CASE("functions at their edges") {
   TORCH_OP("edges(inf, -inf, nan).sign()", sign(a));
   TORCH_OP("edges(inf, -inf, nan).floor()", floor(a));
   TORCH_OP("edges(inf, -inf, nan).round()", round(a));
+}
+
+TEST_CASE("erf and ceil") {
+  TORCH_OP("r(2,3,7).erf()", detail::erf(a));
+  TORCH_OP("r(37, scale=0.01).erf()", detail::erf(a));
+  TORCH_OP("edges(inf, -inf, nan).erf()", detail::erf(a));
+  TORCH_OP("edges(inf, -inf, nan).ceil()", detail::ceil(a));
 }
 
 }  // namespace

@@ -55,6 +55,7 @@ TEST_CASE("activation, pooling and reshaping layers") {
   TORCH_LAYER("nn.Tanh(), r(2,3,7, scale=3)", Tanh());
   TORCH_LAYER("nn.SiLU(), r(2,3,7, scale=3)", Swish());
   TORCH_LAYER("nn.Hardswish(), r(2,3,7, scale=3)", Hardswish());
+  TORCH_LAYER("nn.Hardsigmoid(), r(2,3,7, scale=3)", Hardsigmoid());
   TORCH_LAYER("nn.GELU(), r(2,3,7, scale=3)", GELU());
   TORCH_LAYER("nn.Softmax(0), r(2,3,7)", Softmax(0));
   TORCH_LAYER("nn.Dropout(1), r(37)", Dropout(1));
@@ -64,6 +65,13 @@ TEST_CASE("activation, pooling and reshaping layers") {
   TORCH_LAYER("nn.AvgPool2d(3, 2, 1, True, False), r(1,2,7,6)", AvgPool2d(3, {2, 1, true, false}));
   TORCH_LAYER("nn.AdaptiveAvgPool2d((3,4)), r(1,2,7,6)", AdaptiveAvgPool2d({3, 4}));
   TORCH_LAYER("nn.AdaptiveMaxPool2d((3,4)), r(1,2,7,6)", AdaptiveMaxPool2d({3, 4}));
+  TORCH_LAYER("nn.MaxPool1d(3, 2, 1), r(2,3,7)", MaxPool1d(3, {2, 1}));
+  TORCH_LAYER("nn.AvgPool1d(2), r(2,3,7)", AvgPool1d(2));
+  TORCH_LAYER("nn.AdaptiveAvgPool1d(3), r(2,3,7)", AdaptiveAvgPool1d(3));
+  TORCH_LAYER("nn.AdaptiveMaxPool1d(3), r(2,3,7)", AdaptiveMaxPool1d(3));
+  TORCH_LAYER("nn.Upsample(scale_factor=3), r(2,3,7)", Upsample(3));
+  TORCH_LAYER("nn.Upsample(None, 2, 'bilinear', True), r(2,3,2,5)",
+              Upsample(2, {Interpolation::Linear, true}));
 }
 
 TEST_CASE("chains of layers") {

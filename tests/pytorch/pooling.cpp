@@ -43,5 +43,15 @@ TEST_CASE("adaptive pooling") {
   TORCH_OP("F.adaptive_max_pool2d(r(1,1,2,3), (5,4))", adaptive_max_pool2d(a, {5, 4}));
 }
 
+TEST_CASE("1-D pooling") {
+  TORCH_OP("F.max_pool1d(r(2,3,7), 2)", max_pool1d(a, 2));
+  TORCH_OP("F.max_pool1d(ties(2,3,7), 3, 2, 1, 2, True)", max_pool1d(a, 3, {2, 1, 2, true}));
+  TORCH_OP("F.avg_pool1d(r(2,3,7), 3)", avg_pool1d(a, 3));
+  TORCH_OP("F.avg_pool1d(r(2,3,7), 4, 2, 1, True)", avg_pool1d(a, 4, {2, 1, true}));
+  TORCH_OP("F.avg_pool1d(r(2,3,7), 4, 2, 1, True, False)", avg_pool1d(a, 4, {2, 1, true, false}));
+  TORCH_OP("F.adaptive_max_pool1d(r(2,3,7), 3)", adaptive_max_pool1d(a, 3));
+  TORCH_OP("F.adaptive_avg_pool1d(r(2,3,7), 4)", adaptive_avg_pool1d(a, 4));
+}
+
 }  // namespace
 }  // namespace stepgrad

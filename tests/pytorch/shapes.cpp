@@ -1,3 +1,4 @@
+#include "autograd/onnx_ops.hpp"
 #include "cases.hpp"
 
 namespace stepgrad {
@@ -30,6 +31,38 @@ TEST_CASE("slice and concat") {
   TORCH_OP("cat([r(2,3,7), r(2,1,7), r(2,0,7), r(2,2,7)], 1)", concat({a, b, c, d}, 1));
   TORCH_OP("cat([x := r(2,3,7), r(2,3,1, grad=False), x], -1)", concat({a, b, a}, -1));
   TORCH_OP("cat([labels(9, 3), labels(9, 2)])", concat({a, b}));
+}
+
+TEST_CASE("expand and gather") {
+  TORCH_OP("r(2,1,7).expand(-1,3,7)", expand(a, {-1, 3, 7}));
+  TORCH_OP("r(2,3,1,1).expand(2,2,3,2,5)", expand(a, {2, 2, 3, 2, 5}));
+  TORCH_OP("r().expand(2,3)", expand(a, {2, 3}));
+  TORCH_OP("r(1,3).expand(0,3)", expand(a, {0, 3}));
+  TORCH_OP("labels(9, 3,1).expand(3,2)", expand(a, {3, 2}));
+  TORCH_OP("r(1,1,7).expand(len(r(3,2, grad=False)),2,7)", detail::expand_batch(a, b, {2, -1}));
+  TORCH_OP("F.embedding(weight=r(5,7), input=labels(5, 2,6))", detail::gather(a, 0, b));
+  TORCH_OP("r(2,3,2,5)[:,given([2,-3,2,1])]", detail::gather(a, 1, b));
+  TORCH_OP("r(2,3,7)[...,labels(7, 2,2, dtype=int32)]", detail::gather(a, -1, b));
+  TORCH_OP("r(2,3,7)[:,given(-1)]", detail::gather(a, 1, b));
+}
+
+TEST_CASE("upsample") {
+  using enum Interpolation;
+  TORCH_OP("F.interpolate(r(2,3,2,5), (4,15))", upsample(a, {4, 15}));
+  TORCH_OP("F.interpolate(r(2,3,7), 3)", upsample(a, {3}));
+  TORCH_OP("F.interpolate(r(1,2,2,3,2), (3,4,5))", upsample(a, {3, 4, 5}));
+  TORCH_OP("F.interpolate(labels(9, 1,2,2,3, dtype=uint8), (5,4))", upsample(a, {5, 4}));
+  // At these sizes PyTorch picks other positions than ONNX would.
+  TORCH_OP("F.interpolate(r(1,1,14,2), (16,82))", upsample(a, {16, 82}));
+  TORCH_OP("F.interpolate(r(2,3,7), 16, mode='linear')", upsample(a, {16}, {Linear}));
+  TORCH_OP("F.interpolate(r(2,3,7), 1, mode='linear')", upsample(a, {1}, {Linear}));
+  TORCH_OP("F.interpolate(r(2,3,7), 4, mode='linear', align_corners=True)",
+           upsample(a, {4}, {Linear, true}));
+  TORCH_OP("F.interpolate(r(2,3,2,5), (4,3), mode='bilinear')", upsample(a, {4, 3}, {Linear}));
+  TORCH_OP("F.interpolate(r(1,17,1,3), (2,6), mode='bilinear', align_corners=True)",
+           upsample(a, {2, 6}, {Linear, true}));
+  TORCH_OP("F.interpolate(r(1,2,2,3,2), (3,4,5), mode='trilinear')",
+           upsample(a, {3, 4, 5}, {Linear}));
 }
 
 TEST_CASE("pad") {

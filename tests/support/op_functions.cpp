@@ -4,6 +4,9 @@
 
 #include <stepgrad/stepgrad.hpp>
 
+#include "autograd/onnx_ops.hpp"
+#include "support/named_op.hpp"
+
 namespace stepgrad::testing {
 namespace {
 
@@ -26,12 +29,14 @@ std::vector<std::function<Tensor(X)>> op_functions() {
       sigmoid,
       swish,
       hardswish,
+      hardsigmoid,
       gelu,
       softplus,
       sign,
       stepgrad::clone,
       [](X x) { return tanh(x) + exp(x) - log(abs(x) + 1) * sqrt(abs(x)) / 3; },
       [](X x) { return floor(x) + round(-x) + pow(2, x); },
+      [](X x) { return detail::erf(x) + detail::ceil(x); },
       [](X x) { return minimum(x, 0.5) + maximum(fixed({6}), x); },
       [](X x) { return clamp(x, -0.5F, 1) + clamp(x, 0, INFINITY) + clamp(x, -INFINITY, 0); },
       [](X x) {
@@ -68,6 +73,30 @@ std::vector<std::function<Tensor(X)>> op_functions() {
       [](X x) {
         return pad(x, {1, 2}, {PaddingMode::Circular});
       },
+      [](X x) {
+        return expand(unsqueeze(x, 1), {x.size(0), 3, 4, -1, 6});
+      },
+      [](X x) {
+        return concat({detail::expand_batch(fixed({6}), x, {1, 6, 6}), x}, 1);
+      },
+      [](X x) {
+        return detail::gather(x, 2, tensor<int64_t>({5, -2, 0}));
+      },
+      [](X x) {
+        return detail::gather(fixed({4, 3}), 0, argmax(x, 1));
+      },
+      [](X x) {
+        return upsample(x, {9, 4}) + upsample(x, {9, 4}, {Interpolation::Linear});
+      },
+      [](X x) {
+        return detail::resize(x, {{-1, 10, 1.7F}}, {.nearest = detail::Nearest::Ceil});
+      },
+      [](X x) { return max_pool1d(flatten(x, 2), 4) + adaptive_avg_pool1d(flatten(x, 2), 9); },
+      [](X x) {
+        return integer_mean(fake_quantize(x, grid({})), {2, 3});
+      },
+      [](X x) { return integer_avg_pool2d(max_pool2d(fake_quantize(x, grid({})), 2), 3, false); },
+      [](X x) { return integer_adaptive_avg_pool2d(fake_quantize(x, grid({})), 1); },
       [](X x) { return max_pool2d(x, 2) + adaptive_max_pool2d(x, 3) + adaptive_avg_pool2d(x, 3); },
       [](X x) {
         return max_pool2d(x, {3, 2}, {2, 1, {1, 2}, true});
@@ -105,7 +134,10 @@ std::vector<std::function<Tensor(X)>> op_functions() {
       [](X x) {
         return cross_entropy(x, argmax(-x, 1), {Reduction::None, 0.1F});
       },
-      [](X x) { return mse_loss(x, relu(x), kTerms); },
+      [](X x) {
+        return cross_entropy(x, argmax(-x, 1), {Reduction::None, 0, fixed({4}), 2});
+      },
+      [](X x) { return mse_loss(x, relu(x), kTerms) + l1_loss(x, relu(x), kTerms); },
       [](X x) { return binary_cross_entropy(sigmoid(x), sigmoid(-x), kTerms); },
       [](X x) { return binary_cross_entropy_with_logits(x, sigmoid(-x), kTerms); },
       [](X x) { return kl_div(log_softmax(x), softmax(-x), {Reduction::None}); },

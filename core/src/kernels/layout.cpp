@@ -116,6 +116,7 @@ Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices, double 
   const int64_t count = std::ssize(indices);
   const int64_t size = x.size(axis);
   Tensor taken = empty(resized(x.shape(), axis, count), x.dtype(), order_of(x));
+  if (count == 0) return taken;
   const Slabs slabs(x, axis);
   const size_t slab = slabs.inner * size_of(x.dtype());
   const Tensor filler = full({slabs.inner}, fill, x.dtype());
@@ -123,15 +124,20 @@ Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices, double 
   const std::byte* in = bytes(x);
   std::byte* out = mutable_bytes(taken);
   parallel_for(slabs.outer * count, slabs.inner, [&](int64_t begin, int64_t end) {
+    int64_t outer = begin / count;
+    int64_t i = begin % count;
     while (begin < end) {
-      const int64_t i = begin % count;
       const int64_t index = indices[i];
       const int64_t most = index < 0 ? 1 : std::min(end - begin, count - i);
       int64_t run = 1;
       while (run < most && indices[i + run] == index + run) ++run;
-      std::memcpy(out + begin * slab,
-                  index < 0 ? blank : in + (begin / count * size + index) * slab, run * slab);
+      std::memcpy(out + begin * slab, index < 0 ? blank : in + (outer * size + index) * slab,
+                  run * slab);
       begin += run;
+      i += run;
+      if (i < count) continue;
+      i = 0;
+      ++outer;
     }
   });
   return taken;

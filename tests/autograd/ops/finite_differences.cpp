@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "autograd/onnx_ops.hpp"
 #include "support/checks.hpp"
 
 namespace stepgrad::testing {
@@ -26,7 +27,8 @@ TEST_CASE("elementwise functions have the gradients that finite differences give
   manual_seed(1);
   const Tensor x = spread({3, 7});
   const std::vector<Tensor (*)(const Tensor&)> functions = {
-      exp, abs, relu, relu6, sigmoid, tanh, swish, hardswish, gelu, softplus, clone, floor, sign};
+      exp,  abs,      relu,  relu6, sigmoid, tanh,        swish,       hardswish,
+      gelu, softplus, clone, floor, sign,    hardsigmoid, detail::erf, detail::ceil};
   for (size_t which = 0; which < functions.size(); ++which) {
     CAPTURE(which);
     CHECK(differentiates([&] { return functions[which](x * 3.5); }, {x}));
@@ -64,6 +66,22 @@ TEST_CASE("reductions and changes of shape have the gradients that finite differ
   }
 }
 
+TEST_CASE("repeating and resizing have the gradients that finite differences give") {
+  manual_seed(1);
+  const Tensor x = spread({1, 3, 4});
+  CHECK(differentiates([&] { return expand(x, {2, 3, -1, 4}); }, {x}));
+  CHECK(differentiates([&] { return detail::expand_batch(x, zeros({5}), {-1, -1}); }, {x}));
+  CHECK(differentiates(
+      [&] {
+        return detail::gather(x, 1, tensor<int64_t>({2, -1, 0, 2}, {2, 2}));
+      },
+      {x}));
+  for (const Interpolation mode : {Interpolation::Nearest, Interpolation::Linear}) {
+    CHECK(differentiates([&] { return upsample(x, {9}, {mode}); }, {x}));
+    CHECK(differentiates([&] { return detail::resize(x, {{1, 7, 2.5F}, {2, 3}}, {mode}); }, {x}));
+  }
+}
+
 TEST_CASE("products have the gradients that finite differences give") {
   manual_seed(1);
   const Tensor x = spread({2, 4, 3, 4});
@@ -91,6 +109,8 @@ TEST_CASE("pooling and normalization have the gradients that finite differences 
   CHECK(differentiates([&] { return max_pool2d(x, 3, {.stride = 2, .padding = 1}); }, {x}));
   CHECK(differentiates([&] { return avg_pool2d(x, 3, {.stride = 2, .padding = 1}); }, {x}));
   CHECK(differentiates([&] { return adaptive_avg_pool2d(x, 3) + adaptive_max_pool2d(x, 3); }, {x}));
+  CHECK(differentiates([&] { return max_pool1d(flatten(x, 2), 3) + avg_pool1d(flatten(x, 2), 3); },
+                       {x}));
   CHECK(differentiates([&] { return prelu(x, w); }, {x, w}));
   CHECK(differentiates([&] { return batch_norm(x, {}, {}, w, b, {true}); }, {x, w, b}));
   CHECK(differentiates([&] { return batch_norm(x, arange(4), arange(4) + 1, w, b); }, {x, w, b}));
@@ -105,6 +125,9 @@ TEST_CASE("losses have the gradients that finite differences give") {
   const Tensor labels = tensor<int64_t>({2, 0, 3});
   CHECK(differentiates([&] { return cross_entropy(x, labels, {.label_smoothing = 0.1F}); }, {x}));
   CHECK(differentiates([&] { return cross_entropy(x, softmax(t)); }, {x, t}));
+  const CrossEntropyOptions weighted{Reduction::Mean, 0.1F, tensor({1, 2, 0.5, 3}), 0};
+  CHECK(differentiates([&] { return cross_entropy(x, labels, weighted); }, {x}));
+  CHECK(differentiates([&] { return l1_loss(x, t + 0.1); }, {x, t}));
   CHECK(differentiates([&] { return mse_loss(x, t); }, {x, t}));
   CHECK(differentiates([&] { return binary_cross_entropy(sigmoid(x), sigmoid(t)); }, {x, t}));
   CHECK(differentiates([&] { return binary_cross_entropy_with_logits(x, sigmoid(t)); }, {x, t}));

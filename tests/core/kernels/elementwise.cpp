@@ -31,6 +31,9 @@ double plain(Unary function, double x) {
     case Unary::Hardswish: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
     case Unary::Gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     case Unary::Softplus: return x > 40 ? x : std::log1p(std::exp(x));
+    case Unary::Hardsigmoid: return std::clamp(x + 3, 0.0, 6.0) / 6;
+    case Unary::Erf: return std::erf(x);
+    case Unary::Ceil: return std::ceil(x);
   }
   return NAN;
 }
@@ -64,7 +67,7 @@ const std::vector<float> kExtremes = {
     -100, 8388609, 1e30F, -1e30F, 1e-30F, 1e-40F, INFINITY,    -INFINITY, NAN};
 
 TEST_CASE("unary functions and their slopes match the formulas") {
-  for (int which = 0; which <= static_cast<int>(Unary::Softplus); ++which) {
+  for (int which = 0; which <= static_cast<int>(Unary::Ceil); ++which) {
     CAPTURE(which);
     const auto function = static_cast<Unary>(which);
     const bool positive = function == Unary::Log || function == Unary::Sqrt;
@@ -88,7 +91,7 @@ TEST_CASE("unary functions and their slopes match the formulas") {
 
 TEST_CASE("unary functions hold at extreme values") {
   on_each_path([] {
-    for (int which = 0; which <= static_cast<int>(Unary::Softplus); ++which) {
+    for (int which = 0; which <= static_cast<int>(Unary::Ceil); ++which) {
       for (const float x : kExtremes) {
         INFO("function ", which, " of ", x);
         const auto function = static_cast<Unary>(which);

@@ -49,5 +49,21 @@ TEST_CASE("copy_state can swap two tensors") {
   CHECK(b.item() == 0);
 }
 
+TEST_CASE("a clone and its origin change apart, and tied names stay tied") {
+  const Tensor weight = ones({2}).set_requires_grad();
+  const StateDict state{{{"a", weight}, {"b", weight}, {"count", ones({}, DType::Int64)}},
+                        {{"note", "text"}}};
+  const auto open = state.at("count").write<int64_t>();
+  const StateDict before = copy_of(state);
+  const StateDict copy = state.clone();
+  weight.write<float>()[0] = 7;
+  open[0] = 7;
+  CHECK(identical(copy, before));
+  CHECK(copy.at("a").is(copy.at("b")));
+  CHECK(!copy.at("a").requires_grad());
+  copy.at("a").write<float>()[1] = 9;
+  CHECK(identical(weight, tensor({7, 1})));
+}
+
 }  // namespace
 }  // namespace stepgrad::testing

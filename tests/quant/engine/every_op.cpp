@@ -1,6 +1,7 @@
 // Every op and layer goes through tracing, a file and the engine.
 #include <set>
 
+#include "autograd/onnx_ops.hpp"
 #include "autograd/op_table.hpp"
 #include "quant/nets/nets.hpp"
 #include "support/op_functions.hpp"
@@ -34,9 +35,10 @@ std::set<std::string> check_round_trip(nn::Layer& layer, const Shape& sample, si
 std::set<std::string> built_in_ops() {
   using namespace detail;
   OpTable table;
-  for (const auto list : {list_activation_ops, list_binary_ops, list_conv_ops, list_loss_ops,
-                          list_matmul_ops, list_normalization_ops, list_pooling_ops,
-                          list_quantize_ops, list_reduction_ops, list_shape_ops, list_unary_ops}) {
+  for (const auto list :
+       {list_activation_ops, list_binary_ops, list_conv_ops, list_loss_ops, list_matmul_ops,
+        list_normalization_ops, list_pooling_ops, list_quantize_ops, list_reduction_ops,
+        list_repeating_ops, list_resize_ops, list_shape_ops, list_unary_ops}) {
     list(table);
   }
   std::set<std::string> names;
@@ -69,6 +71,7 @@ TEST_CASE("every layer is traced, saved and loaded") {
                                         Tanh(),
                                         Swish(),
                                         Hardswish(),
+                                        Hardsigmoid(),
                                         GELU(),
                                         Softmax(1),
                                         Flatten(),
@@ -77,6 +80,9 @@ TEST_CASE("every layer is traced, saved and loaded") {
                                         AvgPool2d(2),
                                         AdaptiveMaxPool2d(4),
                                         AdaptiveAvgPool2d(1),
+                                        Upsample(2),
+                                        Sequential(Flatten(2), MaxPool1d(2), AvgPool1d(2),
+                                                   AdaptiveMaxPool1d(5), AdaptiveAvgPool1d(2)),
                                         BatchNorm2d(4),
                                         GroupNorm(2, 4),
                                         LayerNorm(6),
@@ -104,6 +110,43 @@ TEST_CASE("every layer that quantizes a result is traced, saved and loaded") {
   }
 }
 
+TEST_CASE("a constant that forward expands to the batch size is frozen for every batch") {
+  const Tensor token = samples(1, {1, 6});
+  nn::Lambda layer([&](X x) { return concat({expand(token, {x.size(0), 2, -1}), x}, 1); });
+  CHECK(check_round_trip(layer, {4, 6}).contains("expand_batch"));
+  nn::Lambda sideways([&](X x) { return expand(token, {1, x.size(0), 6}) + x; });
+  CHECK(fails([&] { quant::freeze(sideways, samples(1, {6})); }, {"expand", "batch size"}));
+}
+
+TEST_CASE("products behind moves of codes give the layers' bits") {
+  const Grid grid{{Encoding::Unsigned, 4}, per_tensor(), full({}, 0.173), full({}, 6)};
+  const std::vector<std::function<Tensor(X)>> moves = {
+      [&](X x) {
+        return upsample(fake_quantize(x, grid), {7, 6});
+      },
+      [&](X x) {
+        return max_pool2d(fake_quantize(x, grid), {2, 1});
+      },
+      [&](X x) {
+        return expand(fake_quantize(slice(x, 1, 0, 1), grid), {-1, 3, -1, -1});
+      },
+      [&](X x) {
+        return detail::gather(fake_quantize(x, grid), 1, tensor<int64_t>({3, 0}));
+      },
+      [&](X x) { return detail::gather(fake_quantize(samples(4, {6}), grid), 0, argmax(x, 1)); },
+  };
+  for (size_t which = 0; which < moves.size(); ++which) {
+    CAPTURE(which);
+    nn::Lambda layer([&](X x) {
+      const Tensor moved = moves[which](x);
+      return linear(moved, fake_quantize(samples(5, {6}), {.scales = full({}, 0.03)}));
+    });
+    const quant::Model model = reloaded(quant::freeze(layer, samples(1, kImage)));
+    CHECK(identical(model(samples(70, kImage)), layer(samples(70, kImage))));
+    CHECK(std::ranges::count(kernel_names(model, true), "linear") == 0);
+  }
+}
+
 TEST_CASE("ops that mix samples see the whole batch") {
   const std::vector<std::function<Tensor(X)>> mixing = {
       [](X x) { return x - mean(x, 0); },
@@ -116,6 +159,10 @@ TEST_CASE("ops that mix samples see the whole batch") {
       [](X x) { return slice(x, 0, 0, 8); },
       [](X x) {
         return concat({x, relu(x)});
+      },
+      [](X x) { return detail::gather(x, 0, argmax(slice(x, 1, 0, 1), 1)); },
+      [](X x) {
+        return detail::resize(x, {{0, 4}}, {});
       },
       [](X x) { return flatten(transpose(x, 0, 1)); },
       [](X x) {
