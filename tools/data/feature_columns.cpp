@@ -22,6 +22,21 @@ size_t features_in(const Cells& cells) {
   return std::ranges::count_if(cells, [](auto cell) { return feature_in(cell).has_value(); });
 }
 
+// Such as "1,280.5", "$3" or "12 kg", but no date, time or file name. A column of these must be
+// refused, not left out as words.
+bool is_formatted_number(std::string_view cell) {
+  constexpr std::string_view kDigits = "0123456789";
+  const size_t first = cell.find_first_of(kDigits);
+  if (first == cell.npos) return false;
+  const size_t end = cell.find_last_of(kDigits) + 1;
+  const std::string_view digits = cell.substr(first, end - first);
+  const auto is_letter = [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; };
+  const bool is_date =
+      std::ranges::count(digits, '.') == 2 && digits.size() - digits.rfind('.') != 4;
+  return std::ranges::none_of(cell.substr(0, end), is_letter) && !is_date &&
+         digits.find_first_of("-:/_") == digits.npos && !cell.substr(end).starts_with('.');
+}
+
 // A data frame without names numbers its columns from 0, and may start again for the labels.
 bool is_numbering(const Cells& cells, const Cells& next) {
   size_t count = 0;
@@ -72,7 +87,7 @@ struct FullRow {
     if (2 * own > values || (own > 0 && (own == filled || filled == width))) return true;
     if (!below_header || cells.size() < width) return false;
     const auto is_gap = [](auto cell) {
-      return cell.empty() || is_among(lowered(cell), "na nan n/a null none ? -");
+      return cell.empty() || is_among(lowered(cell), "na nan n/a null  none ?");
     };
     const size_t gaps = std::ranges::count_if(std::span(cells).first(width), is_gap);
     return own > 0 || gaps >= values;
@@ -168,7 +183,8 @@ class Sorter {
     for (const Line& line : head_.lines()) {
       const Cells& cells = head_.cells_of(line);
       expect_width(cells, names_.size(), columns_.heading.line, file, line.number);
-      for (size_t i = 0; i < names_.size(); ++i) words[i] += feature_in(cells[i]) ? 0 : 1;
+      for (size_t i = 0; i < names_.size(); ++i)
+        words[i] += feature_in(cells[i]) || is_formatted_number(cells[i]) ? 0 : 1;
     }
     for (const size_t count : words) words_.push_back(2 * count > head_.lines().size());
   }

@@ -128,7 +128,9 @@ class Assembly {
     if (options.pixel_max > 0) metadata[keys::kPixelMax] = fmt::format("{}", options.pixel_max);
     if (data.classes != numbered_classes(std::ssize(data.classes)))
       metadata[keys::kClasses] = joined(data.classes);
-    if (const std::optional<bool> first = intake.reading.labels_first) {
+    // What can be told from a table again is left out, so that the file is the same as from arrays.
+    const std::optional<bool> first = intake.reading.labels_first;
+    if (first && intake.as_pixels()) {
       metadata[keys::kLabelColumn] = *first ? "first" : "last";
     } else if (!intake.as_pixels() && !options.label_column.empty()) {
       metadata[keys::kLabelColumn] = options.label_column;

@@ -35,10 +35,9 @@ PictureInput::PictureInput(const Intake& intake, const quant::ValueInfo& input,
     : input_(input),
       options_{.invert = intake.request.invert, .transpose = intake.request.transpose},
       resize_(intake.preprocessing.resize),
-      as_pixels_(intake.as_pixels()) {
+      as_pixels_(intake.as_pixels() && input.dtype == DType::Float32) {
   const Shape& shape = input.shape;
-  const bool takes_levels = input.dtype == DType::UInt8 && !as_pixels_;
-  if (input.dtype != DType::Float32 && !takes_levels) refuse_input(source, input);
+  if (input.dtype != DType::Float32 && input.dtype != DType::UInt8) refuse_input(source, input);
   if (is_image_shape(shape)) {
     channels_last_ = channel_axis_of(shape) == 3;
     options_.channels = shape[channels_last_ ? 3 : 1];

@@ -26,7 +26,6 @@ Stored read_pixel_table(const fs::path& path, Intake& intake) {
   intake.reading.options.image_size =
       shape.size() == 2 ? Pair(1, shape[1]) : Pair(shape[shape.size() - 2], shape.back());
   Part part = read_csv(path, intake.reading);
-  intake.pixels = true;
   return {.source = part.source,
           .inputs = {{part.source, part.images}},
           .labels = std::move(part.labels),
@@ -87,7 +86,7 @@ Stored settled(Stored stored, Intake& intake) {
   expect_samples(stored);
   for (size_t i = 0; i < stored.inputs.size(); ++i)
     stored.inputs[i].values = checked_values(stored.inputs[i], inputs[i].dtype);
-  if (!stored.levels) settle_pixels(stored, intake);
+  settle_pixels(stored, intake);
   for (size_t i = 0; i < stored.inputs.size(); ++i)
     stored.inputs[i].values = fitted(stored.inputs[i], inputs[i], intake);
   if (intake.purpose == Purpose::Running) {

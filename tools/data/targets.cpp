@@ -115,7 +115,7 @@ int64_t classes_wanted(const Intake& intake) {
 [[noreturn]] void refuse_classes(const std::string& source, const Names& names, const char* kind,
                                  const char* remedy_for_few, const Intake& intake) {
   const int64_t outputs = intake.output_size();
-  fail(source, "it has {} {} ({}), but the model has {} output{}; {}", names.size(), kind,
+  fail(source, "the data has {} {} ({}), but the model has {} output{}; {}", names.size(), kind,
        listed(names), outputs, outputs == 1 ? "" : "s",
        std::ssize(names) < classes_wanted(intake)
            ? remedy_for_few

@@ -59,7 +59,9 @@ bool look_like_pixels(const Tensor& values, const Intake& intake) {
 
 void settle_pixels(Stored& stored, Intake& intake) {
   if (!intake.pixels) {
-    intake.pixels = !stored.pictures.empty() || look_like_pixels(stored.inputs[0].values, intake);
+    intake.pixels = stored.pictures.empty()
+                        ? stored.levels || look_like_pixels(stored.inputs[0].values, intake)
+                        : intake.model.inputs[0].dtype == DType::Float32;
     intake.note(
         intake.as_pixels()
             ? "The model records no preprocessing, so it gets these values as pixels from 0 "
@@ -67,7 +69,7 @@ void settle_pixels(Stored& stored, Intake& intake) {
             : "The model records no preprocessing and these values are no pixels, so it gets "
               "them as stored.");
   }
-  if (!intake.as_pixels() || !stored.pictures.empty()) return;
+  if (!intake.as_pixels() || stored.levels || !stored.pictures.empty()) return;
   Array& array = stored.inputs[0];
   try {
     array.values = levels_of(array, intake.model.inputs[0].shape, intake.reading);

@@ -86,6 +86,7 @@ TEST_CASE_FIXTURE(Features, "every way of saving features and labels gives the s
 TEST_CASE_FIXTURE(Features, "the model's sizes tell features from real targets, or from none") {
   for (const std::string& text :
        {rows("{1},{2},{3}"), "x,y,z\n" + rows("{1},{2},{3}"), rows("{0},{1},{2},{3}"),
+        rows("0{0}.02.2024,{1},{2},{3}"), rows("2024-02-0{0},{1},{2},{3}"),
         "time,a,b,c\n" + rows("12:0{0},{1},{2},{3}")}) {
     CAPTURE(text);
     CHECK(gives(read(classifier, text).test, x));
@@ -125,6 +126,8 @@ TEST_CASE_FIXTURE(Features, "a table that cannot be read surely is refused with 
   CHECK(refuses(classifier, rows("{1},{2},{3},{1},{4}"), {"5 columns", "3 features"}));
   CHECK(refuses(classifier, "a,b,c,label\n" + rows("{1},{5},{3},{4}"),
                 {"\"cat\", which is no number"}));
+  for (const std::string cell : {"\"1,28{0}.5\"", "${3}", "{3} kg", "{3}%"})
+    CHECK(refuses(classifier, rows("{1},{2}," + cell + ",{4}"), {"column 3", "no number"}));
   CHECK(refuses(classifier, rows("{4},{1},{2},{4}"), {"--label-column first"}));
   CHECK(fails([&] { read(classifier, header + clean, "kind"); },
               {"none of its 4 columns is \"kind\""}));
@@ -147,6 +150,7 @@ TEST_CASE_FIXTURE(Features, "a table and arrays of the same samples train alike"
   const ModelData arrays = datasets::read_for(
       model, {put(scratch / "a.npz", npz({{"x", reshape(doubles, {900, 10, 8})}, {"y", labels}}))});
   CHECK(train_alike(table, arrays));
+  CHECK(table.metadata == arrays.metadata);
   CHECK(gives(table.test, all_of(arrays.test).input, all_of(arrays.test).target));
 }
 

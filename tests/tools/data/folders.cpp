@@ -143,6 +143,18 @@ TEST_CASE_FIXTURE(Folder, "what cannot be used is named") {
   CHECK(fails([&] { all_of(data.test); }, {".jpg: the PNG is truncated"}));
 }
 
+TEST_CASE_FIXTURE(Folder, "deep, indexed and transparent pictures become levels") {
+  put(root / "1.png", png({2, 1, 0, 16, "\x20\x20\xFF\xFF"}));
+  put(root / "2.png", png({2, 1, 3, 1, "\x40", png_chunk("PLTE", "\x64\x64\x64\xC8\x0A\x14")}));
+  put(root / "3.png", png({2, 1, 4, 8, "\x64\xFF\x64\x33"}));
+  // 0.299 * 200 + 0.587 * 10 + 0.114 * 20 is 67.95.
+  const Tensor levels = tensor<uint8_t>({32, 255, 100, 68, 100, 20}, {3, 1, 1, 2});
+  Consumer model = onnx_model({1, 1, 2}, {2});
+  CHECK(gives(read(model).test, floats(levels)));
+  model.inputs[0].dtype = DType::UInt8;
+  CHECK(gives(read(file_model(model)).test, levels));
+}
+
 TEST_CASE_FIXTURE(Folder, "depth and links have their limits") {
   add({"a/1.png"});
   for (int i = 0; i < 8; ++i) create_directory_symlink("a", root / fmt::format("link{}", i));

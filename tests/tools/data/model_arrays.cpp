@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/order.hpp"
 #include "tools/data/for_model.hpp"
 
 namespace stepgrad::testing {
@@ -233,6 +234,24 @@ TEST_CASE_FIXTURE(Arrays, "samples are held out though no class has two") {
         datasets::read_for(classifier, {save({{"x", slice(x, 0, 29)}})});
       },
       {"one sample", "--test-data"}));
+}
+
+TEST_CASE("a folder that is too large to read ahead is sorted by class") {
+  int64_t decoded = 0;
+  const auto stored = [&](std::span<const int64_t> indices) {
+    decoded += std::ssize(indices);
+    return Tensors{zeros({std::ssize(indices), 1})};
+  };
+  const datasets::Feed feed{.size = 8000,
+                            .sample_size = 3 * 224 * 224,
+                            .decodes = true,
+                            .stored = stored,
+                            .kind = Targets::Classes,
+                            .targets = longs(cycle(8000, 2))};
+  const std::vector<int64_t> order = datasets::order_of(feed).indices;
+  const Tensor all = arange(8000, DType::Int64);
+  CHECK(identical(tensor(order), concat({slice(all, 0, 0, 8000, 2), slice(all, 0, 1, 8000, 2)})));
+  CHECK(decoded <= 256);
 }
 
 }  // namespace
