@@ -91,6 +91,14 @@ def test_metrics_describe_the_run(epoch):
     assert f"{metrics['accuracy']:.2f}" in result.stdout.decode()
 
 
+def test_the_report_has_the_command_and_the_test_score(epoch):
+    out, result = epoch
+    accuracy = read_metrics(out)["qat_accuracy"]
+    assert load_file(out / "checkpoint.safetensors")["history.test_scores"] == pytest.approx([accuracy])
+    assert f"after epoch 1: test accuracy {accuracy:.2f}%" in result.stderr.decode()
+    assert "--epochs 1" in (out / "report.html").read_text()
+
+
 def test_safetensors_opens_the_model_and_finds_packed_codes(epoch):
     out, _ = epoch
     tensors = load_file(out / "model.safetensors")
@@ -147,6 +155,7 @@ def test_the_seed_decides_every_byte_of_the_model(train, out):
         "--offset real --activation swish",
         "--offset zero_point --activation swish",
         "--optimizer sgd",
+        "--augment shift,flip",
     ],
 )
 def test_a_few_steps_give_a_model_that_reads_back(train, out, flags):

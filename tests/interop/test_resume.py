@@ -119,6 +119,7 @@ def test_resuming_without_a_checkpoint_and_after_the_end(command, undisturbed, t
         "--lr 0.01",
         "--offset real",
         "--activation swish",
+        "--augment shift",
     ],
 )
 def test_other_settings_are_refused(command, tmp_path, flags):

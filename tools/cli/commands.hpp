@@ -6,7 +6,7 @@
 
 #include <stepgrad/quant/model.hpp>
 
-#include "data/options.hpp"
+#include "cli/given_model.hpp"
 
 /// What the subcommands of `stepgrad` do, once their flags are parsed.
 namespace commands {
@@ -16,8 +16,8 @@ using stepgrad::quant::Model;
 struct RunOptions {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  bool invert = false;
-  bool transpose = false;
+  /// How to read pictures and datasets. Its `data`, if any, is a dataset in place of `inputs`.
+  datasets::Request request;
 };
 
 struct BenchOptions {
@@ -26,20 +26,15 @@ struct BenchOptions {
   bool json = false;
 };
 
-/// The classes of a model whose one output is float32 logits [N, classes], of at least two; 0
-/// for any other.
-int64_t class_count(const Model& model);
-
-/// Whether a model's one output is one float32 number for each sample.
-bool gives_one_value(const Model& model);
-
 /// Prints the inputs, outputs, metadata, kernels and totals.
 void inspect(const Model& model);
-/// Prints the accuracy on a dataset's test images.
-void evaluate(const Model& model, const std::string& data, datasets::Options options);
-/// Runs the model on .npy files or pictures. Without outputs to write, it prints the classes,
-/// or the one value.
-void run(const Model& model, const RunOptions& options);
+/// Prints the accuracy or the error on a dataset's test samples.
+void evaluate(const GivenModel& model, const datasets::Request& request);
+/// Whether `run` has a line to print for each sample, or needs files to write.
+bool has_printable_answers(const GivenModel& model);
+/// Runs the model on .npy files, pictures or datasets. Without outputs to write, it prints the
+/// classes or the values.
+void run(GivenModel& model, const RunOptions& options);
 /// Prints the time of a call on random inputs.
 void bench(const Model& model, const BenchOptions& options);
 

@@ -2,58 +2,19 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmath>
 
 #include "support/read_file.hpp"
-#include "tools/users_files.hpp"
+#include "tools/cli/shell.hpp"
 
 namespace stepgrad::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::vector<std::string>;
 
-struct Result {
-  int status;  // Negative for a signal.
-  std::string out;
-  std::string errors;
-};
-
-struct Shell {
-  Scratch scratch;
-  fs::path out = scratch / "résultats 1";
-  fs::path model = out / "model.safetensors";
-  fs::path stdout_path = scratch / "stdout";
-  rlim_t file_bytes = RLIM_INFINITY;
-
-  Result run(Words words) const {
-    words[0] = fs::read_symlink("/proc/self/exe").parent_path() / words[0];
-    std::vector<char*> arguments;
-    for (std::string& word : words) arguments.push_back(word.data());
-    arguments.push_back(nullptr);
-    const fs::path stderr_path = scratch / "stderr";
-    const pid_t child = fork();
-    REQUIRE(child >= 0);
-    if (child == 0) {
-      for (const int stream : {1, 2})
-        dup2(open((stream == 1 ? stdout_path : stderr_path).c_str(), O_WRONLY | O_CREAT | O_TRUNC,
-                  0600),
-             stream);
-      const rlimit limit{file_bytes, file_bytes};
-      if (file_bytes != RLIM_INFINITY) setrlimit(RLIMIT_FSIZE, &limit);
-      execv(arguments[0], arguments.data());
-      _exit(127);
-    }
-    int status = 0;
-    waitpid(child, &status, 0);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-            is_regular_file(stdout_path) ? read_file(stdout_path) : "", read_file(stderr_path)};
-  }
-
+struct Programs : Shell {
   Result train(const fs::path& data, const Words& flags) const {
     Words words = {"mnist_qat", "--data", data, "--out", out, "--threads", "1", "--model", "mlp"};
     words.insert(words.end(), flags.begin(), flags.end());
@@ -78,12 +39,7 @@ struct Shell {
   }
 };
 
-Verdict ends(const Result& result, int status, const std::string& part = "") {
-  if (result.status != status) return {fmt::format("status {}: {}", result.status, result.errors)};
-  return says(status == 0 ? result.out : result.errors, part);
-}
-
-TEST_CASE_FIXTURE(Shell, "training, eval and run agree on labels that start at 1") {
+TEST_CASE_FIXTURE(Programs, "training, eval and run agree on labels that start at 1") {
   const Result trained = train(stripes(), {"--epochs", "30"});
   REQUIRE(ends(trained, 0, "100.00%"));
   CHECK(says(trained.errors, "60 images of 3x5 in 3 classes (1, 2, 3)"));
@@ -116,7 +72,8 @@ TEST_CASE_FIXTURE(Shell, "training, eval and run agree on labels that start at 1
   CHECK(ends(run({"stepgrad", "inspect", model}), 1, "standard output: No space left"));
 }
 
-TEST_CASE_FIXTURE(Shell, "run takes arrays as users have them, and overwrites none of its files") {
+TEST_CASE_FIXTURE(Programs,
+                  "run takes arrays as users have them, and overwrites none of its files") {
   REQUIRE(ends(train(stripes(), {"--max-steps", "1"}), 0));
   const Tensor images = cast(noise({2, 3, 5}), DType::Float32) / 255;
   const auto input = put(scratch / "x.npy", npy(images, "<f4"));
@@ -138,7 +95,7 @@ TEST_CASE_FIXTURE(Shell, "run takes arrays as users have them, and overwrites no
   CHECK((read_file(model) + read_file(input) == before));
 }
 
-TEST_CASE_FIXTURE(Shell, "an empty value or a negative seed is wrong usage") {
+TEST_CASE_FIXTURE(Programs, "an empty value or a negative seed is wrong usage") {
   for (const std::string flag : {"--data", "--out", "--label-column"})
     CHECK(ends(train(stripes(), {flag, ""}), 2, flag + " must not be empty"));
   CHECK(ends(run({"stepgrad", "eval", model, "--data", ""}), 2, "--data must not be empty"));
@@ -146,7 +103,7 @@ TEST_CASE_FIXTURE(Shell, "an empty value or a negative seed is wrong usage") {
   CHECK(ends(train(stripes(), {"--seed", "-1"}), 2, "4294967295"));
 }
 
-TEST_CASE_FIXTURE(Shell, "every reference model trains on other sizes, channels and classes") {
+TEST_CASE_FIXTURE(Programs, "every reference model trains on other sizes, channels and classes") {
   for (const Shape& shape : {Shape{10, 3, 7, 10}, Shape{10, 1, 1, 3}}) {
     const auto data = put(scratch / "a.npz", npz({{"x", noise(shape)}, {"y", cycle(10, 5)}}));
     for (const char* name : {"mlp", "convnet", "resnet20", "mobilenet"}) {
@@ -160,7 +117,7 @@ TEST_CASE_FIXTURE(Shell, "every reference model trains on other sizes, channels 
   }
 }
 
-TEST_CASE_FIXTURE(Shell, "an --out that cannot be written is refused before training") {
+TEST_CASE_FIXTURE(Programs, "an --out that cannot be written is refused before training") {
   std::string cause;
   SUBCASE("a file") {
     put(out, "mine");
@@ -179,7 +136,7 @@ TEST_CASE_FIXTURE(Shell, "an --out that cannot be written is refused before trai
   CHECK(result.errors.find("Training") == std::string::npos);
 }
 
-TEST_CASE_FIXTURE(Shell, "a write that fails leaves the earlier files whole") {
+TEST_CASE_FIXTURE(Programs, "a write that fails leaves the earlier files whole") {
   const auto contents = [&] {
     std::map<fs::path, std::string> files;
     for (const auto& entry : fs::directory_iterator(out))
@@ -203,10 +160,12 @@ TEST_CASE_FIXTURE(Shell, "a write that fails leaves the earlier files whole") {
   CHECK(ends(train(data, {"--resume"}), 1, "No space left on device; the checkpoint is saved"));
 }
 
-TEST_CASE_FIXTURE(Shell, "every program and subcommand has --help with examples, and --version") {
-  for (const Words& command : {Words{"mnist_qat"}, Words{"stepgrad"}, Words{"stepgrad", "inspect"},
-                               Words{"stepgrad", "eval"}, Words{"stepgrad", "run"},
-                               Words{"stepgrad", "export"}, Words{"stepgrad", "bench"}}) {
+TEST_CASE_FIXTURE(Programs,
+                  "every program and subcommand has --help with examples, and --version") {
+  for (const Words& command :
+       {Words{"mnist_qat"}, Words{"stepgrad"}, Words{"stepgrad", "inspect"},
+        Words{"stepgrad", "eval"}, Words{"stepgrad", "run"}, Words{"stepgrad", "export"},
+        Words{"stepgrad", "bench"}, Words{"stepgrad", "quantize"}}) {
     CAPTURE(command.back());
     Words words = command;
     words.emplace_back("--help");
@@ -222,7 +181,7 @@ TEST_CASE_FIXTURE(Shell, "every program and subcommand has --help with examples,
   CHECK(ends(run({"mnist_qat", "--help"}), 1, "standard output: No space left"));
 }
 
-TEST_CASE_FIXTURE(Shell, "a model of one real output gives its value, and no accuracy") {
+TEST_CASE_FIXTURE(Programs, "a model of one real output gives its value, and an error in place of accuracy") {
   nn::Sequential net(nn::Linear(tensor<float>({1, -2}, {1, 2})));
   const fs::path file = scratch / "line.safetensors";
   quant::freeze(net, ones({1, 2})).save(file);
@@ -230,10 +189,13 @@ TEST_CASE_FIXTURE(Shell, "a model of one real output gives its value, and no acc
   const Result result = run({"stepgrad", "run", file, scratch / "x.npy"});
   CHECK(ends(result, 0, "x.npy[0]: -3.5\n"));
   CHECK(ends(result, 0, "x.npy[1]: 5\n"));
-  CHECK(ends(run({"stepgrad", "eval", file, "--data", stripes()}), 1, "two classes"));
+  CHECK(ends(run({"stepgrad", "eval", file, "--data", stripes()}), 1, "takes 2 features"));
+  // The errors are 1 and 7, whose mean square is 25.
+  const fs::path table = put(scratch / "line.csv", "a,b,target\n0.5,2,-2.5\n7,1,12\n");
+  CHECK(run({"stepgrad", "eval", file, "--data", table}).out == "RMSE 5 on 2 samples\n");
 }
 
-TEST_CASE_FIXTURE(Shell, "a second run on one --out is refused while the first lives") {
+TEST_CASE_FIXTURE(Programs, "a second run on one --out is refused while the first lives") {
   fs::create_directories(out);
   const int first = open(out.c_str(), O_RDONLY | O_CLOEXEC);
   REQUIRE(flock(first, LOCK_EX) == 0);
@@ -243,7 +205,7 @@ TEST_CASE_FIXTURE(Shell, "a second run on one --out is refused while the first l
   CHECK(ends(train(stripes(), {"--max-steps", "1"}), 0));
 }
 
-TEST_CASE_FIXTURE(Shell, "a last batch of one image trains, though it shrinks to one pixel") {
+TEST_CASE_FIXTURE(Programs, "a last batch of one image trains, though it shrinks to one pixel") {
   const fs::path data = put(scratch / "small.npz", npz({{"x_train", noise({129, 4, 4})},
                                                         {"y_train", cycle(129, 3)},
                                                         {"x_test", noise({5, 4, 4})},
@@ -255,7 +217,7 @@ TEST_CASE_FIXTURE(Shell, "a last batch of one image trains, though it shrinks to
   CHECK(state.metadata.at("model.blocks.4.pointwise.norm.frozen") == "false");
 }
 
-TEST_CASE_FIXTURE(Shell, "a run that diverges or ends at chance says so, with the remedy") {
+TEST_CASE_FIXTURE(Programs, "a run that diverges or ends at chance says so, with the remedy") {
   const Result diverged = train(stripes(), {"--lr", "1e30", "--epochs", "20"});
   CHECK(ends(diverged, 1, "training diverged at step "));
   CHECK(says(diverged.errors, "try a lower --lr"));
@@ -273,7 +235,7 @@ TEST_CASE_FIXTURE(Shell, "a run that diverges or ends at chance says so, with th
   CHECK(train(stripes(), {"--epochs", "30"}).errors.find("chance") == std::string::npos);
 }
 
-TEST_CASE_FIXTURE(Shell, "the programs' threads spin only briefly, unless the user has chosen") {
+TEST_CASE_FIXTURE(Programs, "the programs' threads spin only briefly, unless the user has chosen") {
   const auto settings = [&](const std::string& choice) {
     const fs::path command = fs::read_symlink("/proc/self/exe").parent_path() / "stepgrad";
     // The dynamic loader prints its table at each start, and choosing takes a second start.

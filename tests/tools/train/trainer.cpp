@@ -110,5 +110,90 @@ TEST_CASE_FIXTURE(Run, "a checkpoint is refused under other settings, the caller
                                   "--window was 3 and is now 5"}));
 }
 
+TEST_CASE_FIXTURE(Run, "other settings are found before any work") {
+  options.resume = true;
+  train::expect_resumable(options);
+  nn::Linear net(2, 1);
+  fit(net);
+  train::expect_resumable(options);
+  options.augmentation.kinds = {"shift", "flip"};
+  CHECK(fails([&] { train::expect_resumable(options); },
+              {"--augment was unset and is now flip,shift"}));
+}
+
+TEST_CASE_FIXTURE(Run, "a test after each epoch changes no training, and its scores are resumed") {
+  options.epochs = 0;
+  options.max_steps = 12;
+  Regressor untested = quantized_net(1);
+  CHECK(fit(untested).steps() == 12);
+
+  options.test = {"output", [](nn::Layer& net) {
+                    CHECK(!net.training());
+                    return net(Tensors{ones({1, 2})})[0].item();
+                  }};
+  Regressor straight = quantized_net(1);
+  const std::vector<float> expected = fit(straight).test_scores;
+  CHECK(identical(straight.state_dict(), untested.state_dict()));
+  REQUIRE(expected.size() == 3);
+  straight.eval();
+  CHECK(expected[2] == straight(Tensors{ones({1, 2})})[0].item());
+
+  for (const int last_step : {7, 10}) {
+    CAPTURE(last_step);
+    options.resume = false;
+    Regressor net = quantized_net(1);
+    int steps = 0;
+    const auto interrupting = [&](nn::Layer& layer, const nn::Example& batch) {
+      if (++steps == last_step) std::raise(SIGTERM);
+      return squared_error(layer, batch);
+    };
+    CHECK(fails([&] { fit(net, interrupting); }, {"interrupted"}));
+    options.resume = true;
+    CHECK(fit(net).test_scores == expected);
+  }
+}
+
+TEST_CASE_FIXTURE(Run, "a checkpoint without test scores resumes") {
+  nn::Linear net(2, 1);
+  fit(net);
+  const std::filesystem::path path = scratch / "out" / train::kCheckpointFile;
+  StateDict released = load_safetensors(path);
+  REQUIRE(released.tensors.erase("history.test_scores") == 1);
+  save_safetensors(released, path);
+  options.resume = true;
+  options.test = {"seven", [](nn::Layer&) { return 7.0; }};
+  const train::History history = fit(net);
+  CHECK(history.steps() == 15);
+  REQUIRE(history.test_scores.size() == 3);
+  CHECK(std::isnan(history.test_scores[1]));
+  CHECK(history.test_scores[2] == 7);
+}
+
+TEST_CASE("augmentation moves the pixels of either layout, and fills each channel as told") {
+  // One marked pixel, at row 8 and column 4 of 16x16, on a ground of -1 and -2.
+  constexpr int64_t kImages = 200;
+  const Tensor ground = tensor<float>({-1, -2}, {1, 2, 1, 1});
+  const Tensor mark = cast(reshape(arange(256), {1, 1, 16, 16}) == 8 * 16 + 4, DType::Float32);
+  const Tensor images = ground + mark * ones({kImages, 2, 1, 1});
+  const auto augmented = [](Tensor x, int axis) {
+    Generator random(3);
+    for (const nn::Transform& transform :
+         train::transforms_for({{"shift", "flip"}, axis, {-1, -2}}))
+      x = transform(x, random);
+    return x;
+  };
+  const Tensor moved = augmented(images, 1);
+  CHECK(identical(permute(augmented(permute(images, {0, 2, 3, 1}), 3), {0, 3, 1, 2}), moved));
+  CHECK(identical(sum(abs(moved - ground), {2, 3}), ones({kImages, 2})));
+  std::set<int64_t> rows;
+  std::set<int64_t> columns;
+  for (const int64_t place : argmax(flatten(moved, 2), 2).to_vector<int64_t>()) {
+    rows.insert(place / 16);
+    columns.insert(place % 16);
+  }
+  CHECK(rows == std::set<int64_t>{6, 7, 8, 9, 10});
+  CHECK(columns == std::set<int64_t>{2, 3, 4, 5, 6, 9, 10, 11, 12, 13});
+}
+
 }  // namespace
 }  // namespace stepgrad::testing

@@ -1,0 +1,509 @@
+"""`stepgrad quantize` on small models from PyTorch, checked against ONNX Runtime and NumPy."""
+
+import contextlib
+import fcntl
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import warnings
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from safetensors.numpy import load_file
+from torch import nn
+
+from test_mpi import mpirun  # noqa: F401
+
+ALWAYS = {"snr_db", "weight_bytes", "model_bytes"}
+LABELLED = {"accuracy", "float_accuracy", "float_agreement"}
+LOW_BITS = ["--weight-bits", 2, "--act-bits", 3]
+SCALING = ["--divisor", 255, "--mean", "0.4,0.5,0.6", "--std", 0.25]
+MEAN = np.array([0.4, 0.5, 0.6], np.float32)
+
+
+def call(*words, status=0):
+    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=300)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+@pytest.fixture(scope="module")
+def stepgrad(bin_dir):
+    return lambda *words, status=0: call(bin_dir / "stepgrad", *words, status=status)
+
+
+class Outcome:
+    def __init__(self, out, result):
+        self.out, self.stdout, self.stderr = out, result.stdout, result.stderr
+        self.model = out / "model.safetensors"
+        self.bytes = self.model.read_bytes()
+        self.metrics = json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
+
+
+@pytest.fixture(scope="module")
+def quantize(stepgrad, tmp_path_factory):
+    def run(model, data, *flags):
+        out = tmp_path_factory.mktemp("out")
+        words = ["quantize", model, "--data", data, "--out", out, "--threads", 1, *flags]
+        return Outcome(out, stepgrad(*words))
+
+    return run
+
+
+@pytest.fixture
+def outputs_of(stepgrad, tmp_path):
+    """What `stepgrad run` gives for normalized arrays."""
+
+    def run(model, *inputs, count=1):
+        words = []
+        for i, x in enumerate(inputs):
+            np.save(tmp_path / f"x{i}.npy", x)
+            words += ["--input", tmp_path / f"x{i}.npy"]
+        paths = [tmp_path / f"y{i}.npy" for i in range(count)]
+        stepgrad("run", model, *words, *(word for path in paths for word in ("--output", path)))
+        return [np.load(path) for path in paths]
+
+    return run
+
+
+def runtime(path, **inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    # Its integer kernels saturate on some CPUs.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def snr(expected, actual):
+    expected, actual = (np.concatenate([x.ravel() for x in xs]) for xs in (expected, actual))
+    return 10 * np.log10(np.sum(expected.astype(float) ** 2) / np.sum((actual - expected) ** 2.0))
+
+
+def fitted(net, x, y, loss, steps=150):
+    optimizer = torch.optim.Adam(net.parameters(), 0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss(net(torch.from_numpy(x)), torch.from_numpy(y)).backward()
+        optimizer.step()
+    return net.eval()
+
+
+def export(net, path, inputs, outputs=("y",)):
+    """With a batch that is fixed at 1, as people mostly do."""
+    example = tuple(torch.from_numpy(x[:1]) for x in inputs.values())
+    names = {"input_names": list(inputs), "output_names": list(outputs)}
+    free = {name: {0: "batch"} for name in (*inputs, *outputs)}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(net.eval(), example, path, **names, dynamo=False)
+        torch.onnx.export(net, example, reference(path), **names, dynamic_axes=free, dynamo=False)
+    return path
+
+
+def reference(path):
+    """The twin of an exported file in which ONNX Runtime takes any batch."""
+    return path.with_suffix(".free.onnx")
+
+
+def mlp(*sizes):
+    torch.manual_seed(0)
+    pairs = zip(sizes, sizes[1:], strict=False)
+    layers = [layer for a, b in pairs for layer in (nn.Linear(a, b), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+class SmallResNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU())
+        self.a = nn.Conv2d(8, 8, 3, padding=1)
+        self.b = nn.Conv2d(8, 8, 3, padding=1)
+        self.head = nn.Linear(8, 4)
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = torch.relu(x + self.b(torch.relu(self.a(x))))
+        return self.head(x.mean((2, 3)))
+
+
+class LikeKeras(nn.Module):
+    """Takes NHWC from 0 to 255, and ends in a softmax."""
+
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x):
+        x = (x / 255 - torch.from_numpy(MEAN)) / 0.25
+        return self.net(x.permute(0, 3, 1, 2)).softmax(-1)
+
+
+class Pictures:
+    """Noisy stripes of four kinds, in the order of their classes, and a network that tells them."""
+
+    def __init__(self, folder):
+        random = np.random.default_rng(0)
+        row, column = np.mgrid[:8, :8]
+        kinds = np.stack([row % 2, column % 2, row // 2 % 2, column // 2 % 2])[..., None]
+        self.arrays = {}
+        for split, count in (("train", 160), ("test", 50)):
+            y = np.repeat(np.arange(4), count)
+            x = 110 + 35 * kinds[y] + random.normal(0, 40, (len(y), 8, 8, 3))
+            self.arrays |= {f"x_{split}": x.clip(0, 255).astype(np.uint8), f"y_{split}": y}
+        self.data = folder / "stripes.npz"
+        np.savez(self.data, **self.arrays)
+        self.x, self.y = self.normalized("x_test"), self.arrays["y_test"]
+        torch.manual_seed(0)
+        train = self.normalized("x_train"), self.arrays["y_train"]
+        self.net = fitted(SmallResNet(), *train, nn.CrossEntropyLoss(), 60)
+        self.model = export(self.net, folder / "stripes.onnx", {"x": self.x})
+        self.logits = runtime(reference(self.model), x=self.x)["y"]
+
+    def normalized(self, name):
+        x = (self.arrays[name] / np.float32(255) - MEAN) / np.float32(0.25)
+        return np.ascontiguousarray(x.transpose(0, 3, 1, 2))
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    torch.set_num_threads(1)
+    return Pictures(tmp_path_factory.mktemp("pictures"))
+
+
+class Sensor:
+    """Six features, and two targets that are far from 0."""
+
+    def __init__(self, folder):
+        random = np.random.default_rng(1)
+        x = (random.normal(size=(600, 6)) * 64).round().astype(np.float32) / 64
+        y = np.stack([x[:, 0] * x[:, 1], np.abs(x[:, 2]) - x[:, 3]], 1)
+        net = fitted(mlp(6, 32, 32, 32, 2), x[:500], y[:500], nn.MSELoss())
+        with torch.no_grad():
+            net[-1].weight *= 100
+            net[-1].bias.mul_(100).add_(1000)
+        y = y * 100 + 1000
+        self.x_train, self.y_train, self.x, self.y = x[:500], y[:500], x[500:], y[500:]
+        self.data, self.unlabelled = folder / "sensor.npz", folder / "features.npz"
+        np.savez(self.data, x_train=x[:500], y_train=y[:500], x_test=self.x, y_test=self.y)
+        np.savez(self.unlabelled, x_train=x[:500], x_test=self.x)
+        self.model = export(net, folder / "sensor.onnx", {"x": x})
+
+
+@pytest.fixture(scope="module")
+def sensor(tmp_path_factory):
+    return Sensor(tmp_path_factory.mktemp("sensor"))
+
+
+@pytest.fixture(scope="module")
+def calibrated(quantize, pictures):
+    return quantize(pictures.model, pictures.data, *SCALING, *LOW_BITS)
+
+
+def assert_classifier_metrics(outcome, logits, pictures):
+    answers, float_answers = logits.argmax(1), pictures.logits.argmax(1)
+    expected = {
+        "accuracy": 100 * np.mean(answers == pictures.y),
+        "float_accuracy": 100 * np.mean(float_answers == pictures.y),
+        "float_agreement": 100 * np.mean(answers == float_answers),
+        "snr_db": snr([pictures.logits], [logits]),
+        "model_bytes": len(outcome.bytes),
+    }
+    assert {key: outcome.metrics[key] for key in expected} == pytest.approx(expected, abs=0.01)
+    assert re.search(
+        rf"accuracy +{expected['float_accuracy']:.2f}% +{expected['accuracy']:.2f}%", outcome.stdout
+    )
+
+
+def test_the_metrics_of_a_classifier_are_those_of_its_file(calibrated, pictures, outputs_of):
+    assert calibrated.metrics.keys() == ALWAYS | LABELLED
+    assert_classifier_metrics(calibrated, outputs_of(calibrated.model, pictures.x)[0], pictures)
+    assert calibrated.metrics["float_accuracy"] > 80
+    assert calibrated.metrics["float_agreement"] < 100, "nothing would tell the two models apart"
+    assert calibrated.metrics["weight_bytes"] == 8 * 27 + 2 * 8 * 72 * 2 // 8 + 32
+    assert "Warning" not in calibrated.stderr
+    assert not re.search(r"[\r\x1b]", calibrated.stderr)
+    assert "--weight-bits 2" in (calibrated.out / "report.html").read_text()
+
+
+def test_eval_and_run_apply_the_recorded_preprocessing(
+    stepgrad, calibrated, pictures, outputs_of, tmp_path
+):
+    printed = stepgrad("eval", calibrated.model, "--data", pictures.data).stdout
+    assert printed == f"accuracy {calibrated.metrics['accuracy']:.2f}% on 200 images\n"
+    printed = stepgrad("eval", pictures.model, "--data", pictures.data, *SCALING).stdout
+    assert printed == f"accuracy {calibrated.metrics['float_accuracy']:.2f}% on 200 images\n"
+
+    (logits,) = outputs_of(calibrated.model, pictures.x)
+    lines = stepgrad("run", calibrated.model, pictures.data).stdout.splitlines()
+    assert [int(re.search(r": (\d) \(", line)[1]) for line in lines] == logits.argmax(1).tolist()
+    Image.fromarray(pictures.arrays["x_test"][7]).save(tmp_path / "7.png")
+    both = [pictures.data, tmp_path / "7.png"]
+    stepgrad("run", calibrated.model, *both, "--output", tmp_path / "all.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "all.npy"), np.vstack([logits, logits[7]]))
+
+
+def test_training_starts_from_calibration_and_improves(quantize, calibrated, pictures, outputs_of):
+    flags = [*SCALING, *LOW_BITS, "--epochs", 8, "--lr", 0.003, "--augment", "shift,flip"]
+    trained = quantize(pictures.model, pictures.data, *flags)
+    assert trained.metrics.keys() == ALWAYS | LABELLED | {"step_ms"}
+    assert_classifier_metrics(trained, outputs_of(trained.model, pictures.x)[0], pictures)
+    assert trained.metrics["accuracy"] > calibrated.metrics["accuracy"]
+    scores = load_file(trained.out / "checkpoint.safetensors")["history.test_scores"]
+    assert (len(scores), scores[-1]) == (8, pytest.approx(trained.metrics["accuracy"]))
+
+    idle = quantize(pictures.model, pictures.data, *SCALING, *LOW_BITS, "--max-steps", 2, "--lr", 1e-30)
+    np.testing.assert_array_equal(
+        outputs_of(idle.model, pictures.x), outputs_of(calibrated.model, pictures.x)
+    )
+
+
+def test_only_the_seed_and_the_training_samples_decide(quantize, calibrated, pictures, tmp_path):
+    np.savez(tmp_path / "bright.npz", x=pictures.arrays["x_test"] | 128, y=pictures.y)
+    flags = [pictures.model, pictures.data, *SCALING, *LOW_BITS]
+    other_test = quantize(*flags, "--test-data", tmp_path / "bright.npz")
+    assert other_test.metrics != calibrated.metrics
+    assert other_test.bytes == calibrated.bytes
+    assert quantize(*flags, "--seed", 1).bytes != calibrated.bytes
+
+
+def test_calibration_reaches_the_end_of_sorted_data(quantize, sensor, tmp_path):
+    x = np.concatenate([np.tile(sensor.x_train, (4, 1)) / 100, sensor.x_train])
+    np.savez(tmp_path / "sorted.npz", x_train=x, x_test=sensor.x)
+    assert quantize(sensor.model, tmp_path / "sorted.npz").metrics["snr_db"] > 40
+
+
+def test_wrong_preprocessing_is_warned_of(quantize, pictures, sensor):
+    assert "near chance" in quantize(pictures.model, pictures.data, "--divisor", 65535).stderr
+    assert "near chance" in quantize(sensor.model, sensor.data, "--mean", 5).stderr
+
+
+@pytest.mark.parametrize("training", [[], ["--max-steps", 5, "--augment", "shift,flip"]])
+def test_the_export_replaces_a_file_of_nhwc_with_softmax(
+    stepgrad, quantize, pictures, outputs_of, tmp_path, training
+):
+    x = pictures.arrays["x_test"].astype(np.float32)
+    model = export(LikeKeras(pictures.net), tmp_path / "k.onnx", {"photo:0": x}, ["shares/out"])
+    shares = runtime(reference(model), **{"photo:0": x})["shares/out"]
+    np.testing.assert_allclose(outputs_of(model, x)[0], shares, atol=1e-5)
+    first_line = stepgrad("run", model, pictures.data).stdout.splitlines()[0]
+    assert first_line.endswith(f": {shares[0].argmax()} ({100 * shares[0].max():.1f}%)")
+
+    outcome = quantize(model, pictures.data, *training)
+    (logits,) = outputs_of(outcome.model, x)
+    assert_classifier_metrics(outcome, logits, pictures)
+    assert outcome.metrics["snr_db"] > 25
+    dropped_in = runtime(outcome.out / "model.onnx", **{"photo:0": x})["shares/out"]
+    np.testing.assert_allclose(dropped_in, torch.from_numpy(logits).softmax(1), atol=0.02)
+
+
+def test_arrays_and_a_folder_of_pngs_give_the_same_model(quantize, pictures, tmp_path):
+    for split in ("train", "test"):
+        samples = zip(pictures.arrays[f"x_{split}"], pictures.arrays[f"y_{split}"], strict=True)
+        for i, (image, label) in enumerate(samples):
+            (tmp_path / split / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(tmp_path / split / str(label) / f"{i:04}.png")
+    flags = [*SCALING, *LOW_BITS, "--max-steps", 4]
+    arrays, folder = (quantize(pictures.model, data, *flags) for data in (pictures.data, tmp_path))
+    assert arrays.bytes == folder.bytes
+
+
+def test_arrays_and_a_table_give_the_same_model(quantize, sensor, tmp_path):
+    splits = {"train": (sensor.x_train, sensor.y_train), "test": (sensor.x, sensor.y)}
+    arrays = {}
+    for split, (x, y) in splits.items():
+        arrays |= {f"x_{split}": x, f"y_{split}": y[:, 0]}
+        table = {"delimiter": ",", "header": "a,b,c,d,e,f,target", "comments": ""}
+        (tmp_path / "tables").mkdir(exist_ok=True)
+        np.savetxt(tmp_path / "tables" / f"{split}.csv", np.hstack([x, y[:, :1]]), **table)
+    np.savez(tmp_path / "arrays.npz", **arrays)
+    model = export(mlp(6, 8, 8, 1), tmp_path / "m.onnx", {"x": sensor.x})
+    a, b = (quantize(model, tmp_path / name, "--max-steps", 4) for name in ("arrays.npz", "tables"))
+    assert a.bytes == b.bytes
+
+
+def test_a_regressor_is_measured_by_its_error(stepgrad, quantize, sensor, outputs_of):
+    start = quantize(sensor.model, sensor.data, *LOW_BITS)
+    trained = quantize(sensor.model, sensor.data, *LOW_BITS, "--epochs", 10, "--lr", 0.003)
+    assert start.metrics.keys() == ALWAYS | {"rmse", "float_rmse"}
+    assert "Warning" not in start.stderr + trained.stderr
+    assert trained.metrics["rmse"] < 0.8 * start.metrics["rmse"]
+    in_float = runtime(reference(sensor.model), x=sensor.x)["y"]
+    (values,) = outputs_of(trained.model, sensor.x)
+    for key, given in (("rmse", values), ("float_rmse", in_float)):
+        assert trained.metrics[key] == pytest.approx(np.sqrt(np.mean((given - sensor.y) ** 2)), 1e-4)
+    printed = stepgrad("eval", trained.model, "--data", sensor.data).stdout
+    assert printed == f"RMSE {trained.metrics['rmse']:.6g} on 100 samples\n"
+    lines = stepgrad("run", trained.model, sensor.unlabelled).stdout.splitlines()
+    np.testing.assert_array_equal(np.float32([line.split()[-2:] for line in lines]), values)
+
+
+def test_training_that_does_harm_is_warned_of(quantize, sensor):
+    assert "training left the model worse" in quantize(sensor.model, sensor.data, "--epochs", 1, "--lr", 1).stderr
+
+
+def test_without_targets_the_float_model_alone_teaches(quantize, sensor):
+    start = quantize(sensor.model, sensor.unlabelled, *LOW_BITS)
+    trained = quantize(sensor.model, sensor.unlabelled, *LOW_BITS, "--epochs", 10, "--lr", 0.003)
+    assert trained.metrics["snr_db"] > start.metrics["snr_db"] + 2
+    assert not start.metrics.keys() & {"accuracy", "rmse"}
+
+
+def test_agreement_is_for_classifiers_with_or_without_labels(quantize, pictures, sensor, tmp_path):
+    np.savez(tmp_path / "x.npz", **{k: v for k, v in pictures.arrays.items() if k[0] == "x"})
+    unlabelled = quantize(pictures.model, tmp_path / "x.npz", *SCALING)
+    assert unlabelled.metrics.keys() == ALWAYS | {"float_agreement"}
+    autoencoder = export(mlp(6, 4, 6), tmp_path / "m.onnx", {"x": sensor.x})
+    assert quantize(autoencoder, sensor.unlabelled).metrics.keys() == ALWAYS
+
+
+def test_one_logit_for_yes_or_no(quantize, sensor, tmp_path):
+    yes, test_yes = (np.float32(x[:, :1] * x[:, 1:2] > 0) for x in (sensor.x_train, sensor.x))
+    net = fitted(mlp(6, 16, 16, 1), sensor.x_train, yes, nn.BCEWithLogitsLoss())
+    model = export(net, tmp_path / "m.onnx", {"x": sensor.x})
+    arrays = {"x_train": sensor.x_train, "y_train": yes, "x_test": sensor.x, "y_test": test_yes}
+    np.savez(tmp_path / "d.npz", **arrays)
+    outcome = quantize(model, tmp_path / "d.npz", "--epochs", 3, "--lr", 0.001)
+    right = (runtime(reference(model), x=sensor.x)["y"] > 0) == test_yes
+    assert outcome.metrics["float_accuracy"] == pytest.approx(100 * right.mean())
+    assert outcome.metrics["snr_db"] > 20, "a squared error would pull the logits to 0 and 1"
+
+
+def test_outputs_without_any_error_give_valid_json(quantize, sensor, tmp_path):
+    net = mlp(6, 4, 1)
+    nn.init.zeros_(net[-1].weight)
+    model = export(net, tmp_path / "m.onnx", {"x": sensor.x})
+    assert quantize(model, sensor.unlabelled).metrics["snr_db"] == 200
+
+
+class TwoWays(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right, self.joint = mlp(6, 8), mlp(3, 8), mlp(16, 16, 16)
+        self.one, self.other = nn.Linear(16, 2), nn.Linear(16, 5)
+
+    def forward(self, a, b):
+        features = self.joint(torch.cat([self.left(a), self.right(b)], 1).relu()).relu()
+        return self.one(features), self.other(features)
+
+
+def test_two_inputs_and_two_outputs(stepgrad, quantize, sensor, outputs_of, tmp_path):
+    train, test = ({"a": x, "b": 3 * x[::-1, :3]} for x in (sensor.x_train, sensor.x))
+    model = export(TwoWays(), tmp_path / "m.onnx", test, ["p", "q"])
+    np.savez(tmp_path / "train.npz", **train)
+    np.savez(tmp_path / "test.npz", **test)
+    flags = ["--test-data", tmp_path / "test.npz", "--epochs", 1]
+    outcome = quantize(model, tmp_path / "train.npz", *flags)
+    given = outputs_of(outcome.model, *test.values(), count=2)
+    in_float = runtime(reference(model), **test)
+    assert outcome.metrics.keys() == ALWAYS | {"step_ms"}
+    assert outcome.metrics["snr_db"] == pytest.approx(snr(in_float.values(), given), abs=0.01)
+    dropped_in = runtime(outcome.out / "model.onnx", **test)
+    assert list(dropped_in) == ["p", "q"]
+    assert snr(given, dropped_in.values()) > outcome.metrics["snr_db"] > 30
+    paths = ["--output", tmp_path / "p.npy", "--output", tmp_path / "q.npy"]
+    stepgrad("run", outcome.model, tmp_path / "test.npz", *paths)
+    np.testing.assert_array_equal(np.load(tmp_path / "q.npy"), given[1])
+
+
+def test_a_float_model_file_reads_pixels_as_it_was_trained(stepgrad, quantize, bin_dir, pictures, tmp_path):
+    flags = ["--data", pictures.data, "--float", "--threads", 1, "--out", tmp_path]
+    call(bin_dir / "mnist_qat", *flags, "--batch-size", 16)
+    accuracy = json.loads((tmp_path / "metrics.json").read_text())["accuracy"]
+    outcome = quantize(tmp_path / "model.safetensors", pictures.data, "--max-steps", 3)
+    assert outcome.metrics["float_accuracy"] == pytest.approx(accuracy)
+    assert accuracy > 60
+    assert outcome.metrics["float_agreement"] > 95
+    printed = stepgrad("eval", outcome.model, "--data", pictures.data).stdout
+    assert printed == f"accuracy {outcome.metrics['accuracy']:.2f}% on 200 images\n"
+
+
+def test_the_other_commands_take_an_onnx_file(stepgrad, pictures, tmp_path):
+    assert json.loads(stepgrad("inspect", pictures.model, "--json").stdout)["totals"][
+        "weight_bytes"
+    ] == 4 * (8 * 27 + 2 * 8 * 72 + 32)
+    assert "median" in stepgrad("bench", pictures.model, "--seconds", 0.01).stdout
+    stepgrad("export", pictures.model, "--output", tmp_path / "again.onnx")
+    again = runtime(tmp_path / "again.onnx", x=pictures.x)["y"]
+    np.testing.assert_allclose(again, pictures.logits, atol=1e-4)
+
+
+def test_every_phase_ends_on_a_line_of_its_own_on_a_terminal(bin_dir, sensor, tmp_path):
+    screen, terminal = pty.openpty()
+    words = ["quantize", sensor.model, "--data", sensor.data, "--epochs", "2", "--out", tmp_path]
+    streams = {"stdout": terminal, "stderr": terminal, "env": os.environ | {"TERM": "xterm"}}
+    shown = b""
+    with subprocess.Popen([bin_dir / "stepgrad", *words], **streams) as process:
+        os.close(terminal)
+        # Linux reports the closing of the other end as an error.
+        with os.fdopen(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):
+            while chunk := reader.read(4096):
+                shown += chunk
+    assert process.returncode == 0, shown
+    assert b"] epoch 2/2" in shown
+    lines = [line.split("\r")[-1] for line in shown.decode().split("\r\n")]
+    assert not [line for line in lines if line.startswith("[")], lines
+
+
+@pytest.fixture(scope="module")
+def long_run(bin_dir, pictures, tmp_path_factory):
+    """The words of a run whose epochs have 5 steps, the last with one sample."""
+    data = tmp_path_factory.mktemp("few") / "few.npz"
+    np.savez(data, **{name: array[::5][:29] for name, array in pictures.arrays.items()})
+    flags = [*SCALING, *LOW_BITS, "--epochs", 100, "--batch-size", 7, "--augment", "shift,flip"]
+    words = [bin_dir / "stepgrad", "quantize", pictures.model, "--data", data, "--threads", 1]
+    return list(map(str, [*words, *flags]))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(long_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("undisturbed")
+    return Outcome(out, call(*long_run, "--out", out))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_resumes_to_the_same_files(long_run, undisturbed, tmp_path, number):
+    words = [*long_run, "--out", tmp_path, "--resume"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, bufsize=0) as process:
+        # The progress lines fill so small a pipe, so the run cannot end before the signal.
+        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
+        assert any(line.startswith(b"epoch 3/") for line in process.stderr)
+        process.send_signal(number)
+        assert (b"run again with --resume" in process.stderr.read()) == (number != signal.SIGKILL)
+    assert not (tmp_path / "model.safetensors").exists()
+
+    resumed = Outcome(tmp_path, call(*words))
+    assert 10 <= int(re.search(r"Resuming from step (\d+) of 500", resumed.stderr)[1]) < 500
+    assert resumed.bytes == undisturbed.bytes
+    ours, theirs = (load_file(run.out / "checkpoint.safetensors") for run in (resumed, undisturbed))
+    np.testing.assert_array_equal(ours["history.test_scores"], theirs["history.test_scores"])
+
+
+def test_ranks_calibrate_as_one_process_does(mpirun, bin_dir, calibrated, pictures, tmp_path):  # noqa: F811
+    flags = ["--data", pictures.data, *SCALING, *LOW_BITS, "--threads", 1, "--out", tmp_path]
+    result = call(*mpirun, "-n", 2, bin_dir / "stepgrad", "quantize", pictures.model, *flags)
+    assert Outcome(tmp_path, result).bytes == calibrated.bytes
+    assert result.stdout.count("agreement") == result.stderr.count("Calibrating") == 1
+
+
+def test_ranks_train_as_one_process_does(mpirun, long_run, tmp_path):  # noqa: F811
+    # Each rank draws its own augmentation.
+    words = [*long_run[:-2], "--max-steps", 6]
+    call(*words, "--out", tmp_path / "one")
+    result = call(*mpirun, "-n", 2, *words, "--out", tmp_path / "two")
+    assert result.stderr.count("with 2 ranks") == result.stdout.count("agreement") == 1
+    one, two = (load_file(tmp_path / name / "checkpoint.safetensors") for name in ("one", "two"))
+    np.testing.assert_allclose(two["history.loss"], one["history.loss"], rtol=0.02)
+
+
+def test_an_error_ends_the_job_and_is_told_once(mpirun, long_run, tmp_path):  # noqa: F811
+    good = [*long_run, "--out", tmp_path]
+    bad = [*good, "--data", tmp_path / "absent.npz"]
+    for ranks in (["-n", 2, *bad], ["-n", 1, *good, ":", "-n", 1, *bad]):
+        assert len(re.findall("error: .*absent.npz", call(*mpirun, *ranks, status=1).stderr)) == 1

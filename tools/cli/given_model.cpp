@@ -1,0 +1,121 @@
+#include "cli/given_model.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include <stepgrad/autograd/tape.hpp>
+
+#include "core/fail.hpp"
+#include "data/text.hpp"
+
+namespace fs = std::filesystem;
+using namespace stepgrad;
+using detail::fail;
+
+namespace commands {
+namespace {
+
+// ONNX, or another framework's format, for which the importer knows the remedy.
+bool is_for_importer(const fs::path& path) {
+  std::string start(10, '\0');
+  std::error_code absent;
+  // A pipe can be read only once, so its name decides.
+  if (is_regular_file(path, absent))
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  const bool safetensors = start[7] == '\0' && start[8] == '{';
+  if (safetensors) return false;
+  const bool onnx = start[0] == '\x08';
+  const bool tflite = start.substr(4, 4) == "TFL3";
+  const bool pytorch = start.starts_with("PK") || start[0] == '\x80';
+  const bool keras = start.starts_with("\x89HDF");
+  return onnx || tflite || pytorch || keras ||
+         datasets::is_among(datasets::lowered(path.extension().string()),
+                            ".onnx .tflite .pt .pth .h5 .keras .pb");
+}
+
+}  // namespace
+
+GivenModel::GivenModel(fs::path path) : path_(std::move(path)) {
+  if (!is_for_importer(path_)) {
+    model_ = quant::Model::load(path_);
+    interface_ = {model_->inputs(), model_->outputs(), model_->metadata};
+    return;
+  }
+  layer_ = quant::import_onnx(path_);
+  layer_->eval();
+  interface_ = {.inputs = layer_->inputs(), .outputs = layer_->outputs(), .is_onnx = true};
+  for (const quant::ValueInfo& input : interface_.inputs) {
+    if (input.shape.empty() || input.shape[0] != -1)
+      fixed_batch_ = input.shape.empty() ? 0 : input.shape[0];
+  }
+  // Such a model still takes any dataset, one sample at a time.
+  if (fixed_batch_ != 1) return;
+  for (auto* values : {&interface_.inputs, &interface_.outputs}) {
+    for (quant::ValueInfo& value : *values) {
+      if (!value.shape.empty() && value.shape[0] == 1) value.shape[0] = -1;
+    }
+  }
+}
+
+Tensors GivenModel::operator()(const Tensors& inputs) const {
+  const NoGrad unrecorded;
+  return model_ ? (*model_)(inputs) : (*layer_)(inputs);
+}
+
+int64_t GivenModel::samples_per_call() const {
+  if (fixed_batch_ == 1) return 1;
+  expect_free_batch();
+  constexpr int64_t kElements = int64_t{1} << 21;
+  const int64_t each = sample_size(interface_.inputs) + sample_size(interface_.outputs);
+  return std::clamp<int64_t>(kElements / std::max<int64_t>(each, 1), 1, 128);
+}
+
+bool GivenModel::drop_final_softmax() { return layer_ && layer_->drop_final_softmax(); }
+
+quant::Model GivenModel::frozen() const {
+  expect_free_batch();
+  return model_ ? *model_ : freeze_graph(*layer_);
+}
+
+std::shared_ptr<quant::GraphLayer> GivenModel::into_layer() && {
+  expect_free_batch();
+  if (layer_) return std::move(layer_);
+  try {
+    return quant::thaw(*model_);
+  } catch (const Error& error) {
+    fail(path_.string(), "{}", error.what());
+  }
+}
+
+void GivenModel::expect_free_batch() const {
+  if (!fixed_batch_) return;
+  fail(path_.string(),
+       "it works only on the shapes that it was exported with, and this command needs any batch "
+       "size; export it again with a dynamic first axis");
+}
+
+Tensors zero_inputs(const quant::GraphLayer& layer) {
+  Tensors example;
+  for (quant::ValueInfo input : layer.inputs()) {
+    input.shape[0] = 1;
+    example.push_back(zeros(input.shape, input.dtype));
+  }
+  return example;
+}
+
+quant::Model freeze_graph(quant::GraphLayer& layer) {
+  return quant::freeze(layer, zero_inputs(layer));
+}
+
+int64_t sample_size(const std::vector<quant::ValueInfo>& values) {
+  int64_t total = 0;
+  for (const quant::ValueInfo& value : values) {
+    int64_t elements = 1;
+    for (const int64_t size : value.shape) elements *= std::abs(size);
+    total += elements;
+  }
+  return total;
+}
+
+}  // namespace commands

@@ -1,0 +1,88 @@
+#include "cli/quantize/distillation.hpp"
+
+#include <cmath>
+
+#include <stepgrad/stepgrad.hpp>
+
+#include "cli/target_fit.hpp"
+
+using namespace stepgrad;
+
+namespace commands {
+namespace {
+
+// Softer shares pass on how the teacher ranks the unlikely classes too.
+constexpr double kTemperature = 2;
+
+// The square of the temperature keeps the gradient as large as that of the labels' loss.
+Tensor divergence(const Tensor& logits, const Tensor& wanted) {
+  const auto softened = [](const Tensor& x) { return log_softmax(flatten(x, 1) / kTemperature); };
+  return kl_div(softened(logits), softened(wanted),
+                {.reduction = Reduction::BatchMean, .log_target = true}) *
+         (kTemperature * kTemperature);
+}
+
+// The mean over the elements of their variance among the samples, or 1 if there is none.
+double variance_of(const Tensor& output) {
+  if (output.dtype() != DType::Float32 || output.rank() == 0) return 1;
+  const double variance = mean(pow(stddev(output, 0, {.correction = 0}), 2)).item();
+  return std::isnormal(variance) ? variance : 1;
+}
+
+class Distillation {
+ public:
+  Distillation(quant::Model teacher, Task task, const datasets::ModelData& data,
+               const SampleStream& samples)
+      : teacher_(std::move(teacher)), task_(task), data_(&data) {
+    TargetFit fit;
+    samples.for_each([&](const Tensors& inputs, const Tensor& targets) {
+      const Tensors outputs = teacher_(inputs);
+      fit.add(outputs[0], targets);
+      if (!variances_.empty()) return;
+      for (const Tensor& output : outputs) variances_.push_back(variance_of(output));
+    });
+    gives_logit_ = fit.is_logit();
+  }
+
+  train::Score operator()(nn::Layer& net, const nn::Example& batch) const {
+    const Tensors inputs = data_->arguments(batch.input);
+    const Tensors outputs = net(inputs);
+    const Tensors wanted = teacher_(inputs);
+    train::Score score{.loss = zeros({})};
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].dtype() != DType::Float32) continue;
+      const bool logits = i == 0 && task_ == Task::Classes;
+      score.loss = score.loss + (logits ? divergence(outputs[i], wanted[i])
+                                        : mse_loss(outputs[i], wanted[i]) / variances_[i]);
+    }
+    if (!batch.target.defined()) return score;
+    score.loss = score.loss + target_loss(outputs[0], batch.target);
+    if (data_->train.targets == datasets::Targets::Classes)
+      score.correct = train::count_correct(flatten(outputs[0], 1), batch.target);
+    return score;
+  }
+
+ private:
+  Tensor target_loss(const Tensor& output, const Tensor& targets) const {
+    if (data_->train.targets == datasets::Targets::Classes)
+      return cross_entropy(flatten(output, 1), targets);
+    if (gives_logit_) return binary_cross_entropy_with_logits(output, targets);
+    return mse_loss(output, targets) / variances_[0];
+  }
+
+  quant::Model teacher_;
+  Task task_;
+  const datasets::ModelData* data_;
+  // Squared errors are divided by these, so that neither units nor the larger output decide.
+  std::vector<double> variances_;
+  bool gives_logit_ = false;
+};
+
+}  // namespace
+
+train::Objective distillation(const quant::Model& teacher, Task task,
+                              const datasets::ModelData& data, const SampleStream& samples) {
+  return Distillation(teacher, task, data, samples);
+}
+
+}  // namespace commands

@@ -1,0 +1,256 @@
+// `stepgrad quantize`: its phases in order.
+#include "cli/quantize/quantize.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+
+#include <stepgrad/stepgrad.hpp>
+
+#include "cli/given_model.hpp"
+#include "cli/inspect.hpp"
+#include "cli/quantize/calibration.hpp"
+#include "cli/quantize/distillation.hpp"
+#include "cli/quantize/results.hpp"
+#include "cli/quantize/training_plan.hpp"
+#include "data/text.hpp"
+#include "train/divergence.hpp"
+#include "train/output_folder.hpp"
+#include "train/progress.hpp"
+
+using namespace stepgrad;
+using datasets::Targets;
+
+namespace commands {
+namespace {
+
+constexpr int64_t kCalibrationBatches = 16;
+constexpr int64_t kLeastCalibrationSamples = 128;
+// The test after each epoch takes so many samples, or as many as the epoch did.
+constexpr int64_t kCurveSamples = 1000;
+
+// All that every rank has before the long work starts. Making one finds what is wrong with the
+// model, the data or the flags.
+struct Job {
+  Job(GivenModel given, const QuantizeOptions& flags)
+      : options(flags),
+        interface(given.interface()),
+        net(std::move(given).into_layer()),
+        widths(net->products(), flags.widths, flags.layer_bits),
+        data(datasets::read_for(interface, flags.request)),
+        // Real targets are for the outputs as they are, softmax and all.
+        dropped_softmax(!has(Targets::Reals) && net->drop_final_softmax()),
+        task(has(Targets::Classes) ? Task::Classes
+             : has(Targets::Reals) ? Task::Values
+                                   : task_of(interface, dropped_softmax)),
+        float_model(freeze_graph(*net)),
+        batch_size(fitting_batch_size(*net)),
+        plan(training_plan(flags, widths, float_model, data, batch_size)) {}
+
+  bool has(Targets kind) const { return data.train.targets == kind || data.test.targets == kind; }
+
+  SampleStream training_samples(int64_t count) const {
+    return SampleStream(data, data.train, batch_size, plan.seed).first(count);
+  }
+
+  const QuantizeOptions& options;
+  datasets::Consumer interface;
+  std::shared_ptr<quant::GraphLayer> net;
+  WidthTable widths;
+  datasets::ModelData data;
+  bool dropped_softmax;
+  Task task;
+  quant::Model float_model;
+  int64_t batch_size;  // Of all passes but training's, so that --batch-size changes no start.
+  train::Options plan;
+};
+
+// All ranks call this, and start from rank 0's quanters.
+train::History train_together(const Job& job) {
+  nn::make_data_parallel(*job.net);
+  // BatchNorm's statistics stay frozen, as they rest on far more samples than a batch has.
+  job.net->train();
+  const train::Objective objective = distillation(job.float_model, job.task, job.data,
+                                                  job.training_samples(kLeastCalibrationSamples));
+  train::History history = train::fit(*job.net, job.data.train.samples, objective, job.plan);
+  job.net->eval();
+  return history;
+}
+
+// The part of rank 0, which measures, calibrates, speaks and writes.
+class Run {
+ public:
+  Run(std::string model_path, Job& job)
+      : model_path_(std::move(model_path)),
+        job_(job),
+        folder_(job.plan.out),
+        test_samples_(job.data, job.data.test, job.batch_size, 0),
+        bench_(job.float_model, test_samples_, job.task != Task::Values) {
+    if (job.options.trains()) train::expect_resumable(job.plan);
+  }
+
+  void tell_what_was_read() const {
+    for (const std::string& note : job_.data.notes) fmt::print(stderr, "{}\n", note);
+    if (job_.dropped_softmax)
+      fmt::print(stderr, "The final softmax is left out, and comes back in model.onnx.\n");
+    const train::Options& given = job_.options.training;
+    const bool idle_flags =
+        given.batch_size > 0 || given.lr > 0 || given.resume || !given.augmentation.kinds.empty();
+    if (idle_flags && !job_.options.trains()) {
+      fmt::print(stderr,
+                 "Without --epochs nothing is trained, so --batch-size, --lr, --augment and "
+                 "--resume have no effect.\n");
+    }
+  }
+
+  void measure_float_model() {
+    const distributed::Alone alone;
+    fmt::print(stderr, "Measuring the float model on {} test samples.\n", bench_.size());
+    const Comparison result = bench_.measure_float();
+    if (result.fit.is_logit()) fmt::print(stderr, "{}\n", kLogitNote);
+    if (job_.data.test.targets != Targets::None)
+      fmt::print(stderr, "in float: {}\n", train::score_text(result.measure(), result.score()));
+    warn_if_float_model_guesses(result);
+  }
+
+  void calibrate_model() {
+    const distributed::Alone alone;
+    const SampleStream samples = job_.training_samples(
+        std::max(kCalibrationBatches * job_.batch_size, kLeastCalibrationSamples));
+    fmt::print(stderr, "Calibrating on {} training samples.\n", samples.size());
+    calibrate(*job_.net, job_.widths, samples);
+    fmt::print(stderr, "Measuring what each layer costs.\n");
+    const bool plain_logits = job_.task != Task::Values && job_.interface.outputs.size() == 1 &&
+                              job_.interface.outputs[0].shape.size() == 2;
+    summary_.costs =
+        train::measure_costs(*job_.net, train::Baseline::FloatModel,
+                             {job_.data.test.samples, plain_logits,
+                              [&](const Tensor& x) { return job_.data.arguments(x); }});
+  }
+
+  void train_model() {
+    const int64_t samples = job_.data.train.samples->size();
+    const auto test = [this, samples](nn::Layer& net) {
+      const distributed::Alone alone;
+      return bench_.compare([&](const Tensors& inputs) { return net(inputs); },
+                            std::max(samples, kCurveSamples));
+    };
+    const Comparison start = test(*job_.net);
+    fmt::print(stderr, "before training: {}\n", train::score_text(start.measure(), start.score()));
+    job_.plan.test = {start.measure(), [test](nn::Layer& net) { return test(net).score(); }};
+    fmt::print(stderr, "Training on {} samples in batches of {} at a rate of {:g}, with {}.\n",
+               samples, job_.plan.batch_size, job_.plan.lr, train::workers());
+    results_.history = train_together(job_);
+    folder_.note_checkpoint();
+    warn_if_training_harmed(start, results_.history.test_scores.back());
+    summary_.test_curve = {
+        .measure = start.measure(),
+        .scores = results_.history.test_scores,
+        .start = start.score(),
+        .in_float = start.fit.accuracy() ? start.float_fit.accuracy() : start.float_fit.rmse()};
+  }
+
+  void save_and_measure() {
+    const distributed::Alone alone;
+    quant::Report report;
+    const auto converted = [&] {
+      test_samples_.first(1).for_each(
+          [&](const Tensors& inputs, const Tensor&) { report = quant::report(*job_.net, inputs); });
+      quant::convert(*job_.net);
+      return freeze_graph(*job_.net);
+    };
+    const int64_t steps = results_.history.steps();
+    quant::Model model = steps > 0 ? train::unless_diverged(steps, converted) : converted();
+    for (const auto& [key, text] : job_.data.metadata) model.metadata[key] = text;
+    record(job_.task, model.metadata);
+    const quant::Model saved = folder_.write_model(model);
+
+    fmt::print(stderr, "Measuring the saved model.\n");
+    results_.test =
+        bench_.compare([&](const Tensors& inputs) { return saved(inputs); }, bench_.size());
+    results_.kernels = saved.kernels();
+    results_.float_weight_bytes = Totals(job_.float_model.kernels()).weight_bytes;
+    results_.model_bytes = folder_.model_bytes();
+    complete_summary();
+    folder_.write_report(train::report_page(summary_, results_.history, report),
+                         results_.metrics());
+  }
+
+  void print_results() const {
+    using enum detail::Align;
+    detail::TextRows rows = summary_.comparison;
+    rows.insert(rows.begin(), {"", "float", "quantized"});
+    fmt::print("{}\n{}", detail::text_table(rows, {Left, Right, Right}),
+               detail::text_table(summary_.results, {Left, Left}));
+    std::fflush(stdout);
+    const train::Advice& advice = summary_.advice;
+    if (!advice.flags.empty())
+      fmt::print(stderr, "{}\n  {}\n", datasets::printable(advice.text),
+                 datasets::printable(advice.flags));
+  }
+
+ private:
+  void complete_summary() {
+    const Comparison& test = results_.test;
+    summary_.title = fmt::format("{} with {}-bit weights and {}-bit activations",
+                                 std::filesystem::path(model_path_).filename().string(),
+                                 job_.options.widths.weight, job_.options.widths.input);
+    summary_.command = job_.options.command;
+    summary_.comparison = results_.table();
+    summary_.results = {{"left in float", results_.left_in_float()},
+                        {"measured on", fmt::format("{} test samples", test.samples)},
+                        {"model file", datasets::printable(folder_.model_path().string())}};
+    summary_.advice = train::advise_layer_bits(summary_.costs, results_.outcome());
+    summary_.kernels = results_.kernels;
+    if (test.answers.empty()) return;
+    const bool labelled = !test.labels.empty();
+    summary_.answers = {.classes = datasets::class_names(job_.data.metadata,
+                                                         sample_size({job_.interface.outputs[0]})),
+                        .expected = labelled ? test.labels : test.float_answers,
+                        .given = test.answers,
+                        .labelled = labelled};
+  }
+
+  std::string model_path_;
+  Job& job_;
+  train::OutputFolder folder_;
+  SampleStream test_samples_;
+  TestBench bench_;
+  Results results_;
+  train::Summary summary_;
+};
+
+void lead(const std::string& model, const QuantizeOptions& options) {
+  Job job(GivenModel(model), options);
+  Run run(model, job);
+  distributed::barrier();
+  run.tell_what_was_read();
+  run.measure_float_model();
+  run.calibrate_model();
+  if (options.trains()) run.train_model();
+  run.save_and_measure();
+  run.print_results();
+}
+
+// The other ranks only help to train. They start once rank 0 has found nothing wrong, so that an
+// error which all would meet is told once.
+void follow(const std::string& model, const QuantizeOptions& options) {
+  distributed::barrier();
+  if (!options.trains()) return;
+  const Job job(GivenModel(model), options);
+  place_blank_quanters(*job.net, job.widths);
+  train_together(job);
+}
+
+}  // namespace
+
+void quantize(const std::string& model, const QuantizeOptions& options) {
+  distributed::init();
+  set_num_threads(options.threads);
+  manual_seed(options.training.seed);
+  if (distributed::rank() == 0) return lead(model, options);
+  follow(model, options);
+}
+
+}  // namespace commands

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <stepgrad/quant/graph_layer.hpp>
+
+#include "cli/quantize/quantize.hpp"
+
+namespace commands {
+
+/// The samples that a float model can be trained on at once in about a gigabyte, up to 32.
+int64_t fitting_batch_size(stepgrad::quant::GraphLayer& net);
+
+/// The trainer's options: the flags, defaults that suit a trained model, and all that a resumed run
+/// must repeat.
+train::Options training_plan(const QuantizeOptions& options, const WidthTable& widths,
+                             const stepgrad::quant::Model& float_model,
+                             const datasets::ModelData& data, int64_t default_batch_size);
+
+}  // namespace commands
