@@ -15,7 +15,7 @@ namespace {
 
 // Where the new positions of one axis lie among its `old_size` positions.
 struct Placement {
-  // In float32 and in this order, as in ONNX Runtime: the last bit can decide what is nearest.
+  // It rounds where ONNX Runtime does, since the last bit can decide which position is nearest.
   float coordinate(int64_t position) const {
     const auto i = static_cast<float>(position);
     const auto before = static_cast<float>(old_size);
@@ -26,7 +26,8 @@ struct Placement {
     switch (options.coordinates) {
       case Coordinates::HalfPixel: return centered;
       case Coordinates::PytorchHalfPixel: return to.size > 1 ? centered : 0;
-      case Coordinates::HalfPixelSymmetric: return before / 2 * (1 - after / length) + centered;
+      case Coordinates::HalfPixelSymmetric:
+        return static_cast<float>(before / 2 * (1 - after / length) + (i + 0.5) / scale - 0.5);
       case Coordinates::AlignCorners: return length > 1 ? i * (before - 1) / (length - 1) : 0;
       case Coordinates::Asymmetric: break;
     }
