@@ -17,8 +17,9 @@ Attributes = dict[str, Any]
 Op = Callable[..., Any]
 F32 = np.float32
 
-# The bits of the mantissa, the least exponent and the greatest value.
+# Floats that NumPy lacks: the bits of the mantissa, the least exponent and the greatest value.
 FP8 = {"e4m3": (3, -6, 448), "e5m2": (2, -14, 57344)}
+DTYPES = {"float8_e4m3fn": FP8["e4m3"], "float8_e5m2": FP8["e5m2"], "bfloat16": (7, -126, math.inf)}
 
 
 def real(attribute: Any) -> np.float32:
@@ -28,6 +29,20 @@ def real(attribute: Any) -> np.float32:
 def along(axis: int, vector: Array, like: Array) -> Array:
     """Shapes a number, or one for each channel, to broadcast along an axis."""
     return vector.reshape([-1] + [1] * (like.ndim - 1 - axis % like.ndim))
+
+
+def nearest_float(x: Array, bits: int, least: int, greatest: float) -> Any:
+    x = np.clip(x, -greatest, greatest)
+    spacing = np.ldexp(F32(1), np.maximum(np.frexp(x)[1] - 1, least) - bits)
+    return np.rint(x / spacing) * spacing
+
+
+def cast(a: Attributes, x: Array) -> Any:
+    if a["dtype"] in DTYPES:
+        return nearest_float(x.astype(F32), *DTYPES[a["dtype"]])
+    if "int" in a["dtype"] and x.dtype.kind == "f":
+        x = np.clip(x.astype(np.float64), np.iinfo(a["dtype"]).min, np.iinfo(a["dtype"]).max)
+    return x.astype(a["dtype"])
 
 
 # Grids.
@@ -53,10 +68,7 @@ def spread(a: Attributes, like: Array, part: Array | None) -> Any:
 def quantize(a: Attributes, x: Array, *grid: Array | None) -> Any:
     s, z, o = (spread(a, x, part) for part in grid)
     if a["format"] in FP8:
-        bits, least, greatest = FP8[a["format"]]
-        value = np.clip((x - o) / s, -greatest, greatest)
-        spacing = np.ldexp(F32(1), np.maximum(np.frexp(value)[1] - 1, least) - bits)
-        return np.rint(value / spacing) * spacing
+        return nearest_float((x - o) / s, *FP8[a["format"]])
     _, lowest, highest = code_range(a["format"])
     codes = np.clip(np.rint((x - o) / s) + np.rint(z), lowest, highest)
     return codes.astype(np.int8 if lowest < 0 else np.uint8)
@@ -332,5 +344,5 @@ OPS: dict[str, Op] = {
     "gather": lambda a, x, indices: x.take(indices, a["axis"]),
     "resize": resize,
     "concat": lambda a, *parts: np.concatenate(parts, a["axis"]),
-    "cast": lambda a, x: x.astype(a["dtype"]),
+    "cast": cast,
 }

@@ -126,8 +126,12 @@ def product_numbers(node: Node, arrays: Arrays, steps: Arrays) -> list[Any] | No
 def lowered(graph: Graph, tensors: Arrays) -> tuple[Graph, Arrays]:
     """Finds the integer products and folds BatchNorms into them, as the export does."""
     arrays = dict(tensors)
+    # Two samples of zeros show each value's rank, and compute what follows from constants alone.
+    trial = tensors | {
+        x["name"]: np.zeros([2, *x["shape"][1:]], x["dtype"]) for x in graph["inputs"]
+    }
     steps: Arrays = {}
-    products: dict[str, tuple[Node, list[Any]]] = {}
+    products: dict[str, tuple[Node, list[Any]]] = {}  # Those with their channels on axis 1.
     nodes = []
 
     def with_operands(node: Node, op: str, output: str, numbers: list[Any]) -> Node:
@@ -138,10 +142,12 @@ def lowered(graph: Graph, tensors: Arrays) -> tuple[Graph, Arrays]:
     for node in graph["nodes"]:
         op, a, (x, *others), y = node["op"], node.get("attributes"), node["inputs"], node["output"]
         fixed = all(name is None or name in arrays for name in others)
+        trial[y] = result_of(node, trial)
         if fixed and x in arrays:
-            arrays[y] = result_of(node, arrays)
+            arrays[y] = trial[y]
         elif op in PRODUCTS and (numbers := product_numbers(node, arrays, steps)):
-            products[y] = node, numbers
+            if op != "linear" or trial[y].ndim == 2:
+                products[y] = node, numbers
             nodes.append(with_operands(node, f"integer_{op}", y, numbers))
         elif op == "batch_norm" and x in products and fixed and not a["batch_statistics"]:
             product, numbers = products[x]
