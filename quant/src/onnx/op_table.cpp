@@ -374,8 +374,9 @@ bool Translation::moves(int index) const {
 
 Name Translation::written(const Node& op, Names operands, std::optional<int> zero) {
   const Row row = row_for(op);
-  // Only a first operand comes as codes.
-  while (operands.size() < op.inputs.size()) operands.push_back(value(op.inputs[operands.size()]));
+  // A move is given its codes alone, without such operands as indices.
+  while (zero && operands.size() < op.inputs.size())
+    operands.push_back(value(op.inputs[operands.size()]));
   return row.write({*this, op, row.name, std::move(operands), zero});
 }
 
