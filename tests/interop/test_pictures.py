@@ -62,5 +62,5 @@ def test_flags_give_the_usual_recipe_for_imagenet(bin_dir, folder):
         transforms.ToTensor(),
         transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
     )
-    flags = "--resize 21 --divisor 255 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225".split()
-    np.testing.assert_array_equal(seen_by_model(bin_dir, folder, 3, *flags), expected)
+    flags = "--resize 21 --divisor 255 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
+    np.testing.assert_array_equal(seen_by_model(bin_dir, folder, 3, *flags.split()), expected)

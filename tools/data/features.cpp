@@ -188,6 +188,7 @@ class Table {
   // Features reach the model in the order of their columns.
   void expect_same_order() {
     std::vector<std::string> names;
+    names.reserve(columns_.features.size());
     for (const size_t column : columns_.features) names.push_back(columns_.heading.names[column]);
     std::vector<std::string>& earlier = intake_.feature_names;
     if (earlier.empty()) earlier = names;

@@ -95,18 +95,16 @@ bool is_real(DType dtype) { return dtype < DType::Int64; }
 }  // namespace
 
 Splits sort_for_model(const Archive& archive, Intake& intake) {
-  const std::vector<quant::ValueInfo>& inputs = intake.model.inputs;
-  if (inputs.size() > 1) {
+  if (intake.model.inputs.size() > 1) {
     if (Splits splits = splits_by_name(archive, intake); !splits.empty()) return splits;
-    std::vector<std::string> names;
     std::vector<std::string> keys;
-    for (const quant::ValueInfo& input : inputs) names.push_back(cited(input.name));
+    keys.reserve(archive.arrays.tensors.size());
     for (const auto& entry : archive.arrays.tensors) keys.push_back(cited(entry.first));
     fail(archive.file,
          "the model has the inputs {}, but the arrays are {}; name one after each input, with "
          "_train "
          "and _test if there are two splits",
-         listed(names), listed(keys));
+         intake.input_names(), listed(keys));
   }
   try {
     return guess_splits(archive, intake.reading.notes);

@@ -73,6 +73,12 @@ std::string Intake::recorded(const char* key) const {
   return model.metadata.contains(key) ? model.metadata.at(key) : "";
 }
 
+std::string Intake::input_names() const {
+  std::vector<std::string> names(model.inputs.size());
+  std::ranges::transform(model.inputs, names.begin(), cited, &quant::ValueInfo::name);
+  return listed(names);
+}
+
 int64_t Intake::output_size() const {
   if (model.outputs.empty()) return 0;
   const quant::ValueInfo& output = model.outputs[0];

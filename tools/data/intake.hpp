@@ -20,6 +20,8 @@ struct Intake {
   void note(const std::string& text);
   /// The text under a key of the model's metadata, or "".
   std::string recorded(const char* key) const;
+  /// The names of the model's inputs, for a message.
+  std::string input_names() const;
   /// The values of the first output for one sample; 0 if it has no such share.
   int64_t output_size() const;
   /// The same if that output could be the scores of two or more classes, or else 0.

@@ -69,7 +69,7 @@ class Sorter {
   }
 
   std::map<SplitKind, Stored> splits_of(const Tree& root) {
-    const Tree& top = unwrapped(root);
+    const Tree& top = unwrapped(&root);
     std::map<SplitKind, Stored> splits;
     Trees unused;
     const bool divided = has_splits(top);
@@ -79,7 +79,7 @@ class Sorter {
       if (kind == SplitKind::None || splits.contains(kind)) {
         unused.push_back(folder);
       } else {
-        splits.emplace(kind, split_in(unwrapped(*folder)));
+        splits.emplace(kind, split_in(unwrapped(folder)));
       }
     }
     if (divided) note_loose(top, "split");
@@ -94,11 +94,11 @@ class Sorter {
   bool is_class(const Tree& tree) const { return known_.contains(comparable(name_of(tree.path))); }
 
   // Past folders that hold nothing but one other, as an unpacked download has them.
-  const Tree& unwrapped(const Tree& tree) const {
-    const Trees filled = filled_folders(tree);
-    const bool wraps = filled.size() == 1 && filled[0]->total == tree.total &&
+  const Tree& unwrapped(const Tree* tree) const {
+    const Trees filled = filled_folders(*tree);
+    const bool wraps = filled.size() == 1 && filled[0]->total == tree->total &&
                        filled[0]->pictures.empty() && !is_class(*filled[0]);
-    return wraps ? unwrapped(*filled[0]) : tree;
+    return wraps ? unwrapped(filled[0]) : *tree;
   }
 
   // "train" may be a class too, beside "bus", and "valid" beside "invalid". Then it has pictures

@@ -100,10 +100,8 @@ Stored settled(Stored stored, Intake& intake) {
 void expect_inputs(const std::string& source, size_t given, const Intake& intake) {
   const std::vector<quant::ValueInfo>& inputs = intake.model.inputs;
   if (given == inputs.size()) return;
-  std::vector<std::string> names;
-  for (const quant::ValueInfo& input : inputs) names.push_back(cited(input.name));
   fail(source, "the model has {} inputs, so it needs an .npz with arrays named {}", inputs.size(),
-       listed(names));
+       intake.input_names());
 }
 
 Stored read_found(const Found& found, Intake& intake) {

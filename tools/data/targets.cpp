@@ -142,7 +142,7 @@ Names classes_of_folders(const std::vector<const Stored*>& splits, Intake& intak
     all.beside.insert(split->folders.beside.begin(), split->folders.beside.end());
   }
   // A model file without names has the classes 0, 1 and so on.
-  const Names numbered = numbered_classes(classes_wanted(intake));
+  Names numbered = numbered_classes(classes_wanted(intake));
   const std::set<std::string> numbers(numbered.begin(), numbered.end());
   if (!intake.model.is_onnx && std::ranges::all_of(all.filled, [&](const std::string& name) {
         return numbers.contains(comparable(name));
@@ -153,7 +153,7 @@ Names classes_of_folders(const std::vector<const Stored*>& splits, Intake& intak
   all.beside.insert(all.empty.begin(), all.empty.end());
   for (const std::set<std::string>* choice : {&all.empty, &all.filled, &all.beside}) {
     if (choice->size() != numbered.size()) continue;
-    const Names names(choice->begin(), choice->end());
+    Names names(choice->begin(), choice->end());
     if (choice == &all.beside) intake.note("The classes include those of the splits beside it.");
     note_numbered_order(names, intake);
     return names;
@@ -179,7 +179,7 @@ Names classes_of_labels(const std::vector<const Stored*>& splits, Intake& intake
   }
   const int64_t count = classes_wanted(intake);
   if (words) {
-    const Names names = classes_of(labels);
+    Names names = classes_of(labels);
     if (std::ssize(names) == count) return names;
     refuse_classes(splits[0]->source, names, "classes",
                    "give each label as the index of its output, from 0", intake);
