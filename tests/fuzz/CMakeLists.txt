@@ -1,8 +1,9 @@
 option(STEPGRAD_FUZZ "Instrument the library for libFuzzer, and build fuzz_readers" OFF)
 
-add_library(fuzz_targets OBJECT mutation.cpp seeds.cpp targets.cpp)
+add_library(fuzz_targets OBJECT mutation.cpp onnx_seeds.cpp seeds.cpp targets.cpp)
 stepgrad_test_flags(fuzz_targets)
 target_include_directories(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/quant/src)
+target_include_directories(fuzz_targets SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 # The linker would also give the library this file's copy of the JSON parser.
 set_source_files_properties(mutation.cpp PROPERTIES COMPILE_OPTIONS -O1)
 stepgrad_reads_source_tree(seeds.cpp)

@@ -2,12 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <protozero/pbf_reader.hpp>
 
 #include "core/dtype_table.hpp"
 #include "core/input_file.hpp"
+#include "quant/import/onnx_bytes.hpp"
 
 namespace stepgrad::fuzz {
 namespace {
@@ -52,6 +55,31 @@ struct Parts {
   std::map<std::string, std::string> values;
 };
 
+// A field of a protobuf message.
+struct Field {
+  uint32_t number;
+  std::string whole;
+  std::optional<std::string> content;  // If it is text, bytes or a message.
+};
+
+// None if the bytes are no message.
+std::vector<Field> fields_of(const std::string& message) try {
+  std::vector<Field> fields;
+  protozero::pbf_reader reader(message);
+  for (const char* begin = message.data(); reader.next(); begin = reader.data().data()) {
+    Field& field = fields.emplace_back(Field{reader.tag(), "", std::nullopt});
+    if (reader.wire_type() == protozero::pbf_wire_type::length_delimited) {
+      field.content = reader.get_string();
+    } else {
+      reader.skip();
+    }
+    field.whole.assign(begin, reader.data().data());
+  }
+  return fields;
+} catch (const protozero::exception&) {
+  return {};
+}
+
 class Mutator {
  public:
   explicit Mutator(Generator& random) : random_(random) {}
@@ -91,6 +119,37 @@ class Mutator {
     if (in_header) change_json(parts.header, donor.header);
     const std::string text = parts.header.dump();
     return raw<uint64_t>(text.size()) + text + values;
+  }
+
+  // Changes one field, mostly far down, with the lengths around it. The donor goes the same way.
+  std::string change_message(const std::string& message, const std::string& donor) {
+    std::vector<Field> fields = fields_of(message);
+    if (fields.empty()) {
+      if (message.empty() || message.size() % 4 != 0 || one_in(4)) return donor;
+      const std::string element =
+          message.size() % 8 == 0 ? raw(number()) : raw(static_cast<float>(real()));
+      return std::string(message).replace(below(message.size() / element.size()) * element.size(),
+                                          element.size(), element);
+    }
+    const auto size_of = [](const Field& field) { return field.whole.size(); };
+    Field& largest = *std::ranges::max_element(fields, {}, size_of);
+    Field& field = 2 * size_of(largest) > message.size() && !one_in(8)
+                       ? largest
+                       : fields[below(fields.size())];
+    std::vector<Field> others = fields_of(donor);
+    std::erase_if(others, [&](const Field& other) { return other.number != field.number; });
+    const Field other = others.empty() ? field : others[below(others.size())];
+    if (one_in(8)) {
+      field.whole = one_in(3) ? "" : one_in(2) ? other.whole : other.whole + field.whole;
+    } else if (field.content) {
+      field.whole = testing::onnx::field(
+          field.number, change_message(*field.content, other.content.value_or("")));
+    } else {
+      field.whole = testing::onnx::field(field.number, number());
+    }
+    std::string changed;
+    for (const Field& each : fields) changed += each.whole;
+    return changed;
   }
 
  private:
@@ -241,6 +300,8 @@ std::string mutated(const std::string& file, const std::string& donor, Generator
     try {
       if (from.find('{') == 8 && !mutator.one_in(20))
         return mutator.change_parts(Parts(from), Parts(donor));
+      if (from.starts_with('\x08') && !fields_of(from).empty() && !mutator.one_in(20))
+        return mutator.change_message(from, mutator.one_in(2) ? donor : from);
     } catch (const std::exception&) {
       // The file lacks the structure that the change needs.
       return mutator.change_bytes(from, donor);

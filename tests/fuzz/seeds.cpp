@@ -93,6 +93,13 @@ Files csv_seeds() {
   return files;
 }
 
+Files feature_seeds() {
+  return {"a,b,c,d,label\n0.5,-1,2e3,4,0\n1.5,2,3,4,1\n2.5,0,1,7,2\n",
+          "\xEF\xBB\xBFTitle\r\n\r\n;f0;f1;f2;f3;kind\r\n0;0,5;1;TRUE;0;\"a;\"\"b\"\r\n"
+          "1;0;1;false;0;c\r\n2;1;1;0;2e-1;c\r\n3;1;1;0;2;d\r\n",
+          "1 0.5 20 30 1.5\n2 2.5 50 160 2.5\n0 1.5 80 255 1.25\n"};
+}
+
 Files safetensors_seeds() {
   Files files;
   for (const auto& row : detail::dtype_table()) {
@@ -121,6 +128,13 @@ Files model_seeds() {
       files.push_back(frozen(net));
     }
   }
+  return files;
+}
+
+Files onnx_seeds() {
+  Files files = exporters_onnx_seeds();
+  for (nn::Sequential& net : product_nets())
+    files.push_back(written([&](Path path) { quant::freeze(net, images()).export_onnx(path); }));
   return files;
 }
 

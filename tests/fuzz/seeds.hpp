@@ -10,8 +10,11 @@ Files idx_seeds();
 Files npy_seeds();
 Files npz_seeds();
 Files csv_seeds();
+Files feature_seeds();
 Files safetensors_seeds();
 Files model_seeds();
+Files onnx_seeds();
+Files exporters_onnx_seeds();
 Files weights_seeds();
 Files checkpoint_seeds();
 

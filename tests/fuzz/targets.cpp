@@ -4,7 +4,9 @@
 #include <fstream>
 
 #include "data/dataset.hpp"
+#include "data/model_data.hpp"
 #include "fuzz/seeds.hpp"
+#include "graph/layer_graph.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_file.hpp"
 #include "plan/inference.hpp"
@@ -84,10 +86,45 @@ void read_model(Path path) {
   succeeds([&] { model.save(temporary("out")); });
 }
 
+// Importing has no limit but the product's own either. Only a small network is then run.
+void read_onnx(Path path) {
+  const std::shared_ptr<quant::GraphLayer> net = quant::import_onnx(path);
+  for (const detail::Graph::Value& value : detail::LayerGraph::of(*net).graph.values) {
+    Shape shape = value.shape;
+    for (int64_t& size : shape) size = size < 0 ? 3 : std::max<int64_t>(size, 1);
+    if (detail::Traits::count(shape) > 0x1p12) return;
+  }
+  Tensors inputs;
+  for (quant::ValueInfo input : net->inputs()) {
+    std::ranges::replace(input.shape, -1, 3);
+    inputs.push_back(cast(Generator(1).uniform(input.shape, -1, 3), input.dtype));
+  }
+  succeeds([&] { backward(sum((*net)(inputs)[0])); });
+  succeeds([&] {
+    const quant::Model model = quant::freeze(*net, inputs);
+    run(model, 1);
+    model.export_onnx(temporary("out"));
+  });
+}
+
 void read_table(Path path) {
   const datasets::Dataset data = datasets::read(path);
   use(data.train.images);
   use(datasets::read_test(path, {}, data.metadata, std::ssize(data.classes)).test.images);
+}
+
+// For a classifier and a regressor from ONNX, and for a model file without the record.
+void read_features(Path path) {
+  const auto read = [&](int64_t outputs, bool is_onnx) {
+    const datasets::Consumer model{
+        {{"x", DType::Float32, {-1, 4}}}, {{"y", DType::Float32, {-1, outputs}}}, {}, is_onnx};
+    const datasets::ModelData data = datasets::read_for(model, {.data = path});
+    use(data.train.samples->get(0).input);
+    use(data.test.samples->get(0).input);
+  };
+  const bool regresses = succeeds([&] { read(1, true); });
+  succeeds([&] { read(3, false); });
+  if (!succeeds([&] { read(3, true); }) && !regresses) throw Error("no model takes the table");
 }
 
 void read_weights(Path path) {
@@ -124,8 +161,10 @@ const std::vector<Target>& targets() {
       {"npy", npy_seeds, [](Path path) { use(load_npy(path)); }},
       {"npz", npz_seeds, [](Path path) { use(load_npz(path)); }},
       {"csv", csv_seeds, read_table},
+      {"features", feature_seeds, read_features},
       {"safetensors", safetensors_seeds, [](Path path) { use(load_safetensors(path)); }},
       {"model", model_seeds, read_model},
+      {"onnx", onnx_seeds, read_onnx},
       {"weights", weights_seeds, read_weights},
       {"checkpoint", checkpoint_seeds, read_checkpoint},
   };

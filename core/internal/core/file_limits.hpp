@@ -35,6 +35,8 @@ constexpr double kGraphOperations = 0x1p43;
 /// Protobuf's own limit; external data comes on top.
 constexpr int64_t kOnnxBytes = INT32_MAX;
 constexpr int64_t kOnnxAttributes = 16;
+/// Of sizes, axes or indices that an op reads from a constant.
+constexpr int64_t kOnnxListLength = int64_t{1} << 20;
 /// The constants that an ONNX file computes may take these bytes and this multiple of its tensors'.
 constexpr double kFoldedBytes = 0x1p28;
 constexpr double kFoldedPerStored = 16;

@@ -109,8 +109,11 @@ Tensor transposed_convolution(C c) {
     const int64_t whole = (input.*axis - 1) * w.stride.*axis + w.reach(axis) + extra.*axis;
     if (is_given || w.is_same())
       w.share(axis, whole - (is_given ? given.*axis : input.*axis * w.stride.*axis));
-    const int64_t both = options.padding.*axis = std::min(w.before.*axis, w.reach(axis) - 1);
-    const int64_t added = both + extra.*axis - w.after.*axis;
+    const int64_t cropped = w.after.*axis - extra.*axis;
+    const int64_t both = std::min(
+        {w.before.*axis, w.reach(axis) - 1, std::max<int64_t>(cropped + w.stride.*axis - 1, 0)});
+    const int64_t added = both - cropped;
+    options.padding.*axis = both;
     options.output_padding.*axis = std::clamp<int64_t>(added, 0, w.stride.*axis - 1);
     before.*axis = both - w.before.*axis;
     after.*axis = added - options.output_padding.*axis;
@@ -219,16 +222,21 @@ Tensor group_normalization(C c) {
   return group_norm(c[0], groups, per_channel(c[1]), per_channel(c[2]), epsilon(c));
 }
 
-Tensor layer_normalization(C c) {
-  const Shape sizes(c[0].shape().begin() + c.axis(-1), c[0].shape().end());
-  const Tensor y = layer_norm(c[0], sizes, {}, {}, epsilon(c)) * c[1];
-  return c.optional(2).defined() ? y + c[2] : y;
+Tensor mean_from_axis(C c, X x) {
+  std::vector<int> axes = row_major(x.rank());
+  axes.erase(axes.begin(), axes.begin() + c.axis(-1));
+  return mean(x, axes, {.keepdim = true});
 }
 
-Tensor rms_normalization(C c) {
-  std::vector<int> axes = row_major(c[0].rank());
-  axes.erase(axes.begin(), axes.begin() + c.axis(-1));
-  return c[0] / sqrt(mean(c[0] * c[0], axes, {.keepdim = true}) + epsilon(c)) * c[1];
+Tensor root_mean_square(C c, X x) { return sqrt(mean_from_axis(c, x * x) + epsilon(c)); }
+
+Tensor layer_normalization(C c) {
+  const Tensor center = mean_from_axis(c, c[0]);
+  const Tensor centered = c[0] - center;
+  const Tensor deviation = root_mean_square(c, centered);
+  c.further_outputs = {center, 1 / deviation};
+  const Tensor y = centered / deviation * c[1];
+  return c.optional(2).defined() ? y + c[2] : y;
 }
 
 // The channels become the rows of an image, along which the squares are averaged.
@@ -318,7 +326,8 @@ const OpRow kRows[] = {
     {"InstanceNormalization",
      [](C c) { return group_norm(c[0], c[0].size(1), c[1], c[2], epsilon(c)); }, "epsilon"},
     {"LayerNormalization", layer_normalization, "axis epsilon stash_type"},
-    {"RMSNormalization", rms_normalization, "axis epsilon stash_type"},
+    {"RMSNormalization", [](C c) { return c[0] / root_mean_square(c, c[0]) * c[1]; },
+     "axis epsilon stash_type"},
     {"LRN", local_response, "alpha beta bias size"},
 
     {"Resize", resize_axes,

@@ -68,6 +68,11 @@ Tensor unary(C c) {
 }
 
 template <Tensor (*kFunction)(X, X)>
+Tensor binary(C c) {
+  return kFunction(c[0], c[1]);
+}
+
+template <Tensor (*kFunction)(X, X)>
 Tensor of_all(C c) {
   Tensor y = c[0];
   for (size_t place = 1; place < c.in.size(); ++place) y = kFunction(y, c[place]);
@@ -192,10 +197,10 @@ constexpr Text kOfReductions = "axes keepdims noop_with_empty_axes";
 constexpr Text kOfIndices = "axis keepdims select_last_index=0";
 
 const OpRow kRows[] = {
-    {"Add", of_all<kAdd>},
-    {"Sub", of_all<kSubtract>},
-    {"Mul", of_all<kMultiply>},
-    {"Div", of_all<kDivide>},
+    {"Add", binary<kAdd>},
+    {"Sub", binary<kSubtract>},
+    {"Mul", binary<kMultiply>},
+    {"Div", binary<kDivide>},
     {"Min", of_all<kMinimum>},
     {"Max", of_all<kMaximum>},
     {"Sum", of_all<kAdd>},

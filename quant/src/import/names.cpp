@@ -38,6 +38,13 @@ std::string module_in(Text name) {
   return cleaned(path);
 }
 
+// "['', 'layer1', 'layer1.0', 'add_1']" of its present one ends in the module and the node.
+std::string last_module(Text list) {
+  const std::vector<Text> items = split(list, ',');
+  const std::vector<Text> quoted = split(items.size() > 1 ? items.rbegin()[1] : "", '\'');
+  return quoted.size() == 2 ? cleaned(quoted[1]) : "";
+}
+
 // TensorFlow's "model/dense_1/Tensordot/MatMul" is in "dense_1", and our own "fc:linear/Gemm" in
 // "fc". TFLite lists the names of all that it has fused, with the product last.
 std::string scope_in(Text name) {
@@ -132,19 +139,19 @@ std::vector<Text> split(Text text, char separator) {
   return parts;
 }
 
+// A convolution that has absorbed a BatchNorm may stand in its scope, but keeps its weight's name.
 std::string layer_name_for(const FileNode& node, const OnnxFile& file) {
+  const std::string scope = !node.modules.empty()        ? last_module(node.modules)
+                            : node.name.starts_with("/") ? module_in(node.name)
+                                                         : scope_in(node.name);
   const Text weight = node.inputs.size() > 1 ? node.inputs[1] : "";
-  if (file.initializers.contains(weight) && !contains(weight, "/")) {
-    for (const Text ending : {".weight", "_weight"}) {
-      if (weight.ends_with(ending)) return cleaned(weight.substr(0, weight.size() - ending.size()));
-    }
+  if ((!scope.empty() && !node.op.starts_with("Conv") && node.op != "Gemm") ||
+      !file.initializers.contains(weight) || contains(weight, "/"))
+    return scope;
+  for (const Text ending : {".weight", "_weight"}) {
+    if (weight.ends_with(ending)) return cleaned(weight.substr(0, weight.size() - ending.size()));
   }
-  // "['', 'layer1', 'layer1.0', 'add_1']" ends in the module and the node.
-  if (const std::vector<Text> items = split(node.modules, ','); items.size() > 1) {
-    const std::vector<Text> quoted = split(items.rbegin()[1], '\'');
-    return quoted.size() == 2 ? cleaned(quoted[1]) : "";
-  }
-  return node.name.starts_with("/") ? module_in(node.name) : scope_in(node.name);
+  return scope;
 }
 
 std::string parameter_name_for(Text initializer) {

@@ -13,7 +13,7 @@ namespace {
 template <class T>
 std::vector<T> listed(const Tensor& x, Text name) {
   if (varies(x)) refuse("its {} must be constant, but depends on the model's input", name);
-  expect_at_most(x.numel(), limits::kNodes, "numbers in one list");
+  expect_at_most(x.numel(), limits::kOnnxListLength, "numbers in one list");
   return as_dtype(x, dtype_of<T>()).template to_vector<T>();
 }
 

@@ -28,6 +28,15 @@ int64_t placed(int64_t at, int64_t size, int64_t low, int64_t high) {
   return std::clamp(at < 0 ? at + size : at, low, high);
 }
 
+int64_t index_along(X x, int axis, int64_t index) {
+  if (index < -x.size(axis) || index >= x.size(axis))
+    refuse("index {} is outside axis {} of {}", index, axis, to_string(x.shape()));
+  return index < 0 ? index + x.size(axis) : index;
+}
+
+// Made by an op, so that it counts towards the limits.
+Tensor new_vector(int64_t count, DType dtype) { return expand(zeros({}, dtype), {count}); }
+
 Tensor constant(C c) {
   if (c.node.attributes.size() != 1) refuse("it needs one value");
   const auto& [name, value] = *c.node.attributes.begin();
@@ -50,7 +59,7 @@ Tensor range(C c) {
   const double step = number(2);
   const double count = std::max(std::ceil((number(1) - start) / step), 0.0);
   if (!(count < 0x1p40)) refuse("its range is endless");
-  Tensor values = expand(zeros({}, DType::Float64), {static_cast<int64_t>(count)});
+  Tensor values = new_vector(static_cast<int64_t>(count), DType::Float64);
   double index = 0;
   for (double& value : values.write<double>()) value = start + step * index++;
   return cast(values, c[0].dtype());
@@ -74,6 +83,7 @@ Tensor dropout(C c) {
   const Shape training = c.integers(2, "training_mode");
   if (!training.empty() && training[0] != 0)
     refuse("it is in training mode; export the model in evaluation mode");
+  if (c.node.outputs.size() > 1) c.further_outputs = {expand(ones({}, DType::Bool), c[0].shape())};
   return c[0];
 }
 
@@ -148,7 +158,7 @@ Tensor sliced_backwards(X x, int axis, int64_t begin, int64_t end, int64_t step)
   const int64_t size = x.size(axis);
   const int64_t first = size > 0 ? placed(begin, size, 0, size - 1) : -1;
   const int64_t count = first - placed(end, size, -1, first);
-  Tensor indices = expand(zeros({}, DType::Int64), {count > 0 ? 1 - (count - 1) / step : 0});
+  Tensor indices = new_vector(count > 0 ? 1 - (count - 1) / step : 0, DType::Int64);
   int64_t index = 0;
   for (int64_t& at : indices.write<int64_t>()) at = first + step * index++;
   return gather(x, axis, indices);
@@ -177,10 +187,32 @@ Tensor slice_axes(C c) {
 Tensor gather_along(C c) {
   const int axis = c.axis(0);
   if (varies(c[1]) || c[1].rank() > 0) return gather(c[0], axis, c[1]);
-  const int64_t index = c.integers(1, "indices")[0];
-  if (index < -c[0].size(axis) || index >= c[0].size(axis))
-    refuse("index {} is outside axis {} of {}", index, axis, to_string(c[0].shape()));
-  return squeeze(slice(c[0], axis, index, index == -1 ? INT64_MAX : index + 1), axis);
+  const int64_t index = index_along(c[0], axis, c.integers(1, "indices")[0]);
+  return squeeze(slice(c[0], axis, index, index + 1), axis);
+}
+
+// With constant indices, each row of the result is a known one of the data or of the updates.
+Tensor scatter(C c) {
+  const Shape indices = c.integers(1, "indices");
+  const int64_t depth = c[1].size(-1);
+  if (depth < 1 || depth > c[0].rank())
+    refuse("its indices do not fit {}", to_string(c[0].shape()));
+  const int64_t rows = extent(c[0].shape(), 0, static_cast<int>(depth));
+  const int64_t count = std::ssize(indices) / depth;
+  const Tensor data = reshape(c[0], {rows, -1});
+  const Tensor both = concat({data, reshape(c[2], {count, data.size(1)})});
+  const Tensor sources = new_vector(rows, DType::Int64);
+  {
+    const Elements<int64_t> source = sources.write<int64_t>();
+    std::iota(source.begin(), source.end(), 0);
+    for (int64_t update = 0; update < count; ++update) {
+      int64_t row = 0;
+      for (int axis = 0; axis < depth; ++axis)
+        row = row * c[0].size(axis) + index_along(c[0], axis, indices[update * depth + axis]);
+      source[row] = rows + update;
+    }
+  }
+  return reshape(gather(both, 0, sources), c[0].shape());
 }
 
 // `expand` gets an operand of the result's rank, so that its sizes name the axes that it repeats.
@@ -266,6 +298,7 @@ const OpRow kRows[] = {
     {"Pad", pad_axes, "mode=constant|reflect|edge|wrap pads value"},
     {"Range", range},
     {"Reshape", reshape_to, "allowzero"},
+    {"ScatterND", scatter, "reduction=none"},
     {"Shape", shape, "start end"},
     {"Size", [](C c) { return tensor<int64_t>({c[0].numel()}, {}); }},
     {"Slice", slice_axes, "starts ends axes"},

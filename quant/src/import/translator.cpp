@@ -13,7 +13,10 @@ using namespace detail;
 
 namespace {
 
+// Before this opset, these ops and some attributes meant something else.
 constexpr int64_t kOldestOpset = 7;
+constexpr Text kChangedOps[] = {
+    "BatchNormalization", "Cast", "Concat", "Dropout", "PRelu", "Tile", "Upsample"};
 
 const OpRow* row_of(const FileNode& node) {
   for (const auto rows : {layer_rows(), math_rows(), shape_rows()}) {
@@ -67,6 +70,18 @@ bool is_quantized(const FileNode& node) {
          node.op == "QGemm" || node.op == "MatMulNBits" || node.op == "Quant";
 }
 
+// Exporters store equal tensors once, and the norms and biases of a new network are all equal.
+void unshare_fresh_vectors(NodeReader& reader, const std::string& layer) {
+  for (size_t place = 1; place < reader.in.size(); ++place) {
+    Tensor& x = reader.in[place];
+    if (!x.defined() || varies(x) || x.rank() != 1 || x.dtype() != DType::Float32) continue;
+    const Elements<const float> values = x.read<float>();
+    if (values.size() < 2 || std::ranges::count(values, values[0]) < x.numel()) continue;
+    const bool is_bias = place == 2 || reader.node.op == "Add";
+    x = reader.builder.renamed_copy(x, dotted(layer, is_bias ? "bias" : "weight"));
+  }
+}
+
 // The first items of a list, and how many more it has.
 std::string abridged(std::vector<std::string> items, size_t most, Text separator) {
   const size_t count = items.size();
@@ -84,7 +99,10 @@ void expect_supported(const OnnxFile& file) {
         "made of",
         printable(node->op), label_of(*node));
   }
-  if (file.opset < kOldestOpset) {
+  const auto has_changed = [](const FileNode& node) {
+    return std::ranges::count(kChangedOps, node.op) > 0 || !faults_of(node).empty();
+  };
+  if (file.opset < kOldestOpset && std::ranges::any_of(file.nodes, has_changed)) {
     refuse("its opset {} is older than {}; raise it with onnx.version_converter", file.opset,
            kOldestOpset);
   }
@@ -140,6 +158,7 @@ void Translator::translate(const FileNode& node) {
   Tensors outputs;
   try {
     const std::string layer = layer_name_for(node, file_);
+    unshare_fresh_vectors(reader, layer);
     const PathScope scope(layer.empty() ? nullptr : std::make_shared<std::string>(layer));
     outputs = {row_of(node)->read(reader)};
   } catch (const Error& error) {
