@@ -230,6 +230,7 @@ LayerCosts measure_costs(nn::Layer& net, Baseline baseline, const CostSamples& d
   double total = 0;
   for (const Probed::Slot& slot : probed.slots) total += slot.probe->power;
   if (total == 0) return costs;
+  costs.snr_db = signal.snr_db(total);
   costs.changed_answers = signal.changed_answers(total);
   for (auto [name, layer] : powers_by_layer(net, probed)) {
     layer.layer = name;

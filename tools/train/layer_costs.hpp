@@ -50,8 +50,10 @@ enum class Baseline : uint8_t {
 struct LayerCosts {
   Baseline baseline = Baseline::FloatModel;
   int64_t samples = 0;
-  std::vector<LayerCost> layers = {};          ///< The costliest first.
-  std::optional<double> changed_answers = {};  ///< By the rounding of all layers together.
+  std::vector<LayerCost> layers = {};  ///< The costliest first.
+  /// The same estimates for all layers together.
+  double snr_db = 0;
+  std::optional<double> changed_answers = {};
 };
 
 /// Measures a prepared and calibrated model that is not yet converted. It runs on the calling rank

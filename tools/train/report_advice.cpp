@@ -19,9 +19,13 @@ constexpr double kRmseRatio = 1.02;
 constexpr double kSnrDb = 30;
 
 // Flags are advised only if they widen quanters with this share of the error.
-constexpr double kWorthwhileShare = 0.4;
-constexpr double kLeastShareOfLayer = 0.08;
-constexpr size_t kMostLayers = 4;
+constexpr double kWorthwhileShare = 0.45;
+constexpr double kLeastShareOfLayer = 0.05;
+constexpr size_t kMostLayers = 6;
+
+// Below this SNR a model is broken, and removing half of its error would not show.
+constexpr double kWorkingSnrDb = 6;
+constexpr double kDecibelsPerBit = 6;
 
 // The share of the error that more bits could remove.
 double curable(const QuanterCost& cost) { return cost.bits < kWidest ? cost.share : 0; }
@@ -38,7 +42,7 @@ std::string close_enough(const Outcome& outcome) {
         100 *
         std::sqrt(different / static_cast<double>(std::max<int64_t>(outcome.test_samples, 1)));
     if (*outcome.float_accuracy - *outcome.accuracy > std::max(kAccuracyPoints, chance)) return {};
-    return fmt::format("on these {} test samples its accuracy is not measurably lower",
+    return fmt::format("its accuracy on these {} test samples is not measurably lower",
                        outcome.test_samples);
   }
   if (outcome.rmse && outcome.float_rmse) {
@@ -56,14 +60,9 @@ std::string price(int64_t bytes) {
   return bytes == 0 ? "no more bytes of weights" : fmt::format("{} more bytes of weights", bytes);
 }
 
-// For the few layers that cause much of the error, if there are such.
-std::optional<Advice> widen_layers(std::vector<LayerCost> layers) {
-  std::ranges::stable_sort(layers, std::greater(), curable_in);
-  std::vector<std::string> flags;
-  double share = 0;
-  int64_t bytes = 0;
-  for (const LayerCost& layer : layers) {
-    if (flags.size() == 2 * kMostLayers || curable_in(layer) < kLeastShareOfLayer) break;
+// A layer with 8 bits for its weight, its input or both: for what matters.
+struct Widened {
+  explicit Widened(const LayerCost& layer) {
     const auto bits_for = [&](const QuanterCost& cost) {
       if (cost.bits > 0 && curable(cost) < curable_in(layer) / 5) return cost.bits;
       share += curable(cost);
@@ -71,80 +70,134 @@ std::optional<Advice> widen_layers(std::vector<LayerCost> layers) {
     };
     const int weight_bits = bits_for(layer.weight);
     const int input_bits = bits_for(layer.input);
-    bytes += layer.bytes_at(weight_bits) - layer.bytes_at(layer.weight.bits);
-    flags.insert(flags.end(),
-                 {"--layer-bits", fmt::format("{}={}/{}", layer.layer, weight_bits, input_bits)});
+    bytes = layer.bytes_at(weight_bits) - layer.bytes_at(layer.weight.bits);
+    setting = fmt::format("{}={}/{}", layer.layer, weight_bits, input_bits);
+  }
+  double share_per_byte() const { return share / static_cast<double>(bytes + 1); }
+
+  double share = 0;
+  int64_t bytes = 0;
+  std::string setting;
+};
+
+// For an error that comes from a few layers. Unless one alone is to blame, they must take no more
+// bytes than one more bit for every narrow weight would.
+std::optional<Advice> widen_layers(const std::vector<LayerCost>& layers) {
+  std::vector<Widened> candidates;
+  int64_t budget = 0;
+  for (const LayerCost& layer : layers) {
+    if (curable_in(layer) >= kLeastShareOfLayer) candidates.emplace_back(layer);
+    if (layer.weight.bits < kWidest) budget += layer.bytes_at(1);
+  }
+  std::ranges::stable_sort(candidates, std::greater(), &Widened::share_per_byte);
+  std::vector<std::string> flags;
+  size_t count = 0;
+  double share = 0;
+  int64_t bytes = 0;
+  for (const Widened& layer : candidates) {
+    const bool fits = count < kMostLayers && bytes + layer.bytes <= budget;
+    if (!fits && layer.share < kWorthwhileShare) continue;
+    flags.insert(flags.end(), {"--layer-bits", layer.setting});
+    ++count;
+    share += layer.share;
+    bytes += layer.bytes;
   }
   if (share < kWorthwhileShare) return std::nullopt;
-  const size_t count = flags.size() / 2;
-  return Advice{fmt::format("{} {:.0f}% of the error. More bits there take {}:",
-                            count == 1 ? "One layer causes" : fmt::format("{} layers cause", count),
+  return Advice{fmt::format("Give more bits to the {} behind {:.0f}% of the error, for {}.",
+                            count == 1 ? "layer" : fmt::format("{} layers", count), 100 * share,
+                            price(bytes)),
+                shell_line(flags)};
+}
+
+// The weights, or the products' inputs, whose width is that of --weight-bits or --act-bits.
+struct Usual {
+  Usual(const std::vector<LayerCost>& layers, QuanterCost LayerCost::*kind, int width)
+      : bits(width) {
+    for (const LayerCost& layer : layers) {
+      if (layer.weights == 0 || (layer.*kind).bits != bits) continue;
+      share += curable(layer.*kind);
+      weights += layer.weights;
+    }
+  }
+
+  int bits;
+  double share = 0;
+  int64_t weights = 0;
+};
+
+// For an error that is spread over the layers.
+std::optional<Advice> widen_all(const Usual& weights, const Usual& inputs, int more_bits) {
+  const double both = weights.share + inputs.share;
+  if (both < kWorthwhileShare) return std::nullopt;
+  std::vector<std::string> flags;
+  std::string causes;
+  double share = 0;
+  int64_t bytes = 0;
+  if (weights.share >= both / 4) {
+    const int bits = std::min(weights.bits + more_bits, kWidest);
+    flags = {"--weight-bits", std::to_string(bits)};
+    causes = fmt::format("{}-bit weights", weights.bits);
+    share += weights.share;
+    bytes = weights.weights * (bits - weights.bits) / 8;
+  }
+  // Wider activations cost no bytes of the file, so they get one bit more.
+  if (inputs.share >= both / 4) {
+    const int bits = std::min(inputs.bits + more_bits + 1, kWidest);
+    flags.insert(flags.end(), {"--act-bits", std::to_string(bits)});
+    causes += fmt::format("{}{}-bit activations", causes.empty() ? "" : " and ", inputs.bits);
+    share += inputs.share;
+  }
+  return Advice{fmt::format("Widen the {} behind {:.0f}% of the error, for {}.", causes,
                             100 * share, price(bytes)),
                 shell_line(flags)};
 }
 
-// The weights, or the products' inputs, that have the fewest bits.
-struct Narrowest {
-  Narrowest(const std::vector<LayerCost>& layers, QuanterCost LayerCost::*kind) {
-    for (const LayerCost& layer : layers) {
-      if (layer.weights > 0 && (layer.*kind).bits > 0) bits = std::min(bits, (layer.*kind).bits);
-    }
-    for (const LayerCost& layer : layers) {
-      if (layer.weights == 0 || (layer.*kind).bits != bits) continue;
-      share += curable(layer.*kind);
-      bytes_per_bit += layer.bytes_at(1);
-    }
-  }
+std::optional<Advice> widen(const LayerCosts& costs, const Outcome& outcome) {
+  const double missing = outcome.snr_db < kWorkingSnrDb ? kWorkingSnrDb - costs.snr_db : 0;
+  const auto more_bits =
+      static_cast<int>(std::clamp(std::ceil(missing / kDecibelsPerBit), 1.0, 6.0));
+  const std::optional<Advice> few = widen_layers(costs.layers);
+  const std::optional<Advice> all =
+      widen_all({costs.layers, &LayerCost::weight, outcome.weight_bits},
+                {costs.layers, &LayerCost::input, outcome.act_bits}, more_bits);
+  return !few || (all && more_bits > 1) ? all : few;
+}
 
+int fewest_bits(const std::vector<LayerCost>& layers, QuanterCost LayerCost::*kind) {
   int bits = kWidest;
-  double share = 0;
-  int64_t bytes_per_bit = 0;
-};
-
-// For an error that is spread over the layers. A bit halves the step, and so quarters the error.
-std::optional<Advice> widen_all(const std::vector<LayerCost>& layers) {
-  const Narrowest weights(layers, &LayerCost::weight);
-  const Narrowest inputs(layers, &LayerCost::input);
-  const double both = weights.share + inputs.share;
-  if (both < kWorthwhileShare) return std::nullopt;
-  std::vector<std::string> flags;
-  std::vector<std::string> causes;
-  int64_t bytes = 0;
-  if (weights.share >= both / 4) {
-    flags = {"--weight-bits", std::to_string(weights.bits + 1)};
-    causes = {fmt::format("{}-bit weights cause {:.0f}%", weights.bits, 100 * weights.share)};
-    bytes = weights.bytes_per_bit;
+  for (const LayerCost& layer : layers) {
+    if ((layer.*kind).bits > 0) bits = std::min(bits, (layer.*kind).bits);
   }
-  // Wider activations cost no bytes of the file, so they get two bits.
-  if (inputs.share >= both / 4) {
-    flags.insert(flags.end(), {"--act-bits", std::to_string(std::min(inputs.bits + 2, kWidest))});
-    causes.push_back(
-        fmt::format("{}-bit activations cause {:.0f}%", inputs.bits, 100 * inputs.share));
-  }
-  return Advice{
-      fmt::format("Of the error, {}. These widths, in place of the present ones, take {}:",
-                  causes.size() == 1 ? causes[0] : causes[0] + " and " + causes[1], price(bytes)),
-      shell_line(flags)};
+  return bits;
 }
 
 }  // namespace
 
 Advice advise_layer_bits(const LayerCosts& costs, const Outcome& outcome) {
   if (const std::string reason = close_enough(outcome); !reason.empty())
-    return {"Nothing: the quantized model is close to the float one, as " + reason + "."};
+    return {"Nothing. Beside the float model, " + reason + "."};
   if (costs.layers.empty()) return {};
-  if (const std::optional<Advice> advice = widen_layers(costs.layers)) return *advice;
-  if (const std::optional<Advice> advice = widen_all(costs.layers)) return *advice;
-  return {
-      "More bits would gain little: most of the error comes from quanters that have 8 already."};
+  double share = 0;
+  for (const LayerCost& layer : costs.layers) share += curable_in(layer);
+  if (share < kWorthwhileShare)
+    return {"More bits would gain little: most of the error comes from quanters that have 8."};
+  Advice advice = widen(costs, outcome)
+                      .value_or(Advice{"The error is spread over many layers. Widen the first of "
+                                       "the table with --layer-bits."});
+  advice.text += outcome.trained ? " That is the error before training, so expect a smaller gain."
+                                 : " Training with --epochs usually wins back a part of it too.";
+  return advice;
 }
 
 Advice advise_widths(const LayerCosts& costs) {
   if (!costs.changed_answers) return {};
   if (*costs.changed_answers < kChangedAnswers)
     return {
-        "Nothing: noise as large as all its rounding would change less than 1% of the answers."};
-  return widen_all(costs.layers).value_or(Advice{});
+        "Nothing. Noise as large as all its rounding would change less than 1% of the answers."};
+  const auto usual = [&](QuanterCost LayerCost::*kind) {
+    return Usual(costs.layers, kind, fewest_bits(costs.layers, kind));
+  };
+  return widen_all(usual(&LayerCost::weight), usual(&LayerCost::input), 1).value_or(Advice{});
 }
 
 }  // namespace train

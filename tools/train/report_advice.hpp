@@ -23,9 +23,12 @@ struct Outcome {
   std::optional<double> float_accuracy = {};
   std::optional<double> rmse = {};
   std::optional<double> float_rmse = {};
+  int weight_bits = 8;  ///< What --weight-bits was; `act_bits` likewise.
+  int act_bits = 8;
 };
 
-/// For `stepgrad quantize`, from costs against the float model: `--layer-bits`.
+/// For `stepgrad quantize`, from costs against the float model: `--layer-bits` if a few layers
+/// cause the error, and else `--weight-bits` or `--act-bits`.
 Advice advise_layer_bits(const LayerCosts& costs, const Outcome& outcome);
 
 /// For `mnist_qat`, from costs as trained: `--weight-bits` or `--act-bits`.
