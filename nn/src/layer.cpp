@@ -68,6 +68,20 @@ StateDict wanted_from(const StateDict& state, StateDict own) {
   return own;
 }
 
+// The names of the parameters that are not floats, such as a converted weight's codes, in the layer
+// that holds the one at `path`.
+std::vector<std::string> codes_beside(const std::string& path, const StateDict& own) {
+  const std::string prefix = path.substr(0, path.rfind('.') + 1);
+  std::vector<std::string> names;
+  for (auto at = own.tensors.lower_bound(prefix); at != own.tensors.end(); ++at) {
+    const auto& [name, values] = *at;
+    if (path.empty() || !name.starts_with(prefix)) break;
+    const bool is_codes = impl(values).is_parameter && values.dtype() != DType::Float32;
+    if (is_codes && name.find('.', prefix.size()) == std::string::npos) names.push_back(name);
+  }
+  return names;
+}
+
 // The layer that owns the slot at a path, and the slot.
 std::pair<Layer*, Child> locate(Layer& root, const std::string& path) {
   const size_t dot = path.starts_with('.') ? std::string::npos : path.rfind('.');
@@ -227,40 +241,41 @@ Skipped Layer::load_state_dict(const StateDict& state, LoadOptions options) {
     return {};
   }
   const StateDict own = wanted_from(state, state_dict());
-  std::set<std::string> mismatched;
-  const auto leave_out = [&](const std::string& name) {
-    if (state.tensors.contains(name) || state.metadata.contains(name)) mismatched.insert(name);
-  };
+  std::set<std::string> misshapen;
   for (const auto& [name, target] : own.tensors) {
     const auto found = state.tensors.find(name);
     if (found != state.tensors.end() && !loads_into(part_for(found->second, target), target))
-      mismatched.insert(name);
+      misshapen.insert(name);
   }
+  std::set<std::string> mismatched = misshapen;
   walk(*this, "", [&](const std::string& path, const Layer& layer) {
     const auto differs = [&](const std::string& name, std::string_view text) {
       const auto found = state.metadata.find(dotted(path, name));
       return found != state.metadata.end() && found->second != text;
     };
+    // The state of a layer with settings, such as a quanter, means something only as a whole, and
+    // together with the codes beside it.
+    std::vector<std::string> whole;
+    bool fits = true;
     for (const auto& [name, value] : layer.flags_) {
-      if (differs(name, "true") && differs(name, "false")) leave_out(dotted(path, name));
+      whole.push_back(dotted(path, name));
+      if (!differs(name, "true") || !differs(name, "false")) continue;
+      mismatched.insert(whole.back());
+      fits = false;
     }
     if (layer.settings_.empty()) return;
     for (const auto& [name, value] : layer.settings_) {
-      if (differs(name, value)) leave_out(dotted(path, name));
+      if (!differs(name, value)) continue;
+      mismatched.insert(dotted(path, name));
+      fits = false;
     }
-    // The state of a layer with settings, such as a quanter, means something only as a whole. So
-    // do the codes that its parent holds.
-    const std::string prefix = path.empty() ? "" : path + ".";
-    const auto next = mismatched.lower_bound(prefix);
-    if (next == mismatched.end() || !next->starts_with(prefix)) return;
-    const StateDict whole = layer.state_dict();
-    for (const auto& entry : whole.tensors) leave_out(dotted(path, entry.first));
-    for (const auto& entry : layer.flags_) leave_out(dotted(path, entry.first));
-    if (path.empty()) return;
-    const size_t dot = path.rfind('.');
-    const std::string parent = dot == std::string::npos ? "" : path.substr(0, dot);
-    for (const auto& [name, values] : find(parent).parameters_) {
-      if (values.dtype() != DType::Float32) leave_out(dotted(parent, name));
+    const StateDict within = layer.state_dict();
+    for (const auto& entry : within.tensors) whole.push_back(dotted(path, entry.first));
+    for (const std::string& name : codes_beside(path, own)) whole.push_back(name);
+    for (const std::string& name : whole) fits = fits && !misshapen.contains(name);
+    for (const std::string& name : whole) {
+      if (!fits && (state.tensors.contains(name) || state.metadata.contains(name)))
+        mismatched.insert(name);
     }
   });
 

@@ -156,6 +156,20 @@ TEST_CASE("a lenient load takes a quanter whole or not at all") {
   }
 }
 
+TEST_CASE("codes that a lenient load keeps also keep their step") {
+  const auto converted = [](int64_t classes) {
+    nn::Sequential net(nn::Linear(4, classes));
+    quant::prepare(net, {quant::lsq_plus_act(), quant::lsq_plus_weight({8, per_tensor()})});
+    net(randn({8, 4}));
+    quant::convert(net);
+    return net;
+  };
+  nn::Sequential net = converted(3);
+  const StateDict before = copy_of(net.state_dict());
+  net.load_state_dict(converted(5).state_dict(), {.strict = false});
+  CHECK(identical(net.state_dict(), before));
+}
+
 TEST_CASE("a lenient load skips a flag that is neither true nor false") {
   SmallNet net;
   const nn::Skipped skipped =
