@@ -10,7 +10,8 @@ namespace stepgrad::detail {
 template <class Average>
 class OnTotals final : public Op {
  public:
-  OnTotals(std::string_view name, Average ordinary) : Op(name), ordinary_(std::move(ordinary)) {}
+  template <class Variant>
+  OnTotals(std::string_view name, Variant variant) : Op(name), ordinary_(variant) {}
   void fields(Fields& field) override { ordinary_.fields(field); }
 
   ValueType infer(const Types& in) const override { return ordinary_.infer(in); }

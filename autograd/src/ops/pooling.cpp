@@ -266,9 +266,8 @@ void detail::list_pooling_ops(OpTable& table) {
     table.add<SlidingPool>(1, pooling);
     table.add<AdaptivePool>(1, pooling);
   }
-  table.add<OnTotals<SlidingPool>>(1, "integer_avg_pool2d", SlidingPool(Pooling::Average));
-  table.add<OnTotals<AdaptivePool>>(1, "integer_adaptive_avg_pool2d",
-                                    AdaptivePool(Pooling::Average));
+  table.add<OnTotals<SlidingPool>>(1, "integer_avg_pool2d", Pooling::Average);
+  table.add<OnTotals<AdaptivePool>>(1, "integer_adaptive_avg_pool2d", Pooling::Average);
 }
 
 }  // namespace stepgrad

@@ -185,7 +185,7 @@ Tensor argmax(const Tensor& x) { return argmax(reshape(x, {-1}), 0); }
 void detail::list_reduction_ops(OpTable& table) {
   table.add<Sum>(1, false);
   table.add<Sum>(1, true);
-  table.add<OnTotals<Sum>>(1, "integer_mean", Sum(true));
+  table.add<OnTotals<Sum>>(1, "integer_mean", true);
   table.add<Extreme>(1, Reduction::Min);
   table.add<Extreme>(1, Reduction::Max);
   table.add<Stddev>(1);
