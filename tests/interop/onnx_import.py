@@ -62,7 +62,7 @@ def runtime_outputs(path: Path, inputs: Arrays) -> list[NDArray[Any]]:
     session = onnxruntime.InferenceSession(path, options)
     names = [declared.name for declared in session.get_inputs()]
     count, size = len(inputs[0]), session.get_inputs()[0].shape[0]
-    if not isinstance(size, int):
+    if not isinstance(size, int) or size == count:
         return list(session.run(None, dict(zip(names, inputs, strict=True))))
     pieces = []
     for begin in range(0, count, size):

@@ -168,7 +168,7 @@ void expand_along_batch(Graph::Node& node, const Graph::Node& other, int input) 
 }
 
 // Checks node `index` of `graph` against the other run, and frees its sizes from the batch's.
-void reconcile(Graph& graph, const Graph& other, size_t index) {
+void reconcile(Graph& graph, const Graph& other, size_t index, std::set<int>& compared) {
   Graph::Node& node = graph.nodes[index];
   const PathScope scope(node.path());
   if (index >= other.nodes.size() || node.op != other.nodes[index].op ||
@@ -176,7 +176,7 @@ void reconcile(Graph& graph, const Graph& other, size_t index) {
     fail(kWho, "from {} on, forward runs other ops when the batch size changes", node.op);
   }
   for (const int input : node.inputs) {
-    if (input == Graph::kAbsent) continue;
+    if (input == Graph::kAbsent || !compared.insert(input).second) continue;
     if (same_values(graph.values[input].constant, other.values[input].constant)) continue;
     fail(kWho,
          "an operand of {} with shape {} is random or depends on the batch size; make it from "
@@ -252,7 +252,9 @@ Tensor record_in_trace(const Op& op, const Tensors& inputs,
 }
 
 Graph for_any_batch(Graph graph, const Graph& other) {
-  for (size_t index = 0; index < graph.nodes.size(); ++index) reconcile(graph, other, index);
+  std::set<int> compared;
+  for (size_t index = 0; index < graph.nodes.size(); ++index)
+    reconcile(graph, other, index, compared);
   const auto same_output = [&](int a, int b) {
     return a == b && same_values(graph.values[a].constant, other.values[b].constant);
   };

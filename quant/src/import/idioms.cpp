@@ -344,10 +344,9 @@ class Pass {
       return {};
     const int axis = layer->op == "linear" ? call.result.rank() - 1 : 1;
     const bool is_transposed = layer->op == "conv_transpose2d";
-    const auto is_finite = [&](float x) { return std::isfinite(call.op == "divide" ? 1 / x : x); };
     if ((constant.numel() > 1 && only_axis(constant, call.result.rank()) != axis) ||
         (scales && is_transposed && layer->get<int64_t>("groups") != 1) ||
-        !std::ranges::all_of(constant.read<float>(), is_finite))
+        !std::isfinite(sum(call.op == "divide" ? 1 / constant : constant).item()))
       return {};
 
     Tensors operands = layer->operands;

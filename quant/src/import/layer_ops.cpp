@@ -185,6 +185,9 @@ Tensor max_pool(C c) {
 Tensor average_pool(C c) {
   const Pooling p(c, as_image(c[0]));
   const bool counts_padding = c.integer("count_include_pad", 0) != 0;
+  // PyTorch writes this for adaptive pooling to the size that the image has.
+  if (p.kernel == Pair(1) && p.stride == Pair(1) && p.before == Pair(0) && p.after == Pair(0))
+    return c[0];
   if (p.is_global) return like_input(c, adaptive_avg_pool2d(p.image, 1));
   if ((p.fits[0] || p.fits[1]) && (!counts_padding || p.before == p.after)) {
     return like_input(

@@ -178,22 +178,22 @@ void settle_names(Graph& graph) {
   // The names that users meet most get the first choice.
   std::vector<Graph::Node*> nodes;
   for (Graph::Node& node : graph.nodes) nodes.push_back(&node);
-  std::ranges::stable_partition(nodes,
-                                [](const Graph::Node* node) { return !node->layer.empty(); });
-  const auto others =
-      std::ranges::stable_partition(nodes, [](Graph::Node* node) { return becomes_child(*node); });
+  std::stable_partition(nodes.begin(), nodes.end(),
+                        [](const Graph::Node* node) { return !node->layer.empty(); });
+  const auto others = std::stable_partition(
+      nodes.begin(), nodes.end(), [](const Graph::Node* node) { return becomes_child(*node); });
   const auto name_node = [&](Graph::Node* node) {
     node->layer = tree.claim(node->layer, kind_of(*node));
     graph.values[node->output].name = node->layer + ":" + node->op;
   };
-  std::for_each(nodes.begin(), others.begin(), name_node);
+  std::for_each(nodes.begin(), others, name_node);
   for (size_t id = 0; id < graph.values.size(); ++id) {
     Graph::Value& value = graph.values[id];
     if (!value.constant.defined()) continue;
     value.name = is_parameter[id] ? tree.claim(value.name, "weight")
                                   : fmt::format("{}#{}", Graph::kConstantName, id);
   }
-  std::ranges::for_each(others, name_node);
+  std::for_each(others, nodes.end(), name_node);
   for (size_t i = 0; i < graph.inputs.size(); ++i)
     graph.values[graph.inputs[i]].name = i == 0 ? "input" : fmt::format("input#{}", i + 1);
 }

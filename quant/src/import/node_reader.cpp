@@ -14,7 +14,8 @@ template <class T>
 std::vector<T> listed(const Tensor& x, Text name) {
   if (varies(x)) refuse("its {} must be constant, but depends on the model's input", name);
   expect_at_most(x.numel(), limits::kOnnxListLength, "numbers in one list");
-  return as_dtype(x, dtype_of<T>()).template to_vector<T>();
+  // The cast counts towards the limit on work, so it is made for any dtype.
+  return cast(x, dtype_of<T>()).template to_vector<T>();
 }
 
 }  // namespace

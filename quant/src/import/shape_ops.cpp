@@ -142,6 +142,7 @@ Tensor split(C c) {
   Shape sizes = sizes_of(c, 1, "split");
   const bool is_even = sizes.empty();
   if (is_even) sizes.assign(count, (size + count - 1) / count);
+  if (std::ssize(sizes) != count) refuse("it has {} sizes for {} outputs", sizes.size(), count);
   int64_t begin = 0;
   for (const int64_t part : sizes) {
     c.further_outputs.push_back(slice(c[0], axis, begin, begin + part));

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <stepgrad/autograd/math.hpp>
+
 #include "import/names.hpp"
 #include "import/node_reader.hpp"
 
@@ -72,11 +74,13 @@ bool is_quantized(const FileNode& node) {
 
 // Exporters store equal tensors once, and the norms and biases of a new network are all equal.
 void unshare_fresh_vectors(NodeReader& reader, const std::string& layer) {
-  for (size_t place = 1; place < reader.in.size(); ++place) {
+  for (size_t place = 0; place < reader.in.size(); ++place) {
     Tensor& x = reader.in[place];
-    if (!x.defined() || varies(x) || x.rank() != 1 || x.dtype() != DType::Float32) continue;
-    const Elements<const float> values = x.read<float>();
-    if (values.size() < 2 || std::ranges::count(values, values[0]) < x.numel()) continue;
+    if (!x.defined() || varies(x) || x.rank() != 1 || x.numel() < 2 ||
+        x.dtype() != DType::Float32 ||
+        !reader.file.initializers.contains(reader.node.inputs[place]) ||
+        min(x).item() != max(x).item())
+      continue;
     const bool is_bias = place == 2 || reader.node.op == "Add";
     x = reader.builder.renamed_copy(x, dotted(layer, is_bias ? "bias" : "weight"));
   }
