@@ -55,7 +55,15 @@ def run(graph: Graph, arrays: Arrays, inputs: list[Array]) -> list[Array]:
 
 # From here to `main`, all is for model files.
 
-DTYPES = {"F32": "<f4", "I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "?"}
+DTYPES = {
+    "F32": "<f4",
+    "I64": "<i8",
+    "I32": "<i4",
+    "I16": "<i2",
+    "I8": "i1",
+    "U8": "u1",
+    "BOOL": "?",
+}
 MOVES = {"reshape", "flatten", "squeeze", "unsqueeze", "permute", "slice", "expand", "gather"}
 AVERAGES = {"integer_mean", "integer_avg_pool2d", "integer_adaptive_avg_pool2d"}
 

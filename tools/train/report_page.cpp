@@ -34,10 +34,11 @@ th { vertical-align: bottom; }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
 .results { margin: 1rem 0; }
 .results th { vertical-align: top; }
-.results td { overflow-wrap: anywhere; }
+.results td:not(.number) { overflow-wrap: anywhere; }
 .wide { overflow-x: auto; }
-.wide td { white-space: nowrap; }
-.wide td.name { white-space: normal; overflow-wrap: anywhere; min-width: min(14rem, 36vw); }
+.wide th, .wide td { white-space: nowrap; }
+.wide tr > :first-child { position: sticky; left: 0; background: Canvas; }
+.wide td.name { white-space: normal; overflow-wrap: anywhere; min-width: min(16rem, 42vw); }
 .wide svg { display: block; background: #8882; }
 .bar { display: flex; width: 10rem; height: .8rem; }
 .weight { background: var(--ink); }
@@ -59,6 +60,7 @@ path, circle { fill: var(--ink); }
 .upright [scope=col] span { writing-mode: vertical-rl; }
 .hit { background: rgb(59 130 208 / var(--shade)); }
 .miss { background: rgb(221 107 32 / var(--shade)); }
+@media (max-width: 30rem) { .wide { font-size: 13px; } th, td { padding: .25rem .3rem; } .bar { width: 6rem; } }
 )";
 
 // These make cells.
@@ -145,7 +147,7 @@ std::string layer_costs(const Summary& summary, bool trained) {
     html += fmt::format("{}: how far rounding one layer alone moves {}.",
                         trained ? ", before training" : "",
                         fmt::format(fmt::runtime(moved), "float model's"));
-    if (trained) html += " Training has since made up for a part of these errors.";
+    if (trained) html += " Training usually makes up for a part of these errors.";
   } else {
     html += fmt::format(
         ": how far noise as large as a layer's rounding error moves {}. Its weights were trained "
