@@ -44,17 +44,35 @@ double peak_rate(const Options& options) {
   return options.optimizer == "sgd" ? 0.1 : 6e-3;
 }
 
+template <class Optimizer, class Settings>
+std::unique_ptr<optim::Optimizer> optimizer_of(const nn::Layer& net, Settings settings,
+                                               const Options& options) {
+  settings.weight_decay = options.weight_decay.value_or(settings.weight_decay);
+  Tensors usual;
+  std::vector<std::pair<Tensor, double>> slowed;
+  for (const Tensor& parameter : net.parameters()) {
+    const double share = options.rate_share ? options.rate_share(parameter) : 1;
+    if (share == 1)
+      usual.push_back(parameter);
+    else
+      slowed.emplace_back(parameter, share);
+  }
+  auto optimizer = std::make_unique<Optimizer>(usual, settings);
+  for (const auto& [parameter, share] : slowed) {
+    Settings own = settings;
+    own.lr *= share;
+    optimizer->add_group({parameter}, own);
+  }
+  return optimizer;
+}
+
 std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Options& options) {
   const double lr = peak_rate(options);
   if (options.optimizer == "sgd") {
-    return std::make_unique<optim::SGD>(
-        net.parameters(),
-        optim::SGDOptions{
-            .lr = lr, .momentum = 0.9, .weight_decay = options.weight_decay.value_or(1e-4)});
+    return optimizer_of<optim::SGD>(
+        net, optim::SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = 1e-4}, options);
   }
-  return std::make_unique<optim::AdamW>(
-      net.parameters(),
-      optim::AdamWOptions{.lr = lr, .weight_decay = options.weight_decay.value_or(0.1)});
+  return optimizer_of<optim::AdamW>(net, optim::AdamWOptions{.lr = lr, .weight_decay = 0.1}, options);
 }
 
 // Only rank 0's model is kept, so nothing else would show that the others had drifted from it.

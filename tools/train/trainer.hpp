@@ -52,6 +52,8 @@ struct Options {
   /// All else that decides the result, by flag. A checkpoint with other settings is refused.
   std::map<std::string, std::string> settings = {};
   std::optional<double> weight_decay = {};  ///< In place of the optimizer's default.
+  /// The share of `lr` that a parameter gets, judged before any checkpoint is loaded.
+  std::function<double(const stepgrad::Tensor&)> rate_share = {};
   Augmentation augmentation = {};
   Test test = {};
 };

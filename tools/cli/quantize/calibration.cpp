@@ -11,11 +11,12 @@ using namespace stepgrad;
 namespace commands {
 namespace {
 
-// A weight has a histogram for each channel, and the search takes time for each bin. So it gets
-// no more of them than its steps need.
+// A weight has a histogram for each channel, whose bins cost memory and time. So it gets no more
+// of them than its steps need, and none from 7 bits on, where clipping a channel gains nothing.
 quant::QuanterFactory least_squares(const quant::Spec& spec) {
   if (spec.granularity == per_tensor()) return quant::mse_observer(spec);
-  return quant::mse_observer(spec, {.bins = std::max(512, 8 << spec.format.bits)});
+  if (spec.format.bits >= 7) return quant::min_max_observer(spec);
+  return quant::mse_observer(spec, {.bins = std::max(512, 16 << spec.format.bits)});
 }
 
 quant::QuanterFactory learned(const quant::Spec& spec) { return quant::lsq(spec); }

@@ -136,6 +136,7 @@ class Run {
       return bench_.compare([&](const Tensors& inputs) { return net(inputs); },
                             std::max(samples, kCurveSamples));
     };
+    fmt::print(stderr, "Measuring the calibrated model.\n");
     const Comparison start = test(*job_.net);
     fmt::print(stderr, "before training: {}\n", train::score_text(start.measure(), start.score()));
     job_.plan.test = {start.measure(), [test](nn::Layer& net) { return test(net).score(); }};
@@ -186,7 +187,7 @@ class Run {
     std::fflush(stdout);
     const train::Advice& advice = summary_.advice;
     if (!advice.flags.empty())
-      fmt::print(stderr, "{}\n  {}\n", datasets::printable(advice.text),
+      fmt::print(stderr, "Advice: {}\n  {}\n", datasets::printable(advice.text),
                  datasets::printable(advice.flags));
   }
 

@@ -67,7 +67,7 @@ std::string Results::left_in_float() const {
   }
   for (const auto& [kind, count] : counts)
     parts.push_back(count == 1 ? kind : fmt::format("{} ({} times)", kind, count));
-  return parts.empty() ? "nothing" : datasets::listed(parts);
+  return parts.empty() ? "nothing" : datasets::listed(parts, 40);
 }
 
 }  // namespace commands

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <set>
 
+#include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/tape.hpp>
 
 #include "cli/given_model.hpp"
@@ -21,6 +22,16 @@ namespace {
 
 // Training has to move a weight by about a step, which halves with each further bit.
 double default_rate(int bits) { return std::ldexp(3e-4, -std::max(bits - 4, 0)); }
+
+// Adam moves every number at one pace, which would wipe out small weights, such as those that read
+// pixels from 0 to 255. Weights below the usual size slow down in proportion.
+double rate_share(const Tensor& parameter) {
+  constexpr double kUsualSize = 0.1;
+  if (parameter.rank() < 2 || !parameter.requires_grad()) return 1;
+  const NoGrad unrecorded;
+  const double size = std::sqrt(mean(parameter * parameter).item());
+  return size > 0 ? std::min(size / kUsualSize, 1.0) : 1;
+}
 
 // The same text for the same graph and tensors, whichever file they came from.
 std::string fingerprint(const quant::Model& model) {
@@ -84,6 +95,7 @@ train::Options training_plan(const QuantizeOptions& options, const WidthTable& w
   if (plan.lr == 0) plan.lr = default_rate(widths.narrowest());
   // The float model is what training should come back to, and decay would pull away from it.
   plan.weight_decay = 0;
+  plan.rate_share = rate_share;
   if (!plan.augmentation.kinds.empty()) {
     if (!data.channel_axis) {
       detail::fail("--augment",
