@@ -94,7 +94,9 @@ def test_metrics_describe_the_run(epoch):
 def test_the_report_has_the_command_and_the_test_score(epoch):
     out, result = epoch
     accuracy = read_metrics(out)["qat_accuracy"]
-    assert load_file(out / "checkpoint.safetensors")["history.test_scores"] == pytest.approx([accuracy])
+    assert load_file(out / "checkpoint.safetensors")["history.test_scores"] == pytest.approx(
+        [accuracy]
+    )
     assert f"after epoch 1: test accuracy {accuracy:.2f}%" in result.stderr.decode()
     assert "--epochs 1" in (out / "report.html").read_text()
 

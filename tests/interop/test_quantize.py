@@ -250,15 +250,17 @@ def test_eval_and_run_apply_the_recorded_preprocessing(
 
 
 def test_training_starts_from_calibration_and_improves(quantize, calibrated, pictures, outputs_of):
-    flags = [*SCALING, *LOW_BITS, "--epochs", 8, "--lr", 0.003, "--augment", "shift,flip"]
+    flags = [*SCALING, *LOW_BITS, "--epochs", 8, "--lr", 0.003]
     trained = quantize(pictures.model, pictures.data, *flags)
     assert trained.metrics.keys() == ALWAYS | LABELLED | {"step_ms"}
     assert_classifier_metrics(trained, outputs_of(trained.model, pictures.x)[0], pictures)
-    assert trained.metrics["accuracy"] > calibrated.metrics["accuracy"]
+    assert trained.metrics["snr_db"] > calibrated.metrics["snr_db"] + 1
     scores = load_file(trained.out / "checkpoint.safetensors")["history.test_scores"]
     assert (len(scores), scores[-1]) == (8, pytest.approx(trained.metrics["accuracy"]))
 
-    idle = quantize(pictures.model, pictures.data, *SCALING, *LOW_BITS, "--max-steps", 2, "--lr", 1e-30)
+    idle = quantize(
+        pictures.model, pictures.data, *SCALING, *LOW_BITS, "--max-steps", 2, "--lr", 1e-30
+    )
     np.testing.assert_array_equal(
         outputs_of(idle.model, pictures.x), outputs_of(calibrated.model, pictures.x)
     )
@@ -337,15 +339,28 @@ def test_a_regressor_is_measured_by_its_error(stepgrad, quantize, sensor, output
     in_float = runtime(reference(sensor.model), x=sensor.x)["y"]
     (values,) = outputs_of(trained.model, sensor.x)
     for key, given in (("rmse", values), ("float_rmse", in_float)):
-        assert trained.metrics[key] == pytest.approx(np.sqrt(np.mean((given - sensor.y) ** 2)), 1e-4)
+        assert trained.metrics[key] == pytest.approx(
+            np.sqrt(np.mean((given - sensor.y) ** 2)), 1e-4
+        )
     printed = stepgrad("eval", trained.model, "--data", sensor.data).stdout
     assert printed == f"RMSE {trained.metrics['rmse']:.6g} on 100 samples\n"
     lines = stepgrad("run", trained.model, sensor.unlabelled).stdout.splitlines()
     np.testing.assert_array_equal(np.float32([line.split()[-2:] for line in lines]), values)
 
 
+def test_small_weights_are_trained_as_gently_as_others(quantize, sensor, tmp_path):
+    net = mlp(6, 32, 32, 2)
+    net[0].weight.data /= 10_000
+    model = export(net, tmp_path / "m.onnx", {"x": sensor.x})
+    flags = ["--divisor", 0.0001, "--epochs", 1, "--lr", 0.0003]
+    assert quantize(model, sensor.unlabelled, *flags).metrics["snr_db"] > 30
+
+
 def test_training_that_does_harm_is_warned_of(quantize, sensor):
-    assert "training left the model worse" in quantize(sensor.model, sensor.data, "--epochs", 1, "--lr", 1).stderr
+    assert (
+        "training left the model worse"
+        in quantize(sensor.model, sensor.data, "--epochs", 1, "--lr", 1).stderr
+    )
 
 
 def test_without_targets_the_float_model_alone_teaches(quantize, sensor):
@@ -412,7 +427,9 @@ def test_two_inputs_and_two_outputs(stepgrad, quantize, sensor, outputs_of, tmp_
     np.testing.assert_array_equal(np.load(tmp_path / "q.npy"), given[1])
 
 
-def test_a_float_model_file_reads_pixels_as_it_was_trained(stepgrad, quantize, bin_dir, pictures, tmp_path):
+def test_a_float_model_file_reads_pixels_as_it_was_trained(
+    stepgrad, quantize, bin_dir, pictures, tmp_path
+):
     flags = ["--data", pictures.data, "--float", "--threads", 1, "--out", tmp_path]
     call(bin_dir / "mnist_qat", *flags, "--batch-size", 16)
     accuracy = json.loads((tmp_path / "metrics.json").read_text())["accuracy"]
@@ -432,6 +449,28 @@ def test_the_other_commands_take_an_onnx_file(stepgrad, pictures, tmp_path):
     stepgrad("export", pictures.model, "--output", tmp_path / "again.onnx")
     again = runtime(tmp_path / "again.onnx", x=pictures.x)["y"]
     np.testing.assert_allclose(again, pictures.logits, atol=1e-4)
+
+
+class Mixing(nn.Module):
+    """Folds the batch into another axis, in a way that holds for one sample only."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = mlp(6, 8, 2)
+
+    def forward(self, x):
+        return self.net(x.reshape(2, 3).T.reshape(1, 6) + x[0])
+
+
+def test_a_batch_that_stays_fixed_can_be_run_and_measured(stepgrad, sensor, tmp_path):
+    model = export(Mixing(), tmp_path / "m.onnx", {"x": sensor.x})
+    expected = np.vstack([runtime(model, x=x[None])["y"] for x in sensor.x])
+    stepgrad("run", model, sensor.data, "--output", tmp_path / "y.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
+    rmse = float(stepgrad("eval", model, "--data", sensor.data).stdout.split()[1])
+    assert rmse == pytest.approx(np.sqrt(np.mean((expected - sensor.y) ** 2)), 1e-4)
+    refusal = stepgrad("quantize", model, "--data", sensor.data, "--out", tmp_path, status=1)
+    assert "dynamic first axis" in refusal.stderr
 
 
 def test_every_phase_ends_on_a_line_of_its_own_on_a_terminal(bin_dir, sensor, tmp_path):

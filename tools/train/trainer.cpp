@@ -72,7 +72,8 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const nn::Layer& net, const Opt
     return optimizer_of<optim::SGD>(
         net, optim::SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = 1e-4}, options);
   }
-  return optimizer_of<optim::AdamW>(net, optim::AdamWOptions{.lr = lr, .weight_decay = 0.1}, options);
+  return optimizer_of<optim::AdamW>(net, optim::AdamWOptions{.lr = lr, .weight_decay = 0.1},
+                                    options);
 }
 
 // Only rank 0's model is kept, so nothing else would show that the others had drifted from it.

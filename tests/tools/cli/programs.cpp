@@ -181,7 +181,8 @@ TEST_CASE_FIXTURE(Programs,
   CHECK(ends(run({"mnist_qat", "--help"}), 1, "standard output: No space left"));
 }
 
-TEST_CASE_FIXTURE(Programs, "a model of one real output gives its value, and an error in place of accuracy") {
+TEST_CASE_FIXTURE(Programs,
+                  "a model of one real output gives its value, and an error in place of accuracy") {
   nn::Sequential net(nn::Linear(tensor<float>({1, -2}, {1, 2})));
   const fs::path file = scratch / "line.safetensors";
   quant::freeze(net, ones({1, 2})).save(file);

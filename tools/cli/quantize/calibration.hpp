@@ -7,8 +7,8 @@
 
 namespace commands {
 
-/// Quantizes a float model without training. It is left in evaluation mode, with LSQ+ quanters on the grids that were
-/// found, so it can be converted as it is, or trained on from there.
+/// Quantizes a float model without training. It is left in evaluation mode, with LSQ+ quanters on
+/// the grids that were found, so it can be converted as it is, or trained on from there.
 void calibrate(stepgrad::quant::GraphLayer& net, const WidthTable& widths,
                const SampleStream& samples);
 

@@ -202,7 +202,8 @@ class Run {
     summary_.results = {{"left in float", results_.left_in_float()},
                         {"measured on", fmt::format("{} test samples", test.samples)},
                         {"model file", datasets::printable(folder_.model_path().string())}};
-    summary_.advice = train::advise_layer_bits(summary_.costs, results_.outcome());
+    summary_.advice =
+        train::advise_layer_bits(summary_.costs, results_.outcome(job_.options.widths));
     summary_.kernels = results_.kernels;
     if (test.answers.empty()) return;
     const bool labelled = !test.labels.empty();

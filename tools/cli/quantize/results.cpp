@@ -11,7 +11,7 @@ using namespace stepgrad;
 
 namespace commands {
 
-train::Outcome Results::outcome() const {
+train::Outcome Results::outcome(Widths widths) const {
   return {.test_samples = test.samples,
           .trained = history.steps() > 0,
           .snr_db = test.snr_db(),
@@ -19,7 +19,9 @@ train::Outcome Results::outcome() const {
           .accuracy = test.fit.accuracy(),
           .float_accuracy = test.float_fit.accuracy(),
           .rmse = test.fit.rmse(),
-          .float_rmse = test.float_fit.rmse()};
+          .float_rmse = test.float_fit.rmse(),
+          .weight_bits = widths.weight,
+          .act_bits = widths.input};
 }
 
 train::Metrics Results::metrics() const {

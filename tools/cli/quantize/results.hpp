@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/quantize/comparison.hpp"
+#include "cli/quantize/widths.hpp"
 #include "train/metrics.hpp"
 #include "train/report_page.hpp"
 
@@ -11,8 +12,8 @@ namespace commands {
 
 /// What a finished run measured, in the forms in which it is told.
 struct Results {
-  /// The numbers that advice rests on.
-  train::Outcome outcome() const;
+  /// The numbers that advice rests on, for a run with these --weight-bits and --act-bits.
+  train::Outcome outcome(Widths widths) const;
   /// The content of metrics.json.
   train::Metrics metrics() const;
   /// Float against quantized: each row a name and two values, the first of which may be "".
