@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import pty
@@ -114,7 +115,7 @@ def reference(path):
 
 def mlp(*sizes):
     torch.manual_seed(0)
-    pairs = zip(sizes, sizes[1:], strict=False)
+    pairs = itertools.pairwise(sizes)
     layers = [layer for a, b in pairs for layer in (nn.Linear(a, b), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
@@ -261,9 +262,10 @@ def test_training_starts_from_calibration_and_improves(quantize, calibrated, pic
     idle = quantize(
         pictures.model, pictures.data, *SCALING, *LOW_BITS, "--max-steps", 2, "--lr", 1e-30
     )
-    np.testing.assert_array_equal(
-        outputs_of(idle.model, pictures.x), outputs_of(calibrated.model, pictures.x)
-    )
+    assert f"before training: test accuracy {calibrated.metrics['accuracy']:.2f}%" in idle.stderr
+    before, after = load_file(calibrated.model), load_file(idle.model)
+    for name in ("a.weight", "b.weight", "b.weight_quanter.scales", "b.input_quanter.scales"):
+        np.testing.assert_array_equal(after[name], before[name])
 
 
 def test_only_the_seed_and_the_training_samples_decide(quantize, calibrated, pictures, tmp_path):
@@ -451,20 +453,21 @@ def test_the_other_commands_take_an_onnx_file(stepgrad, pictures, tmp_path):
     np.testing.assert_allclose(again, pictures.logits, atol=1e-4)
 
 
-class Mixing(nn.Module):
-    """Folds the batch into another axis, in a way that holds for one sample only."""
-
+class Squeezing(nn.Module):
     def __init__(self):
         super().__init__()
         self.net = mlp(6, 8, 2)
 
     def forward(self, x):
-        return self.net(x.reshape(2, 3).T.reshape(1, 6) + x[0])
+        return self.net(x).squeeze(0)
 
 
-def test_a_batch_that_stays_fixed_can_be_run_and_measured(stepgrad, sensor, tmp_path):
-    model = export(Mixing(), tmp_path / "m.onnx", {"x": sensor.x})
+def test_a_batch_that_stays_fixed_can_be_run_and_measured(stepgrad, sensor, outputs_of, tmp_path):
+    model = export(Squeezing(), tmp_path / "m.onnx", {"x": sensor.x})
     expected = np.vstack([runtime(model, x=x[None])["y"] for x in sensor.x])
+    np.testing.assert_allclose(
+        outputs_of(model, sensor.x[:1])[0], expected[0], atol=1e-5, strict=True
+    )
     stepgrad("run", model, sensor.data, "--output", tmp_path / "y.npy")
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
     rmse = float(stepgrad("eval", model, "--data", sensor.data).stdout.split()[1])

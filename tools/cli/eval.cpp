@@ -16,7 +16,7 @@ TargetFit measure(const GivenModel& model, const datasets::ModelData& data) {
   train::PassProgress progress(data.test.samples->size());
   nn::Loader loader(data.test.samples, {.batch_size = model.samples_per_call()});
   for (const nn::Example& batch : loader) {
-    fit.add(model(data.arguments(batch.input))[0], batch.target);
+    fit.add(model.by_sample(data.arguments(batch.input))[0], batch.target);
     progress.advance(batch.input.size(0));
   }
   return fit;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/autograd/tape.hpp>
 
 #include "core/fail.hpp"
@@ -34,6 +35,8 @@ bool is_for_importer(const fs::path& path) {
                             ".onnx .tflite .pt .pth .h5 .keras .pb");
 }
 
+bool starts_with(const Shape& shape, int64_t size) { return !shape.empty() && shape[0] == size; }
+
 }  // namespace
 
 GivenModel::GivenModel(fs::path path) : path_(std::move(path)) {
@@ -45,15 +48,19 @@ GivenModel::GivenModel(fs::path path) : path_(std::move(path)) {
   layer_ = quant::import_onnx(path_);
   layer_->eval();
   interface_ = {.inputs = layer_->inputs(), .outputs = layer_->outputs(), .is_onnx = true};
-  for (const quant::ValueInfo& input : interface_.inputs) {
-    if (input.shape.empty() || input.shape[0] != -1)
-      fixed_batch_ = input.shape.empty() ? 0 : input.shape[0];
-  }
+  const auto all_start_with = [&](int64_t size) {
+    return std::ranges::all_of(interface_.inputs, [&](const quant::ValueInfo& input) {
+      return starts_with(input.shape, size);
+    });
+  };
+  if (all_start_with(-1)) return;
+  batch_ = all_start_with(1) ? Batch::One : Batch::Fixed;
+  if (batch_ == Batch::Fixed) return;
   // Such a model still takes any dataset, one sample at a time.
-  if (fixed_batch_ != 1) return;
   for (auto* values : {&interface_.inputs, &interface_.outputs}) {
     for (quant::ValueInfo& value : *values) {
-      if (!value.shape.empty() && value.shape[0] == 1) value.shape[0] = -1;
+      if (!starts_with(value.shape, 1)) value.shape.insert(value.shape.begin(), 1);
+      value.shape[0] = -1;
     }
   }
 }
@@ -63,8 +70,16 @@ Tensors GivenModel::operator()(const Tensors& inputs) const {
   return model_ ? (*model_)(inputs) : (*layer_)(inputs);
 }
 
+Tensors GivenModel::by_sample(const Tensors& inputs) const {
+  Tensors outputs = (*this)(inputs);
+  for (Tensor& output : outputs) {
+    if (batch_ == Batch::One && !starts_with(output.shape(), 1)) output = unsqueeze(output, 0);
+  }
+  return outputs;
+}
+
 int64_t GivenModel::samples_per_call() const {
-  if (fixed_batch_ == 1) return 1;
+  if (batch_ == Batch::One) return 1;
   expect_free_batch();
   constexpr int64_t kElements = int64_t{1} << 21;
   const int64_t each = sample_size(interface_.inputs) + sample_size(interface_.outputs);
@@ -89,10 +104,10 @@ std::shared_ptr<quant::GraphLayer> GivenModel::into_layer() && {
 }
 
 void GivenModel::expect_free_batch() const {
-  if (!fixed_batch_) return;
+  if (batch_ == Batch::Free) return;
   fail(path_.string(),
        "it works only on the shapes that it was exported with, and this command needs any batch "
-       "size; export it again with a dynamic first axis");
+       "size; export it again with a dynamic first axis in every input and output");
 }
 
 Tensors zero_inputs(const quant::GraphLayer& layer) {

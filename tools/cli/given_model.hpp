@@ -15,10 +15,13 @@ class GivenModel {
  public:
   explicit GivenModel(std::filesystem::path path);
 
-  /// Its inputs, outputs and metadata.
+  /// Its inputs, its outputs as `by_sample` gives them, and its metadata.
   const datasets::Consumer& interface() const { return interface_; }
   /// Runs it. An ONNX file runs as a layer, which takes the shapes that the file does.
   stepgrad::Tensors operator()(const stepgrad::Tensors& inputs) const;
+  /// The same with the samples along axis 0 of each output, also where a fixed batch of 1 was
+  /// squeezed away.
+  stepgrad::Tensors by_sample(const stepgrad::Tensors& inputs) const;
   /// How many samples of a dataset to give it at once.
   int64_t samples_per_call() const;
   /// Makes an ONNX file give logits, and says whether it ended in a softmax.
@@ -30,13 +33,15 @@ class GivenModel {
   std::shared_ptr<stepgrad::quant::GraphLayer> into_layer() &&;
 
  private:
+  enum class Batch : uint8_t { Free, One, Fixed };
+
   void expect_free_batch() const;
 
   std::filesystem::path path_;
   std::optional<stepgrad::quant::Model> model_;
   std::shared_ptr<stepgrad::quant::GraphLayer> layer_;
   datasets::Consumer interface_;
-  std::optional<int64_t> fixed_batch_;
+  Batch batch_ = Batch::Free;
 };
 
 /// One sample of zeros for each input of a layer.

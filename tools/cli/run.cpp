@@ -72,7 +72,9 @@ Tensors load_inputs(const datasets::Consumer& model, std::span<const std::string
 class Answers {
  public:
   Answers(GivenModel& model, const RunOptions& options)
-      : paths_(options.outputs), results_(paths_.size()) {
+      : paths_(options.outputs),
+        results_(paths_.size()),
+        one_call_(options.inputs.size() == model.interface().inputs.size()) {
     if (!prints()) return;
     const datasets::Consumer& interface = model.interface();
     const int64_t classes = class_count(interface);
@@ -85,6 +87,8 @@ class Answers {
   }
 
   bool prints() const { return paths_.empty(); }
+  // Whether the outputs of one call go into files as they are, and need no axis of samples.
+  bool keeps_shapes() const { return !prints() && one_call_; }
 
   void take(const Tensors& outputs, const std::function<std::string(int64_t)>& name_of) {
     for (size_t i = 0; i < results_.size(); ++i) results_[i].push_back(outputs[i]);
@@ -123,6 +127,7 @@ class Answers {
 
   std::vector<std::string> paths_;
   std::vector<Tensors> results_;
+  bool one_call_;
   std::vector<std::string> class_names_;
 };
 
@@ -131,7 +136,7 @@ void run_on_files(const GivenModel& model, std::span<const std::string> paths,
   const Tensors given = load_inputs(model.interface(), paths, request);
   Tensors outputs;
   try {
-    outputs = model(given);
+    outputs = answers.keeps_shapes() ? model(given) : model.by_sample(given);
   } catch (const Error& error) {
     if (paths.size() > 1) throw;
     fail(paths[0], "{}", error.what());
@@ -150,7 +155,7 @@ void run_on_dataset(const GivenModel& model, const datasets::Request& request, A
   nn::Loader loader(data.test.samples, {.batch_size = batch_size});
   int64_t first = 0;
   for (const nn::Example& batch : loader) {
-    answers.take(model(data.arguments(batch.input)),
+    answers.take(model.by_sample(data.arguments(batch.input)),
                  [&](int64_t i) { return data.test.name_of(first + i); });
     first += batch.input.size(0);
     // Printed lines are progress enough, and a bar would get between them.
