@@ -33,7 +33,7 @@ void export_model(const CLI::App& command, const Flags& flags) {
   const std::filesystem::path extension = std::filesystem::path(flags.exported).extension();
   refuse_overwriting(flags.exported, flags.model, "the model");
   if (extension != ".onnx" && extension != ".h" && extension != ".npz")
-    throw CLI::ValidationError("--output must end in .onnx, .h or .npz");
+    throw CLI::ValidationError("--output must end in .npz, .onnx or .h");
   if (extension != ".h" && command.count("--prefix") > 0)
     throw CLI::ValidationError("--prefix is for .h only");
   if (extension != ".onnx" && flags.onnx.int4)
