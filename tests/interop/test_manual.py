@@ -42,9 +42,8 @@ def test_the_api_reference_loses_no_comment_and_no_type():
 
 
 def test_every_cpp_block_is_compiled():
-    included = re.findall(
-        r'#include "(\w+)/(\w+)\.inc"', (ROOT / "tests/docs/blocks.cpp").read_text()
-    )
+    sources = "".join(path.read_text() for path in ROOT.glob("tests/docs/*.cpp"))
+    included = re.findall(r'#include "(\w+)/(\w+)\.inc"', sources)
     for page in PAGES:
         # The tutorial's blocks are one program, and the README's block is examples/quickstart.cpp.
         if page.name == "tutorial.md":
