@@ -193,6 +193,18 @@ Tensor global_average(const Call& call) {
   return {};
 }
 
+// An elementwise op repeats an operand by itself, if another has the whole shape.
+Tensor unexpanded(const Call& call) {
+  if (!call.is_elementwise || call.operands.size() != 2) return {};
+  for (size_t side = 0; side < 2; ++side) {
+    Tensors operands = call.operands;
+    operands[side] = operand_of(operands[side], "expand");
+    if (operands[side].defined() && operands[1 - side].shape() == call.result.shape())
+      return call.on(operands);
+  }
+  return {};
+}
+
 Tensor padded_convolution(const Call& call) {
   const Call* pad = call.op == "conv2d" ? call_of(call.operands[0], "pad") : nullptr;
   if (pad == nullptr || pad->get<std::string>("mode") != "constant" ||
@@ -290,7 +302,8 @@ class Pass {
       return y;
     ++depth_;
     Tensor better = before_moves(call);
-    for (const auto rule : {clamped, gated, unpermuted, global_average, padded_convolution}) {
+    for (const auto rule :
+         {clamped, gated, unpermuted, global_average, unexpanded, padded_convolution}) {
       if (!better.defined()) better = rule(call);
     }
     if (!better.defined()) better = before_pooling(call);

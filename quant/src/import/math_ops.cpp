@@ -188,6 +188,9 @@ Tensor log_sum_exp(X x, const Axes& axes, ReduceOptions options) {
   return rest + reshape(peak, rest.shape());
 }
 
+// The root's slope at 0 is infinite, and quantized values are often all 0.
+Tensor euclidean_norm(C c) { return sqrt(clamp(Over(c)(sum, c[0] * c[0]), FLT_MIN, INFINITY)); }
+
 template <bool kLargest>
 Tensor index_of(C c) {
   return argmax(kLargest ? c[0] : -c[0], c.axis(0), {c.integer("keepdims", 1) != 0});
@@ -253,7 +256,7 @@ const OpRow kRows[] = {
     {"ArgMax", index_of<true>, kOfIndices},
     {"ArgMin", index_of<false>, kOfIndices},
     {"ReduceL1", [](C c) { return Over(c)(sum, abs(c[0])); }, kOfReductions},
-    {"ReduceL2", [](C c) { return sqrt(Over(c)(sum, c[0] * c[0])); }, kOfReductions},
+    {"ReduceL2", euclidean_norm, kOfReductions},
     {"ReduceLogSum", [](C c) { return log(reduce<sum>(c)); }, kOfReductions},
     {"ReduceLogSumExp", reduce<log_sum_exp>, kOfReductions},
     {"ReduceMax", reduce<stepgrad::max>, kOfReductions},

@@ -88,6 +88,24 @@ TEST_CASE("a constant is not folded into a product that something else reads") {
   CHECK(close(outputs[1], matmul(x, weight) * 2));
 }
 
+TEST_CASE("a gate that was expanded is broadcast instead") {
+  const auto net =
+      imported(input("x", {1, 2, 3}) + list("last", {2}) + list("whole", {1, 2, 3}) +
+               node("ReduceMax", {"x", "last"}, {"a"}) + node("Expand", {"a", "whole"}, {"b"}) +
+               node("Mul", {"x", "b"}, {"y"}) + output("y"));
+  const Tensor x = randn({4, 2, 3});
+  CHECK(identical((*net)(x), x * max(x, 2, {.keepdim = true})));
+  CHECK(quant::freeze(*net, x).nodes().size() == 2);
+}
+
+TEST_CASE("the norm of zeros has a gradient of 0") {
+  const auto net = imported(input("x", {1, 3}) + list("last", {1}) +
+                            node("ReduceL2", {"x", "last"}, {"y"}) + output("y"));
+  const Tensor x = tensor<float>({0, 0, 0, 3, 0, 4}, {2, 3}).set_requires_grad();
+  backward(sum((*net)(x)));
+  CHECK(close(x.grad(), tensor<float>({0, 0, 0, 0.6, 0, 0.8}, {2, 3})));
+}
+
 TEST_CASE("ops along the axis of a batch of 1 stay within each sample") {
   const Tensor x = randn({4, 3});
   const auto net =
