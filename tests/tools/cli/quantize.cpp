@@ -36,7 +36,7 @@ class Largest : public nn::Layer {
 struct Quantize : Shell {
   Quantize() { save(Largest(), float_model); }
 
-  static void save(nn::AnyLayer net, const fs::path& path) {
+  static void save(const nn::AnyLayer& net, const fs::path& path) {
     quant::freeze(*net.pointer, ones({1, 3})).save(path);
   }
 

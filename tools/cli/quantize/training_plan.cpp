@@ -62,6 +62,7 @@ std::map<std::string, std::string> settings_of(const QuantizeOptions& options,
       {"--weight-bits", std::to_string(options.widths.weight)},
       {"--act-bits", std::to_string(options.widths.input)}};
   std::vector<std::string> exceptions;
+  exceptions.reserve(options.layer_bits.size());
   for (const auto& [pattern, widths] : options.layer_bits)
     exceptions.push_back(fmt::format("{}={}/{}", pattern, widths.weight, widths.input));
   if (!exceptions.empty()) settings["--layer-bits"] = fmt::format("{}", fmt::join(exceptions, " "));
