@@ -263,13 +263,14 @@ def coordinates(kind: str, old_size: int, size: int, given: np.float32) -> Any:
     i, before, after = np.arange(size, dtype=F32), F32(old_size), F32(size)
     scale, length = (given, given * before) if given > 0 else (after / before, after)
     centered, precise = (i + 0.5) / scale - 0.5, (np.arange(size) + 0.5) / scale
-    return {
+    ways: dict[str, Any] = {
         "half_pixel": centered,
         "pytorch_half_pixel": centered * (size > 1),
         "half_pixel_symmetric": (before / 2 * (1 - after / length) + precise - 0.5).astype(F32),
         "align_corners": i * (before - 1) / (length - 1) if length > 1 else 0 * i,
         "asymmetric": i / scale,
-    }[kind].clip(0, old_size - 1)
+    }
+    return ways[kind].clip(0, old_size - 1)
 
 
 def resize(a: Attributes, x: Array) -> Array:
