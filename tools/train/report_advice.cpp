@@ -147,9 +147,10 @@ std::optional<Advice> widen_all(const Usual& weights, const Usual& inputs, int m
     causes += fmt::format("{}{}-bit activations", causes.empty() ? "" : " and ", inputs.bits);
     share += inputs.share;
   }
-  return Advice{fmt::format("Widen the {} behind {:.0f}% of the error, for {}.", causes,
-                            100 * share, price(bytes)),
-                shell_line(flags)};
+  return Advice{
+      fmt::format("The {} cause {:.0f}% of the error. Replace their widths by those below, for {}.",
+                  causes, 100 * share, price(bytes)),
+      shell_line(flags)};
 }
 
 std::optional<Advice> widen(const LayerCosts& costs, const Outcome& outcome) {
