@@ -93,9 +93,9 @@ def make_case(folder, model, target):
         constants |= {name for place, name in enumerate(node.input) if place in places}
     # Arithmetic on integers is for constants too.
     ops = {node.op_type for node in graph.node}
-    if ops & {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Clip", "Where"}:
-        if all(x.dtype.kind in "iub" for x in given.values()):
-            constants |= set(given)
+    on_integers = all(x.dtype.kind in "iub" for x in given.values())
+    if on_integers and ops & {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Clip", "Where"}:
+        constants |= set(given)
     for name in constants & set(given):
         graph.initializer.append(numpy_helper.from_array(given.pop(name), name))
     if len(graph.initializer) == len(graph.input):
@@ -125,7 +125,7 @@ def assert_answers(case, imported):
         if ours.dtype == np.float32:
             # ONNX's own tolerance, or what the test's narrower floats can hold.
             rtol = 2**-8 if theirs.dtype.name == "bfloat16" else 1e-3
-            np.testing.assert_allclose(ours, computed(theirs), rtol=rtol, atol=1e-6)
+            np.testing.assert_allclose(ours, computed(theirs), rtol=rtol, atol=1e-7)
         else:
             np.testing.assert_array_equal(ours, theirs)
 

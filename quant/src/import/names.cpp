@@ -141,9 +141,9 @@ std::vector<Text> split(Text text, char separator) {
 
 // A convolution that has absorbed a BatchNorm may stand in its scope, but keeps its weight's name.
 std::string layer_name_for(const FileNode& node, const OnnxFile& file) {
-  const std::string scope = !node.modules.empty()        ? last_module(node.modules)
-                            : node.name.starts_with("/") ? module_in(node.name)
-                                                         : scope_in(node.name);
+  std::string scope = !node.modules.empty()        ? last_module(node.modules)
+                      : node.name.starts_with("/") ? module_in(node.name)
+                                                   : scope_in(node.name);
   const Text weight = node.inputs.size() > 1 ? node.inputs[1] : "";
   if ((!scope.empty() && !node.op.starts_with("Conv") && node.op != "Gemm") ||
       !file.initializers.contains(weight) || contains(weight, "/"))
@@ -177,6 +177,7 @@ void settle_names(Graph& graph) {
 
   // The names that users meet most get the first choice.
   std::vector<Graph::Node*> nodes;
+  nodes.reserve(graph.nodes.size());
   for (Graph::Node& node : graph.nodes) nodes.push_back(&node);
   std::stable_partition(nodes.begin(), nodes.end(),
                         [](const Graph::Node* node) { return !node->layer.empty(); });

@@ -49,7 +49,7 @@ Tensor read_inline(const FileTensor& stored, DType dtype) {
 int64_t external_number(const FileTensor& stored, Text key, int64_t absent) {
   const auto found = stored.external.find(key);
   if (found == stored.external.end()) return absent;
-  const Text digits = found->second;
+  const std::string digits(found->second);
   int64_t number = -1;
   const char* const end = digits.data() + digits.size();
   if (std::from_chars(digits.data(), end, number).ptr != end || number < 0)
@@ -115,7 +115,8 @@ Tensor TensorReader::read_external(const FileTensor& stored, DType dtype) {
   if (const int64_t length = external_number(stored, "length", count); length != count)
     refuse("its {} bytes do not make {} {}", length, to_string(dtype), to_string(stored.shape));
   // Tensors that overlap would let a small file fill any memory.
-  if (offset > size - count || (bytes_taken_[file] += count) > size) {
+  bytes_taken_[file] += count;
+  if (offset > size - count || bytes_taken_[file] > size) {
     refuse("its external data \"{}\" is cut short or of another model; export or download it again",
            printable(location));
   }

@@ -39,6 +39,7 @@ std::string objection(const OpRow& row, Text name, const FileAttribute& attribut
     if (known == name) return "";
     if (known.substr(0, known.find('=')) != name) continue;
     std::vector<std::string> values;
+    values.reserve(attribute.integers.size());
     for (const int64_t number : attribute.integers) values.push_back(std::to_string(number));
     if (values.empty() || !attribute.text.empty()) values.emplace_back(attribute.text);
     const std::vector<Text> allowed = split(known.substr(name.size() + 1), '|');
@@ -117,6 +118,7 @@ void expect_supported(const OnnxFile& file) {
   }
   if (nodes_by_fault.empty()) return;
   std::vector<std::string> lines;
+  lines.reserve(nodes_by_fault.size());
   for (const auto& [fault, nodes] : nodes_by_fault) {
     lines.push_back(fmt::format("{} in node{} {}", fault, nodes.size() > 1 ? "s" : "",
                                 abridged(nodes, 8, ", ")));

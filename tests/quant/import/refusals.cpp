@@ -79,15 +79,15 @@ TEST_CASE("names from an ONNX file stay short plain text in messages") {
 }
 
 TEST_CASE("import keeps its limits") {
-  const auto repeated = [](int count, const std::function<Bytes(std::string)>& part) {
+  const auto repeated = [](int count, const std::function<Bytes(const std::string&)>& part) {
     Bytes all;
     for (int i = 0; i < count; ++i) all += part(std::to_string(i));
     return all;
   };
-  CHECK(refused(around(repeated(50'001, [](auto) { return field(1, ""); })), {"50000 nodes"}));
-  CHECK(refused(around(repeated(1000, [](auto i) { return input(i, {1}); })), {"1000 inputs"}));
+  CHECK(refused(around(repeated(50'001, [](auto&) { return field(1, ""); })), {"50000 nodes"}));
+  CHECK(refused(around(repeated(1000, [](auto& i) { return input(i, {1}); })), {"1000 inputs"}));
   CHECK(refused(around(repeated(1000, output)), {"1000 outputs"}));
-  CHECK(refused(around(node("Relu", {}, {}, repeated(17, [](auto i) { return ints(i, {}); }))),
+  CHECK(refused(around(node("Relu", {}, {}, repeated(17, [](auto& i) { return ints(i, {}); }))),
                 {"16 attributes"}));
   const std::string long_name(1001, 'x');
   CHECK(refused(model(input(long_name, {1}) + output(long_name)), {"1000 bytes"}));
