@@ -110,7 +110,12 @@ void read_onnx(Path path) {
 void read_table(Path path) {
   const datasets::Dataset data = datasets::read(path);
   use(data.train.images);
-  use(datasets::read_test(path, {}, data.metadata, std::ssize(data.classes)).test.images);
+  Shape shape = data.train.images.shape();
+  shape[0] = -1;
+  const datasets::Consumer model{{{"x", DType::Float32, shape}},
+                                 {{"y", DType::Float32, {-1, std::ssize(data.classes)}}},
+                                 data.metadata};
+  use(datasets::read_test_for(model, {.data = path}).test.samples->get(0).input);
 }
 
 // For a classifier and a regressor from ONNX, and for a model file without the record.
