@@ -3,11 +3,9 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "core/file_limits.hpp"
 #include "data/csv_head.hpp"
 #include "data/guess/csv_columns.hpp"
 #include "data/guess/pixels.hpp"
-#include "data/limits.hpp"
 #include "data/text.hpp"
 
 using namespace stepgrad;
@@ -76,10 +74,7 @@ class Table {
 
   void add(const Cells& cells, int64_t line) {
     expect_width(cells, columns_.names.size(), columns_.line, file_, line);
-    if (lines_.size() == limits::kRows || pixels_.size() > detail::limits::kTensorBytes) {
-      fail(line_in(file_, line), "the table is past the limit of {} rows or {} GiB of pixels",
-           limits::kRows, detail::limits::kTensorBytes >> 30);
-    }
+    expect_room(lines_.size(), pixels_.size(), file_, line);
     lines_.push_back(line);
     for (size_t i = 0; i < columns_.labels.size(); ++i)
       held_[i].push_back(unescaped(cells[columns_.labels[i]]));

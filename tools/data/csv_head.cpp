@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/file_limits.hpp"
 #include "data/limits.hpp"
 
 using stepgrad::detail::fail;
 
 namespace datasets {
 
-size_t numbers_in(const Cells& cells) {
-  return std::ranges::count_if(cells, [](auto cell) { return number(cell).has_value(); });
-}
+size_t numbers_in(const Cells& cells) { return std::ranges::count_if(cells, is_number); }
 
 size_t filled_in(const Cells& cells) {
   return cells.size() - std::ranges::count(cells, std::string_view());
@@ -25,6 +24,13 @@ void expect_width(const Cells& cells, size_t width, int64_t top, const std::stri
     fail(line_in(file, line), "it has {} cell{}, but line {} has {}", count, count == 1 ? "" : "s",
          top, width);
   }
+}
+
+void expect_room(size_t rows, int64_t bytes, const std::string& file, int64_t line) {
+  constexpr int64_t kBytes = stepgrad::detail::limits::kTensorBytes;
+  if (rows < limits::kRows && bytes <= kBytes) return;
+  fail(line_in(file, line), "the table is past the limit of {} rows or {} GiB of values",
+       limits::kRows, kBytes >> 30);
 }
 
 Head::Head(Lines& lines, std::string file) : file_(std::move(file)) {

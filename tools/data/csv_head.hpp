@@ -27,6 +27,9 @@ size_t filled_in(const Cells& cells);
 void expect_width(const Cells& cells, size_t width, int64_t top, const std::string& file,
                   int64_t line);
 
+/// Throws if a table that holds so many rows and bytes may not take this line too.
+void expect_room(size_t rows, int64_t bytes, const std::string& file, int64_t line);
+
 struct Heading {
   std::vector<std::string> names;  ///< Of all columns; "" if there is no header.
   int64_t line = 0;                ///< Of the header, or else of the first row.

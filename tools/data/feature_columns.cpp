@@ -144,6 +144,7 @@ class Sorter {
   FeatureColumns sort() {
     take_named_targets();
     drop_indices();
+    drop_times();
     take_words();
     take_odd_names();
     take_an_end();
@@ -241,6 +242,16 @@ class Sorter {
                                (end_ || intake_.class_count() == 0 ||
                                 head_.lines().size() <= outputs_ || words_[rest_.back()]);
     if (!other_reading) move({0}, left_out_);
+  }
+
+  // A logger's clock. "time" may also be a feature or the target, if the row fits with it.
+  void drop_times() {
+    const bool fits = targets().empty() && is_targets(spare());
+    const Indices times = among_rest([&](size_t i) {
+      const std::string name = lowered(names_[i]);
+      return is_among(name, "timestamp datetime date") || (name == "time" && !fits);
+    });
+    if (times.size() <= spare()) move(times, left_out_);
   }
 
   // Words are labels, or else have no use if enough columns remain.

@@ -7,9 +7,7 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/fail.hpp"
-#include "core/file_limits.hpp"
 #include "data/feature_columns.hpp"
-#include "data/limits.hpp"
 
 using namespace stepgrad;
 using detail::fail;
@@ -117,12 +115,7 @@ class Table {
 
   void add(const Cells& cells, int64_t line) {
     expect_width(cells, columns_.heading.names.size(), columns_.heading.line, stored_.source, line);
-    if (stored_.lines.size() == limits::kRows ||
-        features_.bytes() + targets_.bytes() > detail::limits::kTensorBytes) {
-      fail(line_in(stored_.source, line),
-           "the table is past the limit of {} rows or {} GiB of values", limits::kRows,
-           detail::limits::kTensorBytes >> 30);
-    }
+    expect_room(stored_.lines.size(), features_.bytes() + targets_.bytes(), stored_.source, line);
     stored_.lines.push_back(line);
     for (const size_t column : columns_.features) features_.add(value_at(cells, column, line));
     if (stored_.labels) return stored_.labels->add(unescaped(cells[columns_.targets[0]]), line);
@@ -174,10 +167,13 @@ class Table {
     if (!as_before && of_first == of_last) {
       fail(
           where,
-          "it has one column more than the model's {} features, and no header names the labels. {} "
-          "could hold them; give --label-column first or --label-column last",
+          "it has one column more than the model's {} features, and no header names the labels. {}",
           columns_.features.size() - 1,
-          of_first >= 2 ? "The first and the last column both" : "Neither end looks as if it");
+          of_first == 0
+              ? fmt::format("Both ends hold fractions; give {} columns of real targets, one for "
+                            "each output, or none",
+                            classes)
+              : "Either end could hold them; give --label-column first or --label-column last");
     }
     if (!as_before) first = of_first > of_last;
     intake_.note(fmt::format("{}: no header names the labels; they are taken from the {} column.",

@@ -5,6 +5,7 @@
 
 #include <stepgrad/autograd/shape.hpp>
 
+#include "core/dtype_table.hpp"
 #include "core/fail.hpp"
 #include "data/shapes.hpp"
 #include "data/text.hpp"
@@ -90,7 +91,7 @@ Splits splits_by_order(const Archive& archive) {
   return splits;
 }
 
-bool is_real(DType dtype) { return dtype < DType::Int64; }
+bool is_real(DType dtype) { return detail::row_of(dtype).floating; }
 
 }  // namespace
 
@@ -102,8 +103,7 @@ Splits sort_for_model(const Archive& archive, Intake& intake) {
     for (const auto& entry : archive.arrays.tensors) keys.push_back(cited(entry.first));
     fail(archive.file,
          "the model has the inputs {}, but the arrays are {}; name one after each input, with "
-         "_train "
-         "and _test if there are two splits",
+         "_train and _test if there are two splits",
          intake.input_names(), listed(keys));
   }
   try {

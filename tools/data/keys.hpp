@@ -7,6 +7,8 @@ inline constexpr const char* kClasses = "classes";
 inline constexpr const char* kPixelMax = "pixel_max";
 inline constexpr const char* kLabelColumn = "label_column";
 inline constexpr const char* kHeldOutFrom = "held_out_from";
+/// "classes" or "values", if `quantize` knew what the outputs mean.
+inline constexpr const char* kPredicts = "predicts";
 /// The record. Its prefix keeps it apart from what users have put into their own files.
 inline constexpr const char* kPreprocessing = "stepgrad_preprocessing";
 

@@ -14,8 +14,6 @@ using stepgrad::detail::fail;
 namespace datasets {
 namespace {
 
-bool is_number(const std::string& name) { return number(name).has_value(); }
-
 bool is_whole(double value) { return value == std::trunc(value) && std::abs(value) <= 1e15; }
 
 // What spreadsheets and data frames write for a missing value, or below a table.

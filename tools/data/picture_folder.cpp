@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "data/encoding.hpp"
 #include "data/keys.hpp"
 #include "data/text.hpp"
 
@@ -15,15 +14,8 @@ namespace {
 
 using Trees = std::vector<const Tree*>;
 
-// A model file holds UTF-8, so the bytes of a name in another encoding are spelled out.
-std::string name_of(const fs::path& folder) {
-  std::string name = folder.filename().string();
-  if (composed(name)) return name;
-  std::string spelled;
-  for (const unsigned char c : name)
-    spelled += c < 0x80 ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
-  return spelled;
-}
+// A model file holds UTF-8.
+std::string name_of(const fs::path& folder) { return as_utf8(folder.filename().string()); }
 
 SplitKind kind_of(const fs::path& folder) { return parse_name(name_of(folder)).split; }
 

@@ -51,9 +51,11 @@ Stored read_table(const fs::path& path, Intake& intake) {
       return read_pixel_table(path, intake);
     } catch (const Unlabelled&) {
       if (!features) throw;
-    } catch (const Error&) {
+    } catch (const Error& error) {
       if (!features && is_image_shape(shape)) throw;
       if (!features) throw Error(refusal);
+      // For grey images, the first release's reader has the last word.
+      if (is_image_shape(shape) && shape[1] == 1) refuse_as_pixels(error);
     }
   }
   intake.reading = trial.reading;
@@ -187,8 +189,7 @@ StoredSplits read_folder(const fs::path& path, Wanted wanted, Intake& intake) {
          found.other_pictures);
   fail(path.string(),
        "the folder holds no IDX file such as train-images-idx3-ubyte, and no .csv, .npy or .npz, "
-       "nor "
-       "any PNG or JPEG picture");
+       "nor any PNG or JPEG picture");
 }
 
 }  // namespace

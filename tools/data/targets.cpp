@@ -29,7 +29,6 @@ bool all_values(const Tensor& values, bool (*test)(double)) {
 
 bool is_whole(double value) { return value == std::trunc(value); }
 bool is_share(double value) { return value >= 0 && value <= 1; }
-bool is_number(const std::string& name) { return number(name).has_value(); }
 
 std::string output_of(const Intake& intake) {
   const std::vector<quant::ValueInfo>& outputs = intake.model.outputs;
@@ -129,8 +128,7 @@ void note_numbered_order(const Names& names, Intake& intake) {
   }
   intake.note(
       fmt::format("The folders are sorted as text, as PyTorch's ImageFolder sorts them: {}. If "
-                  "their numbers are "
-                  "the outputs' indices, pad them with zeros, as in 02.",
+                  "their numbers are the outputs' indices, pad them with zeros, as in 02.",
                   listed(names)));
 }
 
@@ -197,6 +195,22 @@ Names classes_of_labels(const std::vector<const Stored*>& splits, Intake& intake
   return numbered_classes(count);
 }
 
+// An autoencoder's output has the shape of scores too, but far more values than the data has
+// labels.
+bool reconstructs(const std::vector<const Stored*>& splits, const Intake& intake) {
+  const Consumer& model = intake.model;
+  if (intake.class_count() == 0 || model.outputs[0].shape != model.inputs[0].shape ||
+      intake.recorded(keys::kPredicts) == "classes") {
+    return false;
+  }
+  std::set<std::string> names;
+  for (const Stored* split : splits) {
+    if (!split->labels) continue;
+    for (const Labels::Label& label : split->labels->distinct()) names.insert(label.name);
+  }
+  return 2 * std::ssize(names) < intake.class_count();
+}
+
 }  // namespace
 
 void settle_targets(Stored& stored, Intake& intake) {
@@ -213,6 +227,13 @@ Names settle_classes(const std::vector<const Stored*>& splits, Intake& intake) {
     if (split->labels) (split->pictures.empty() ? labelled : folders).push_back(split);
   }
   if (labelled.empty() && folders.empty()) return {};
+  if (reconstructs(splits, intake)) {
+    intake.note(fmt::format(
+        "Left out the labels, since {} like its input, as an autoencoder's is, and they name few "
+        "classes for that.",
+        output_of(intake)));
+    return {};
+  }
   Names names =
       folders.empty() ? classes_of_labels(labelled, intake) : classes_of_folders(folders, intake);
   if (intake.output_size() == 1) {
@@ -225,7 +246,7 @@ Names settle_classes(const std::vector<const Stored*>& splits, Intake& intake) {
 }
 
 void add_targets(Feed& feed, const Stored& stored, const Names& classes, const Intake& intake) {
-  if (!stored.has_targets()) return;
+  if (!stored.has_targets() || (stored.labels && classes.empty())) return;
   feed.kind = stored.labels && intake.class_count() > 0 ? Targets::Classes : Targets::Reals;
   feed.targets =
       stored.labels ? tensor(class_indices(*stored.labels, classes)) : stored.targets.values;

@@ -10,10 +10,10 @@ namespace datasets {
 void settle_targets(Stored& stored, Intake& intake);
 
 /// The name of each of the model's classes, by its metadata or else by the labels of these splits.
-/// It throws if they do not match the outputs, and is empty if nothing tells of classes.
+/// It throws if they do not match the outputs, and is empty if there are no classes.
 std::vector<std::string> settle_classes(const std::vector<const Stored*>& splits, Intake& intake);
 
-/// Gives a feed the targets of its split.
+/// Gives a feed the targets of its split; labels count only if there are classes.
 void add_targets(Feed& feed, const Stored& stored, const std::vector<std::string>& classes,
                  const Intake& intake);
 

@@ -6,6 +6,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "data/encoding.hpp"
+
 namespace datasets {
 
 std::string printable(std::string text) {
@@ -14,10 +16,18 @@ std::string printable(std::string text) {
   return text;
 }
 
+std::string as_utf8(std::string_view text) {
+  if (composed(text)) return std::string(text);
+  std::string spelled;
+  for (const unsigned char c : text)
+    spelled += c < 0x80 ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
+  return spelled;
+}
+
 std::string cited(std::string_view text) {
   size_t kept = std::min<size_t>(text.size(), 40);
   while (kept > 0 && kept < text.size() && (text[kept] & 0xC0) == 0x80) --kept;  // Whole letters.
-  return fmt::format("\"{}{}\"", printable(std::string(text.substr(0, kept))),
+  return fmt::format("\"{}{}\"", printable(as_utf8(text.substr(0, kept))),
                      kept < text.size() ? "..." : "");
 }
 

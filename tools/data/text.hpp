@@ -9,7 +9,9 @@ namespace datasets {
 
 /// Text from a file, made unable to steer a terminal or break a line.
 std::string printable(std::string text);
-/// The start of such text in quotes, for a message.
+/// Text in another encoding gets its bytes above 127 spelled out, as in "caf%E9".
+std::string as_utf8(std::string_view text);
+/// The start of any text, printable and in quotes, for a message.
 std::string cited(std::string_view text);
 /// The first few items with commas between them, and a count of the rest.
 std::string listed(const std::vector<std::string>& items, size_t most = 12);
@@ -22,5 +24,6 @@ bool is_among(std::string_view word, std::string_view words);
 
 /// The finite number that all of `text` spells, with a decimal point or comma.
 std::optional<double> number(std::string_view text);
+inline bool is_number(std::string_view text) { return number(text).has_value(); }
 
 }  // namespace datasets

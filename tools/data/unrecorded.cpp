@@ -40,21 +40,25 @@ bool look_like_pixels(const Tensor& values, const Intake& intake) {
   // The first release read data only for classifiers.
   if (!takes_images && (intake.class_count() == 0 || input.shape.size() > 3)) return false;
   if (values.dtype() == DType::UInt8) return true;
-  double lowest = 0;
+  int64_t negative = 0;
   double highest = 0;
   bool whole = true;
   visit_values(values, [&](std::span<const double> some, int64_t /*first*/) {
     for (const double value : some) {
-      lowest = std::min(lowest, value);
+      negative += value < -kSlack ? 1 : 0;
       highest = std::max(highest, value);
       whole = whole && value == std::trunc(value);
     }
   });
-  if (lowest < -kSlack) return false;
-  // Whole numbers above 255 are deeper pixels, for which an error asks for the value of white.
-  if (highest > 255 * (1 + kSlack)) return takes_images && whole;
-  return takes_images || whole || highest <= 1 + kSlack ||
-         (highest >= 128 && sample_size(input.shape) >= kSmallestImage);
+  // Images with deeper pixels, or a few slips, are to be refused and not given another scale.
+  if (takes_images) return 100 * negative <= values.numel();
+  if (negative > 0 || highest > 255 * (1 + kSlack)) return false;
+  return whole || highest <= 1 + kSlack || sample_size(input.shape) >= kSmallestImage;
+}
+
+void refuse_as_pixels(const Error& cause) {
+  throw Error(fmt::format(
+      "{}. If these are no pixels, --divisor 1 gives them to the model as stored", cause.what()));
 }
 
 void settle_pixels(Stored& stored, Intake& intake) {
@@ -74,8 +78,7 @@ void settle_pixels(Stored& stored, Intake& intake) {
   try {
     array.values = levels_of(array, intake.model.inputs[0].shape, intake.reading);
   } catch (const Error& error) {
-    throw Error(fmt::format(
-        "{}. If these are no pixels, --divisor 1 gives them to the model as stored", error.what()));
+    refuse_as_pixels(error);
   }
 }
 

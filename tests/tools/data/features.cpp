@@ -70,6 +70,9 @@ TEST_CASE_FIXTURE(Features, "every way of saving features and labels gives the s
            "file,a,b,c,kind\n" + rows("{0}.wav,{1},{2},{3},{5}"),
            "f1,f2,kind,f3\n" + rows("{1},{2},{4},{3}"),
            "f1,f2,f3,weight,label\n" + rows("{1},{2},{3},1,{4}"),
+           "Timestamp,a,b,c,kind\n" + rows("17{0}00,{1},{2},{3},{4}"),
+           "time,a,b,c,label\n" + rows("{0}.5e2,{1},{2},{3},{4}"),
+           "time,b,c,kind\n" + rows("{1},{2},{3},{4}"),
            "0,1,2,3\n" + rows("{1},{2},{3},{4}"),
            ",0,1,2,0\n" + rows("{0},{1},{2},{3},{4}"),
            "400,450,500,label\n" + rows("{1},{2},{3},{4}"),
@@ -92,6 +95,13 @@ TEST_CASE_FIXTURE(Features, "the model's sizes tell features from real targets, 
     CHECK(gives(read(classifier, text).test, x));
   }
   const auto part = [&](int64_t begin, int64_t end) { return slice(x, 1, begin, end); };
+  for (const std::string& text : {"timestamp,a,b,c\n" + rows("17{0}00,{1},{2},{3}"),
+                                  "date,a,b,c\n" + rows("2024-02-01,{1},{2},{3}")})
+    CHECK(gives(read(onnx_model({3}, {1}), text).test, x));
+  CHECK(gives(read(onnx_model({2}, {1}), "a,b,time\n" + rows("{1},{2},{3}")).test, part(0, 2),
+              part(2, 3)));
+  CHECK(says(read(onnx_model({2}, {1}), "a,b,Gr\xF6\xDF\n" + rows("{1},{2},{3}")).notes,
+             "\"Gr%F6%DF\""));
   const ModelData last = read(onnx_model({2}, {1}), "a,b,price\n" + rows("{1},{2},{3}"));
   CHECK(gives(last.test, part(0, 2), part(2, 3)));
   CHECK(says(last.notes, "taken from \"price\""));
@@ -129,6 +139,7 @@ TEST_CASE_FIXTURE(Features, "a table that cannot be read surely is refused with 
   for (const std::string cell : {"\"1,28{0}.5\"", "${3}", "{3} kg", "{3}%"})
     CHECK(refuses(classifier, rows("{1},{2}," + cell + ",{4}"), {"column 3", "no number"}));
   CHECK(refuses(classifier, rows("{4},{1},{2},{4}"), {"--label-column first"}));
+  CHECK(refuses(classifier, rows("{1},{2},{3},{1}"), {"3 columns of real targets"}));
   CHECK(fails([&] { read(classifier, header + clean, "kind"); },
               {"none of its 4 columns is \"kind\""}));
 }

@@ -42,6 +42,21 @@ inline Verdict gives(const datasets::Split& split, const Tensor& inputs,
   return identical(all.target, targets);
 }
 
+/// What `eval` gives a classifier of images that has no record, as levels.
+struct Evaluated {
+  datasets::Samples test;
+  datasets::Notes notes;
+};
+inline Evaluated evaluated(const datasets::Request& request, const Shape& image,
+                           int64_t outputs = 3, const datasets::Metadata& metadata = {}) {
+  const datasets::ModelData data =
+      datasets::read_test_for(file_model(onnx_model(image, {outputs}), metadata), request);
+  const nn::Example all = all_of(data.test);
+  const Tensor levels = cast(all.input * 255 + 0.5F, DType::UInt8);
+  REQUIRE(identical(floats(levels) / 255, all.input));
+  return {{levels, all.target}, data.notes};
+}
+
 /// Whether both would train the same model.
 inline Verdict train_alike(const datasets::ModelData& a, const datasets::ModelData& b) {
   if (a.fingerprint != b.fingerprint) return {a.fingerprint + " is not " + b.fingerprint};

@@ -159,6 +159,22 @@ TEST_CASE_FIXTURE(Arrays, "labels are the indices of outputs, however they are s
   CHECK(refuses(classifier, {{"x", x}, {"y", cycle(29, 3)}}, {"[29] for 30 samples"}));
 }
 
+TEST_CASE_FIXTURE(Arrays, "an autoencoder's values are not taken for the scores of classes") {
+  const Tensor rows = Generator(2).uniform({30, 8}, -1, 1);
+  const Consumer model = onnx_model({8}, {8});
+  const ModelData data = datasets::read_for(model, {save({{"x", rows}, {"y", y}})});
+  CHECK(data.train.targets == Targets::None);
+  CHECK(data.classes.empty());
+  CHECK(says(data.notes, "Left out the labels"));
+  const auto table = put(scratch / "t.csv", "0.5,2,3,4,5,6,7,8,normal\n0.5,2,3,4,5,6,7,9,broken\n");
+  CHECK(datasets::read_test_for(model, {table}).test.targets == Targets::None);
+
+  // A classifier may have as many classes as features.
+  CHECK(gives(read(model, {{"x", rows}, {"y", cycle(30, 4)}}).test, rows, longs(cycle(30, 4))));
+  CHECK(gives(read(file_model(model, {{"predicts", "classes"}}), {{"x", rows}, {"y", y}}).test,
+              rows, longs(y)));
+}
+
 TEST_CASE_FIXTURE(Arrays, "real targets take the output's shape") {
   const Tensor one = slice(x, 1, 0, 1);
   CHECK(gives(read(onnx_model({4}, {1}), {{"x", x}, {"y", squeeze(one, 1)}}).test, x, one));

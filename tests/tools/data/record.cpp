@@ -88,6 +88,28 @@ TEST_CASE_FIXTURE(Record, "without the record, pixels go from 0 to 1 unless a fl
                  flatten(floats(permute(nhwc, {0, 3, 1, 2})), 1) / 255));
 }
 
+TEST_CASE_FIXTURE(Record, "without the record, neither brightness nor a slip changes the scale") {
+  const Tensor dark = floats(cast(floats(noise({20, 64})) / 4, DType::UInt8));
+  for (const Shape& input : {Shape{64}, Shape{8, 8}}) {
+    const ModelData data =
+        datasets::read_test_for(file_model(onnx_model(input, {2})), {save(dark + 0.25F)});
+    CHECK(identical(flatten(all_of(data.test).input, 1), dark / 255));
+  }
+  for (const float slip : {-1.0F, 256.5F}) {
+    const Tensor x = floats(bytes);
+    x.write<float>()[47] = slip;
+    CHECK(
+        fails([&] { datasets::read_test_for(unrecorded, {save(x)}); }, {"image 3", "--divisor 1"}));
+    std::string text = "label,a,b,c,d\n";
+    for (int row = 0; row < 30; ++row) text += fmt::format("1,0,9,200,{}\n", row == 5 ? slip : 0);
+    CHECK(fails(
+        [&] {
+          evaluated({put(scratch / "t.csv", text)}, {1, 2, 2});
+        },
+        {"line 7", "--divisor 1"}));
+  }
+}
+
 TEST_CASE_FIXTURE(Record, "without the record, what is no pixels goes in as stored") {
   const Tensor signs = Generator(2).uniform({20, 1, 4, 5}, -3, 3);
   CHECK(both_get(unrecorded, {save(signs)}, signs));

@@ -1,7 +1,7 @@
 // CSV as spreadsheets and data frames save it.
 #include <fmt/format.h>
 
-#include "tools/users_files.hpp"
+#include "tools/data/for_model.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -29,11 +29,15 @@ struct Table {
   const Tensor labels = tensor<int64_t>({1, 0, 2, 1});
   Scratch scratch;
 
-  datasets::TestSet read(const std::string& text, const datasets::Options& options = {}) const {
-    return datasets::read_test(put(scratch / "données 1.CSV", text), options, {}, 3);
+  Evaluated read(const std::string& text, const datasets::Options& options = {},
+                 const Shape& image = {1, 2, 2}) const {
+    return evaluated({.data = put(scratch / "données 1.CSV", text), .options = options}, image);
   }
   Verdict is_read(const std::string& text, const datasets::Options& options = {}) const {
     return holds(read(text, options).test, pixels, labels);
+  }
+  Shape trained_shape(const std::string& text, const datasets::Options& options = {}) const {
+    return datasets::read(put(scratch / "t.csv", text), options).train.images.shape();
   }
   Verdict is_refused(const std::string& text, const std::vector<std::string>& parts,
                      const datasets::Options& options = {}) const {
@@ -99,10 +103,9 @@ TEST_CASE_FIXTURE(Table, "a line end or a letter may lie across two reads") {
 
 TEST_CASE_FIXTURE(Table, "the size comes from the header, the square or the option") {
   const std::string six = "0,1,2,3,4,5,66\n1,9,8,7,6,5,44\n";
-  CHECK(read("y,1x1,1x2,1x3,2x1,2x2,2x3\n" + six).test.images.shape() == Shape{2, 1, 2, 3});
-  CHECK(read(six, {.image_size = {3, 2}, .label_column = "1"}).test.images.shape() ==
-        Shape{2, 1, 3, 2});
-  CHECK(read(clean).test.images.shape() == Shape{4, 1, 2, 2});
+  CHECK(trained_shape("y,1x1,1x2,1x3,2x1,2x2,2x3\n" + six + six) == Shape{2, 1, 2, 3});
+  CHECK(trained_shape(six + six, {.image_size = {3, 2}, .label_column = "1"}) == Shape{2, 1, 3, 2});
+  CHECK(trained_shape(clean) == Shape{3, 1, 2, 2});
   CHECK(is_refused(six, {"t.csv, line 1", "6 pixels", "--image-size"}));
   CHECK(is_refused(clean, {"4 pixels", "2x3 has 6"}, {.image_size = {2, 3}}));
 }
@@ -111,9 +114,9 @@ TEST_CASE_FIXTURE(Table, "a data frame's numbers for its columns are no image") 
   const std::string wide = "1" + repeated(",0", 15) + ",200\n0" + repeated(",7", 16) + "\n";
   std::string numbers = "0";
   for (int i = 1; i <= 16; ++i) numbers += fmt::format(",{}", i);
-  CHECK(read(numbers + "\n" + wide).test.size() == 2);
-  CHECK(says(read(numbers + "\n" + wide).notes, "taken as the header"));
-  CHECK(read(repeated(numbers + "\n", 2) + wide).test.size() == 4);
+  CHECK(read(numbers + "\n" + wide, {}, {1, 4, 4}).test.size() == 2);
+  CHECK(says(read(numbers + "\n" + wide, {}, {1, 4, 4}).notes, "taken as the header"));
+  CHECK(read(repeated(numbers + "\n", 2) + wide, {}, {1, 4, 4}).test.size() == 4);
 }
 
 TEST_CASE_FIXTURE(Table, "the labels' column is found from all rows, or asked for") {
@@ -142,12 +145,12 @@ TEST_CASE_FIXTURE(Table, "the training table's column of labels holds for test t
   for (const char* given : {"", "first", "1"}) {
     const datasets::Dataset data = datasets::read(scratch / "d", {.label_column = given});
     CHECK(holds(data.test, images, cycle(2, 1)));
-    const datasets::TestSet again = datasets::read_test(test, {}, data.metadata, 3);
+    const Evaluated again = evaluated({test}, {1, 2, 2}, 3, data.metadata);
     CHECK(holds(again.test, images, cycle(2, 1)));
     CHECK(says(again.notes, "the first column, as in training"));
-    CHECK(
-        identical(datasets::read_test(test, {.label_column = "last"}, data.metadata, 3).test.labels,
-                  tensor<int64_t>({1, 2})));
+    CHECK(identical(
+        evaluated({test, {}, {.label_column = "last"}}, {1, 2, 2}, 3, data.metadata).test.labels,
+        tensor<int64_t>({1, 2})));
   }
 }
 
@@ -215,7 +218,7 @@ TEST_CASE_FIXTURE(Table, "the value of white can be given, and the model remembe
   const datasets::Dataset data = datasets::read(path, {.pixel_max = 16});
   const Tensor scaled = tensor<uint8_t>({0, 64, 255, 16, 0, 64, 255, 16}, {2, 4});
   CHECK(holds(data.test, scaled, cycle(2, 2)));
-  CHECK(holds(datasets::read_test(path, {}, data.metadata, 2).test, scaled, cycle(2, 2)));
+  CHECK(holds(evaluated({path}, {1, 2, 2}, 2, data.metadata).test, scaled, cycle(2, 2)));
   CHECK(is_refused(clean, {"line 2", "51 is above the --pixel-max of 16"}, {.pixel_max = 16}));
 }
 

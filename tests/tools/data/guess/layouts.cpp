@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "tools/users_files.hpp"
+#include "tools/data/for_model.hpp"
 
 namespace stepgrad::testing {
 namespace {
@@ -14,6 +14,8 @@ using Names = std::array<std::string, 4>;
 
 const Names kMnist = {"train-images-idx3-ubyte", "train-labels-idx1-ubyte",
                       "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"};
+
+const Shape kImage = {1, 4, 6};
 
 struct Data {
   Scratch scratch;
@@ -76,7 +78,7 @@ TEST_CASE_FIXTURE(Data, "MNIST's files are found in every layout that they are h
   }
   CHECK(is_read_from(folder));
   CHECK(is_read_from(folder / ""));
-  CHECK(holds(datasets::read_test(folder, {}, {}, 3).test, test_x, test_y));
+  CHECK(holds(evaluated({folder}, kImage).test, test_x, test_y));
 }
 
 TEST_CASE_FIXTURE(Data, "one file picks its dataset from a folder of several") {
@@ -90,7 +92,7 @@ TEST_CASE_FIXTURE(Data, "one file picks its dataset from a folder of several") {
       folder, {"several datasets", "emnist-digits-train-images", "emnist-letters-train-images"}));
   const Path letters = folder / "emnist-letters-train-images-idx3-ubyte.gz";
   CHECK(is_read_from(letters));
-  CHECK(holds(datasets::read_test(letters, {}, {}, 3).test, x, y));
+  CHECK(holds(evaluated({letters}, kImage).test, x, y));
 }
 
 TEST_CASE_FIXTURE(Data, "arrays are paired by their usual names") {
@@ -110,7 +112,7 @@ TEST_CASE_FIXTURE(Data, "arrays are paired by their usual names") {
                                  {names[3], test_y},
                                  {"mean", noise({4, 6})}}));
     CHECK(is_read_from(folder));
-    CHECK(holds(datasets::read_test(folder / "all.npz", {}, {}, 3).test, test_x, test_y));
+    CHECK(holds(evaluated({folder / "all.npz"}, kImage).test, test_x, test_y));
     remove_all(folder);
   }
 }
@@ -186,7 +188,7 @@ TEST_CASE_FIXTURE(Data, "further arrays are also told from images whose names gi
       npz({{"arr_0", x}, {"arr_1", y}, {"arr_2", test_x}, {"arr_3", test_y}, {"train_idx", y}}));
   CHECK(is_read_from(folder));
   put(folder / "a.npz", npz({{"digits", x}, {"labels", y}, {"train_idx", y}, {"test_idx", y}}));
-  CHECK(holds(datasets::read_test(folder / "a.npz", {}, {}, 3).test, x, y));
+  CHECK(holds(evaluated({folder / "a.npz"}, kImage).test, x, y));
 }
 
 TEST_CASE_FIXTURE(Data, "text in an archive is left out, unless it is needed") {
@@ -237,7 +239,7 @@ TEST_CASE_FIXTURE(Data, "colour is kept, with the channels first or last") {
   const Tensor colour = noise({12, 3, 4, 6});
   for (const Tensor& stored : {colour, permute(colour, {0, 2, 3, 1})}) {
     const Path path = put(folder / "a.npz", npz({{"x", stored}, {"y", y}}));
-    CHECK(identical(datasets::read_test(path, {}, {}, 3).test.images, colour));
+    CHECK(identical(evaluated({path}, {3, 4, 6}).test.images, colour));
   }
 }
 
@@ -252,8 +254,8 @@ TEST_CASE_FIXTURE(Data, "without test images, a tenth of each class is held out"
   CHECK(data.train.size() == 22);
   CHECK(sum(cast(data.train.images, DType::Float32)).item() == 300 - 34);
   CHECK(says(data.notes, "3 of these, a tenth of each class, are held out"));
-  CHECK(holds(datasets::read_test(path, {}, data.metadata, 2).test, held_out, data.test.labels));
-  CHECK(datasets::read_test(path, {}, {}, 2).test.size() == 25);
+  CHECK(holds(evaluated({path}, {1, 1, 1}, 2, data.metadata).test, held_out, data.test.labels));
+  CHECK(evaluated({path}, {1, 1, 1}, 2).test.size() == 25);
 }
 
 TEST_CASE_FIXTURE(Data, "labels from 1 get outputs from 0, and come back through the metadata") {
@@ -263,11 +265,10 @@ TEST_CASE_FIXTURE(Data, "labels from 1 get outputs from 0, and come back through
   const datasets::Dataset data = datasets::read(folder);
   CHECK(holds(data.train, x, cycle(12, 3)));
   CHECK(data.metadata == datasets::Metadata{{"classes", "1,2,3"}});
-  CHECK(holds(datasets::read_test(folder, {}, data.metadata, 3).test, test_x, cycle(5, 2, 1)));
-  CHECK(fails([&] { datasets::read_test(folder, {}, {}, 3); },
-              {"t10k-labels-idx1-ubyte, image 2", "\"3\" is none of", "0, 1, 2"}));
-  CHECK(
-      holds(datasets::read_test(folder, {}, {{"classes", "a, b, c, d"}}, 4).test, test_x, test_y));
+  CHECK(holds(evaluated({folder}, kImage, 3, data.metadata).test, test_x, cycle(5, 2, 1)));
+  CHECK(fails([&] { evaluated({folder}, kImage); },
+              {"t10k-labels-idx1-ubyte, sample 2", "\"3\" is none of", "0 to 2"}));
+  CHECK(holds(evaluated({folder}, kImage, 4, {{"classes", "a, b, c, d"}}).test, test_x, test_y));
   CHECK(fails([&] { datasets::class_names(data.metadata, 4); }, {"4 outputs", "3 classes"}));
 }
 
