@@ -82,7 +82,7 @@ struct Widened {
 
 // For an error that comes from a few layers. Unless one alone is to blame, they must take no more
 // bytes than one more bit for every narrow weight would.
-std::optional<Advice> widen_layers(const std::vector<LayerCost>& layers) {
+std::optional<Advice> widen_layers(const std::vector<LayerCost>& layers, double least_share) {
   std::vector<Widened> candidates;
   int64_t budget = 0;
   for (const LayerCost& layer : layers) {
@@ -102,7 +102,7 @@ std::optional<Advice> widen_layers(const std::vector<LayerCost>& layers) {
     share += layer.share;
     bytes += layer.bytes;
   }
-  if (share < kWorthwhileShare) return std::nullopt;
+  if (share < std::max(least_share, kWorthwhileShare)) return std::nullopt;
   return Advice{fmt::format("Give more bits to the {} behind {:.0f}% of the error, for {}.",
                             count == 1 ? "layer" : fmt::format("{} layers", count), 100 * share,
                             price(bytes)),
@@ -157,11 +157,12 @@ std::optional<Advice> widen(const LayerCosts& costs, const Outcome& outcome) {
   const double missing = outcome.snr_db < kWorkingSnrDb ? kWorkingSnrDb - costs.snr_db : 0;
   const auto more_bits =
       static_cast<int>(std::clamp(std::ceil(missing / kDecibelsPerBit), 1.0, 6.0));
-  const std::optional<Advice> few = widen_layers(costs.layers);
-  const std::optional<Advice> all =
-      widen_all({costs.layers, &LayerCost::weight, outcome.weight_bits},
-                {costs.layers, &LayerCost::input, outcome.act_bits}, more_bits);
-  return !few || (all && more_bits > 1) ? all : few;
+  std::optional<Advice> advice = widen_layers(costs.layers, 1 - std::pow(10, -missing / 10));
+  if (!advice) {
+    advice = widen_all({costs.layers, &LayerCost::weight, outcome.weight_bits},
+                       {costs.layers, &LayerCost::input, outcome.act_bits}, more_bits);
+  }
+  return advice ? advice : widen_layers(costs.layers, 0);
 }
 
 int fewest_bits(const std::vector<LayerCost>& layers, QuanterCost LayerCost::*kind) {
