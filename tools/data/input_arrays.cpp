@@ -51,6 +51,12 @@ bool place_targets(const Archive& archive, const std::string& key, const Consume
   return true;
 }
 
+void note_left_out(const Archive& archive, const std::vector<std::string>& keys, Intake& intake) {
+  if (keys.empty()) return;
+  intake.note(fmt::format("{}: left out what is neither an input nor targets of numbers: {}.",
+                          archive.file, listed(keys)));
+}
+
 // Nothing unless every input has an array in each split.
 Splits splits_by_name(const Archive& archive, Intake& intake) {
   Splits splits;
@@ -66,10 +72,7 @@ Splits splits_by_name(const Archive& archive, Intake& intake) {
   std::erase_if(others,
                 [&](const auto& key) { return place_targets(archive, key, intake.model, splits); });
   for (const auto& entry : archive.skipped) others.push_back(entry.first);
-  if (!splits.empty() && !others.empty()) {
-    intake.note(fmt::format("{}: left out what is neither an input nor targets of numbers: {}.",
-                            archive.file, listed(others)));
-  }
+  if (!splits.empty()) note_left_out(archive, others, intake);
   return splits;
 }
 
@@ -89,6 +92,32 @@ Splits splits_by_order(const Archive& archive) {
                                                            .targets = archive.member(y)};
   }
   return splits;
+}
+
+// The one array that fits the model, with the one that is as long, if there is any, as targets.
+Splits splits_by_shape(const Archive& archive, Intake& intake) {
+  const auto& arrays = archive.arrays.tensors;
+  const auto fits = [&](const auto& entry) {
+    return arrays.size() == 1 ||
+           (entry.second.rank() > 0 && fit(entry.second, intake.model.inputs[0].shape));
+  };
+  if (std::ranges::count_if(arrays, fits) != 1) return {};
+  const auto& samples = *std::ranges::find_if(arrays, fits);
+  Found found{.inputs = {archive.member(samples.first)}};
+  std::vector<std::string> others;
+  for (const auto& [key, values] : arrays) {
+    if (key == samples.first) continue;
+    if (values.rank() > 0 && values.size(0) == samples.second.size(0)) {
+      if (found.targets.values.defined()) return {};
+      found.targets = archive.member(key);
+    } else if (parse_name(key).role == Role::Labels) {
+      return {};
+    } else {
+      others.push_back(key);
+    }
+  }
+  note_left_out(archive, others, intake);
+  return {{SplitKind::None, found}};
 }
 
 bool is_real(DType dtype) { return detail::row_of(dtype).floating; }
@@ -112,8 +141,8 @@ Splits sort_for_model(const Archive& archive, Intake& intake) {
     if (Splits splits = splits_by_name(archive, intake); !splits.empty()) return splits;
     if (!archive.skipped.empty()) throw;
     if (Splits splits = splits_by_order(archive); !splits.empty()) return splits;
-    if (archive.arrays.tensors.size() != 1) throw;
-    return {{SplitKind::None, {.inputs = {archive.member(archive.arrays.tensors.begin()->first)}}}};
+    if (Splits splits = splits_by_shape(archive, intake); !splits.empty()) return splits;
+    throw;
   }
 }
 

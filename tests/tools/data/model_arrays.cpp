@@ -72,6 +72,16 @@ TEST_CASE_FIXTURE(Arrays, "pairs of files, lone arrays and separate test data ar
               floats(unsqueeze(bytes, 1)), longs(y)));
 }
 
+TEST_CASE_FIXTURE(Arrays, "where names do not tell the arrays apart, the model's input does") {
+  const ModelData lone = read(classifier, {{"x", x}, {"mean", ones({4})}, {"std", ones({4})}});
+  CHECK(gives(lone.test, x));
+  CHECK(says(lone.notes, "mean, std"));
+  const Tensor reals = slice(x, 1, 0, 3);
+  CHECK(gives(read(classifier, {{"inputs", x}, {"outputs", reals}}).test, x, reals));
+  CHECK(refuses(classifier, {{"a", x}, {"b", x}}, {"cannot tell"}));
+  CHECK(refuses(classifier, {{"a", x}, {"b", reals}, {"c", reals}}, {"cannot tell"}));
+}
+
 TEST_CASE_FIXTURE(Arrays, "a test split without labels serves only where none are needed") {
   const auto file = save({{"x_train", x}, {"y_train", y}, {"x_test", -x}});
   const ModelData data = datasets::read_for(classifier, {file});
