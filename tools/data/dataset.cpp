@@ -19,22 +19,12 @@ namespace {
 
 using namespace keys;
 
-Source source_of(const fs::path& path, Notes& notes) {
-  return {path, notes, [&notes](const Archive& archive) { return guess_splits(archive, notes); }};
-}
-
 Part part_of(const Found& found, Reading& reading) {
   if (!found.table.empty()) return read_csv(found.table, reading);
   if (!found.no_labels_file.empty()) throw Error(found.no_labels_file);
   if (!found.targets.values.defined())
     throw Unlabelled(found.inputs[0].source + ": the archive has no labels for these images");
   return read_arrays(found.inputs[0], found.targets, reading);
-}
-
-std::optional<Part> test_part(Source& source, Reading& reading) {
-  std::optional<Part> part;
-  source.offer_tests([&](const Found& found) { part = part_of(found, reading); });
-  return part;
 }
 
 Samples samples_of(const Part& part, const std::vector<std::string>& classes) {
@@ -68,7 +58,8 @@ void note_untrained_classes(Dataset& data) {
 
 Dataset read(const fs::path& path, const Options& options) {
   Reading reading{options};
-  Source source = source_of(path, reading.notes);
+  Source source(path, reading.notes,
+                [&](const Archive& archive) { return guess_splits(archive, reading.notes); });
   const Part train = part_of(source.main(), reading);
   const Pair size(train.images.size(2), train.images.size(3));
   if (options.image_size.h > 0 && options.image_size != size) {
@@ -77,7 +68,8 @@ Dataset read(const fs::path& path, const Options& options) {
   }
   reading.options.image_size = size;
   const std::optional<bool> labels_first = reading.labels_first;
-  const std::optional<Part> test = test_part(source, reading);
+  std::optional<Part> test;
+  source.offer_tests([&](const Found& found) { test = part_of(found, reading); });
   if (test && size_text(test->images) != size_text(train.images)) {
     fail(test->source, "the training images are {}, the test images {}", size_text(train.images),
          size_text(test->images));
@@ -112,29 +104,6 @@ Dataset read(const fs::path& path, const Options& options) {
         data.test.size()));
   }
   note_untrained_classes(data);
-  return data;
-}
-
-TestSet read_test(const fs::path& path, Options options, const Metadata& metadata,
-                  int64_t outputs) {
-  if (options.pixel_max == 0 && metadata.contains(kPixelMax))
-    options.pixel_max = std::max(number(metadata.at(kPixelMax)).value_or(0), 0.0);
-  const std::vector<std::string> classes = class_names(metadata, outputs);
-  Reading reading{std::move(options)};
-  if (metadata.contains(kLabelColumn)) reading.labels_first = metadata.at(kLabelColumn) != "last";
-  Source source = source_of(path, reading.notes);
-  std::optional<Part> test = source.names_main() ? std::nullopt : test_part(source, reading);
-  const Part part = test ? std::move(*test) : part_of(source.main(), reading);
-  TestSet data{samples_of(part, classes), std::move(reading.notes)};
-  if (metadata.contains(kHeldOutFrom) && metadata.at(kHeldOutFrom) == data.test.fingerprint()) {
-    if (const Samples held_out = share(data.test, Share::HeldOut); held_out.images.defined())
-      data.test = held_out;
-    data.notes.push_back(
-        fmt::format("The model was trained on {}, so only the {} images that were held out count.",
-                    part.source, data.test.size()));
-  } else {
-    data.notes.push_back(fmt::format("Read {} images from {}.", data.test.size(), part.source));
-  }
   return data;
 }
 

@@ -19,21 +19,12 @@ struct Dataset {
   Samples train;
   Samples test;
   std::vector<std::string> classes;  ///< The label in the files of each class.
-  Metadata metadata;                 ///< What a model must carry for `read_test`.
+  Metadata metadata;                 ///< What a model must carry for `read_test_for`.
   Notes notes;
 };
 
 /// Both splits from a file or folder. Without test images, it holds some out.
 Dataset read(const std::filesystem::path& path, const Options& options = {});
-
-struct TestSet {
-  Samples test;
-  Notes notes;
-};
-
-/// The images to measure a model on, with their labels as indices of its `outputs`.
-TestSet read_test(const std::filesystem::path& path, Options options, const Metadata& metadata,
-                  int64_t outputs);
 
 /// The names of a model's outputs: those in its metadata, or else the numbers from 0.
 std::vector<std::string> class_names(const Metadata& metadata, int64_t outputs);
