@@ -5,6 +5,10 @@ namespace {
 
 using enum Reduction;
 
+// Programs may keep their options as constants.
+constexpr CrossEntropyOptions kSmoothed{.label_smoothing = 0.5F};
+static_assert(kSmoothed.ignore_index == -100);
+
 TEST_CASE("cross_entropy") {
   TORCH_OP("F.cross_entropy(r(5,7), labels(7, 5))", cross_entropy(a, b));
   TORCH_OP("F.cross_entropy(r(1,37, scale=50), labels(37, 1))", cross_entropy(a, b));

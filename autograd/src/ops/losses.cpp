@@ -115,7 +115,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, CrossEntropyOpt
     fail(kOp, "the label smoothing {} is outside 0 to 1", smoothing);
   if (logits.rank() < 2)
     fail(kOp, "logits have shape {}, not [N, C, ...]", to_string(logits.shape()));
-  const Tensor weight = std::move(options.weight);
+  const Tensor weight = options.weight;
   expect_optional(kOp, "the weight of the classes", weight, {logits.size(1)});
 
   Tensor log_p = log_softmax(logits, 1);

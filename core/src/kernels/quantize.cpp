@@ -90,9 +90,17 @@ void for_runs(const Runs& runs, const Grid& grid, const F& body) {
   });
 }
 
+thread_local int any_values_scopes = 0;
+
 }  // namespace
 
-void refuse_nan() { fail_diverged("quantize", "a value is NaN, which no integer code can hold"); }
+AnyValues::AnyValues() { ++any_values_scopes; }
+AnyValues::~AnyValues() { --any_values_scopes; }
+
+void refuse_nan() {
+  if (any_values_scopes == 0)
+    fail_diverged("quantize", "a value is NaN, which no integer code can hold");
+}
 
 Tensor quantize(const Tensor& x, const Grid& grid) {
   const Runs runs(x, grid.granularity);

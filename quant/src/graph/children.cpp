@@ -126,7 +126,7 @@ bool is_learned(const LayerGraph& all, int id) {
   if (std::ranges::all_of(readers, is_child) || std::ranges::any_of(readers, is_norm)) return false;
   if (std::ranges::any_of(readers, is_child)) return true;
   const std::span values(data(value.constant), value.constant.numel());
-  return values.size() > 1 && !value.name.starts_with(Graph::kConstantName) &&
+  return !value.name.starts_with(Graph::kConstantName) &&
          std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
 }
 
@@ -233,6 +233,7 @@ void add_children(GraphLayer& layer) {
     Fields fields(node.attributes);
     const int rank = static_cast<int>(graph.values[node.output].shape.size());
     runner.path = std::make_shared<const std::string>(tree.free_path(node.layer, node.op));
+    runner.is_product = make != make_norm;
     runner.child = tree.add_child(*runner.path, make(fields, operands, rank));
   }
   for (const int id : learned)

@@ -16,14 +16,14 @@ namespace {
 
 constexpr std::string_view kWho = "GraphLayer";
 
-std::vector<ValueInfo> described(const GraphLayer& layer, const std::vector<int>& ids,
+std::vector<ValueInfo> described(const LayerGraph& all, const std::vector<int>& ids,
                                  std::string (*key)(size_t)) {
-  const StateDict state = layer.state_dict();
   std::vector<ValueInfo> list;
+  list.reserve(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    const Graph::Value& value = LayerGraph::of(layer).graph.values[ids[i]];
+    const Graph::Value& value = all.graph.values[ids[i]];
     list.push_back(
-        {Interface{state.metadata}.find(key(i)).value_or(value.name), value.dtype, value.shape});
+        {Interface{all.interface}.find(key(i)).value_or(value.name), value.dtype, value.shape});
   }
   return list;
 }
@@ -98,17 +98,17 @@ GraphLayer::GraphLayer(NamedGraph graph)
     : graph_(std::make_shared<LayerGraph>(std::move(graph.graph))) {
   add_children(*this);
   for (size_t i = 0; i < graph.input_names.size(); ++i)
-    set_setting(Interface::input_key(i), graph.input_names[i]);
+    graph_->interface[Interface::input_key(i)] = graph.input_names[i];
   for (size_t i = 0; i < graph.output_names.size(); ++i)
-    set_setting(Interface::output_key(i), graph.output_names[i]);
+    graph_->interface[Interface::output_key(i)] = graph.output_names[i];
 }
 
 std::vector<ValueInfo> GraphLayer::inputs() const {
-  return described(*this, graph_->graph.inputs, Interface::input_key);
+  return described(*graph_, graph_->graph.inputs, Interface::input_key);
 }
 
 std::vector<ValueInfo> GraphLayer::outputs() const {
-  return described(*this, graph_->graph.outputs, Interface::output_key);
+  return described(*graph_, graph_->graph.outputs, Interface::output_key);
 }
 
 std::vector<std::string> GraphLayer::products() const {
@@ -122,21 +122,17 @@ std::vector<std::string> GraphLayer::products() const {
 }
 
 nn::Child GraphLayer::input_quanter(const std::string& product) const {
-  const auto is_it = [&](int node) {
-    return graph_->is_product(node) && *graph_->runners[node].path == product;
-  };
-  for (const auto& [value, placed] : graph_->placed) {
-    const auto producer = [&](int result) { return graph_->producer[result]; };
-    if (!placed.stub || std::ranges::none_of(placed.products, is_it, producer)) continue;
-    if (const nn::Child& quanter = placed.stub.as<Stub>().quanter) return quanter;
-  }
   for (int node = 0; node < std::ssize(graph_->runners); ++node) {
-    const std::optional<nn::Child>& child = graph_->runners[node].child;
-    if (!child || !is_it(node)) continue;
-    const auto* quanted = dynamic_cast<const QuantedProduct*>(child->get().get());
-    return quanted != nullptr ? quanted->quanter_slots()[0].child : nn::Child();
+    if (graph_->is_product(node) && *graph_->runners[node].path == product)
+      return graph_->input_quanter(node);
   }
   fail(kWho, "there is no product \"{}\"", product);
+}
+
+StateDict GraphLayer::state_dict() const {
+  StateDict state = Layer::state_dict();
+  state.metadata.insert(graph_->interface.begin(), graph_->interface.end());
+  return state;
 }
 
 bool GraphLayer::drop_final_softmax() {
@@ -144,7 +140,7 @@ bool GraphLayer::drop_final_softmax() {
   for (size_t i = 0; i < graph_->graph.outputs.size(); ++i) {
     const std::optional<int> axis = drop_softmax_of(*graph_, graph_->graph.outputs[i]);
     if (!axis) continue;
-    set_setting(Interface::softmax_key(i), std::to_string(*axis));
+    graph_->interface[Interface::softmax_key(i)] = std::to_string(*axis);
     graph_->prune();
     any = true;
   }
@@ -157,33 +153,26 @@ Tensors GraphLayer::forward_many(const Tensors& inputs) {
   const Graph& graph = all.graph;
   Tensors values(graph.values.size());
   std::ranges::transform(graph.values, values.begin(), &Graph::Value::constant);
-  Tensors outputs(graph.outputs.size());
-  // An output is taken before any quanter that the nodes behind it need.
-  const auto define = [&](int id, const Tensor& x) {
-    for (size_t i = 0; all.is_output(id) && i < outputs.size(); ++i) {
-      if (graph.outputs[i] == id) outputs[i] = x;
-    }
-    const auto placed = all.placed.find(id);
-    values[id] = placed != all.placed.end() ? placed->second.stub(x) : x;
-  };
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = values[graph.outputs[i]];
-  for (size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i], inputs[i]);
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
 
   const LayerPath own_path = current_path();
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Graph::Node& node = graph.nodes[index];
     const LayerGraph::Runner& runner = all.runners[index];
     if (runner.child) {
-      define(node.output, (*runner.child)(values[node.inputs[0]]));
+      values[node.output] = (*runner.child)(values[node.inputs[0]]);
     } else {
       const PathScope scope(own_path ? std::make_shared<std::string>(dotted(*own_path, node.layer))
                                      : runner.path);
-      define(node.output, detail::apply(runner.op, operands_of(node, values)));
+      values[node.output] = detail::apply(runner.op, operands_of(node, values));
     }
     for (const int input : node.inputs) {
-      if (input != kNone && all.consumers[input].back() == index) values[input] = {};
+      if (input != kNone && all.consumers[input].back() == index && !all.is_output(input))
+        values[input] = {};
     }
   }
+  Tensors outputs;
+  for (const int output : graph.outputs) outputs.push_back(values[output]);
   return outputs;
 }
 
@@ -197,7 +186,7 @@ std::shared_ptr<GraphLayer> thaw(const Model& model) {
   }
   const auto layer = std::make_shared<GraphLayer>(std::move(named));
   for (const auto& [name, text] : content.file.state.metadata) {
-    if (name.starts_with(Interface::kPrefix)) LayerGraph::set_setting(*layer, name, text);
+    if (name.starts_with(Interface::kPrefix)) LayerGraph::of(*layer).interface[name] = text;
   }
   return layer;
 }

@@ -8,8 +8,8 @@
 
 namespace stepgrad::quant {
 
-/// What an imported network remembers of its ONNX file. These are settings of the layer, so they
-/// reach the model file as metadata, and from there the export.
+/// What an imported network remembers of its ONNX file. It is metadata in the layer's state, so it
+/// reaches the model file, and from there the export.
 struct Interface {
   static constexpr const char* kPrefix = "stepgrad_onnx.";
 
@@ -21,12 +21,12 @@ struct Interface {
   }
 
   std::optional<std::string> find(const std::string& key) const {
-    const auto found = settings.find(key);
-    if (found == settings.end() || found->second.empty()) return std::nullopt;
+    const auto found = metadata.find(key);
+    if (found == metadata.end() || found->second.empty()) return std::nullopt;
     return found->second;
   }
 
-  const std::map<std::string, std::string>& settings;
+  const std::map<std::string, std::string>& metadata;
 };
 
 }  // namespace stepgrad::quant

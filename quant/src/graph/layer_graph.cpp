@@ -49,6 +49,15 @@ LayerGraph::LayerGraph(Graph traced) : LinkedGraph(std::move(traced)) {
     runners[index].traits = runners[index].op->traits(operands_of(graph.nodes[index], two));
 }
 
+nn::Child LayerGraph::input_quanter(int node) const {
+  const nn::Child product = runners[node].child.value_or(nn::Child());
+  const auto* quanted = dynamic_cast<const quant::QuantedProduct*>(product.get().get());
+  nn::Child own = quanted != nullptr ? quanted->quanter_slots()[0].child : nn::Child();
+  const auto stub = stub_before.find(graph.nodes[node].output);
+  if (own || stub == stub_before.end() || !stub->second) return own;
+  return stub->second.as<quant::Stub>().quanter;
+}
+
 void LayerGraph::prune() {
   std::vector<bool> needed(graph.values.size());
   for (const int output : graph.outputs) needed[output] = true;

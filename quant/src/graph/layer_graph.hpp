@@ -15,32 +15,34 @@ struct LayerGraph : quant::LinkedGraph {
     Traits traits;  ///< For operands in float.
     LayerPath path;
     std::optional<nn::Child> child = std::nullopt;
+    bool is_product = false;  ///< Whether that is a convolution or a linear layer.
   };
 
-  /// A Stub that quantizes a value for all the nodes that read it.
+  /// A Stub, which is the child of a node of its own.
   struct Placed {
     nn::Child stub;
-    std::vector<int> products;  ///< The results of those that read it, perhaps after moves.
+    std::vector<int> products;  ///< The results of those that read its codes, perhaps after moves.
   };
 
   explicit LayerGraph(Graph traced);
 
   static LayerGraph& of(const quant::GraphLayer& layer) { return *layer.graph_; }
-  static void set_setting(quant::GraphLayer& layer, const std::string& name, std::string value) {
-    layer.set_setting(name, std::move(value));
-  }
   static void add_parameter(quant::GraphLayer& layer, const std::string& name,
                             const Tensor& values) {
     layer.parameter(name, values);
   }
 
-  /// Whether a node is a convolution or a linear layer that runs as a child.
-  bool is_product(int node) const { return runners[node].child && !runners[node].traits.stage; }
+  bool is_product(int node) const { return runners[node].is_product; }
+  /// The slot of the quanter that a product's input has passed last; it may be empty.
+  nn::Child input_quanter(int node) const;
   /// Drops the nodes that no output needs, and the constants that nothing then reads.
   void prune();
 
-  std::vector<Runner> runners;   ///< By node.
-  std::map<int, Placed> placed;  ///< By value.
+  std::vector<Runner> runners;  ///< By node.
+  std::vector<Placed> placed;
+  std::map<int, nn::Child> stub_before;  ///< By the result of a product that reads a Stub.
+  bool is_placed = false;
+  std::map<std::string, std::string> interface;  ///< Under the keys of quant::Interface.
 };
 
 /// Makes the products and BatchNorms of a layer's graph its children, and whatever else can be

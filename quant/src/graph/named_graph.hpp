@@ -8,7 +8,7 @@ namespace stepgrad::detail {
 ///
 /// Inputs have their dtype and shape, with -1 for a free batch. A convolution, linear or BatchNorm
 /// node whose other operands are constants becomes a child at the node's `layer`, made unique if
-/// need be. Any other float constant of several finite values becomes a parameter under its name,
+/// need be. Any other float constant of finite values becomes a parameter under its name,
 /// unless that starts with Graph::kConstantName.
 struct NamedGraph {
   Graph graph;

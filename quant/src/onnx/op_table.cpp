@@ -119,8 +119,14 @@ Name resize(const OpWriter& c) {
     return c("Resize", {c.in[0], "", c.out.constant(tensor(scales), "scales")}, attributes);
   if (!sizes_suffice)
     fail(c.op.op, "ONNX export needs each size to be the old one times its scale, rounded down");
-  attributes["axes"] = axes;
-  return c("Resize", {c.in[0], "", "", c.out.integers(c.list("sizes"))}, attributes);
+  // ONNX Runtime's changes of layout fail on a list of axes, so every axis gets a size.
+  Names sizes;
+  for (int64_t axis = 0; axis < std::ssize(scales); ++axis) {
+    const int64_t size = c.out.shape(c.op.output)[axis];
+    sizes.push_back(size >= 0 ? c.out.integers({size})
+                              : c("Shape", {c.in[0]}, {{"start", axis}, {"end", axis + 1}}));
+  }
+  return c("Resize", {c.in[0], "", "", c("Concat", sizes, {{"axis", 0}})}, attributes);
 }
 
 Name pad(const OpWriter& c) {
@@ -180,7 +186,10 @@ Name squared_deviations(const OpWriter& c, const Shape& axes) {
 Name stddev(const OpWriter& c) {
   const Shape& axes = c.list("axes");
   const Name total = c.reduce("ReduceSum", squared_deviations(c, axes), axes, c.number("keepdim"));
-  const Name count = c.cast(c("Div", {c("Size", c.in), c("Size", {total})}), DType::Float32);
+  const Shape& result = c.out.shape(c.op.output);
+  const Name count = std::ranges::count(c.shape(), -1) == std::ranges::count(result, -1)
+                         ? c.out.scalar(Traits::count(c.shape()) / Traits::count(result))
+                         : c.cast(c("Div", {c("Size", c.in), c("Size", {total})}), DType::Float32);
   const Name correction = c.out.scalar(static_cast<double>(c.number("correction")));
   return c("Sqrt", {c("Div", {total, c("Relu", {c("Sub", {count, correction})})})});
 }

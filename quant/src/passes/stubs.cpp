@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include <stepgrad/quant/passes.hpp>
 
@@ -48,7 +49,7 @@ class Stubs {
     }
   }
 
-  nn::Child add(const std::string& wanted) {
+  LayerGraph::Runner add(const std::string& wanted) {
     // The deepest holder that there is gets it, under the rest of the name.
     size_t dot = wanted.rfind('.');
     while (dot != std::string::npos && !holders_.contains(wanted.substr(0, dot)))
@@ -57,47 +58,87 @@ class Stubs {
     std::string base = wanted.substr(dot + 1);
     std::ranges::replace(base, '.', '_');
     std::string name = base;
-    for (int count = 2; !taken_.insert(dotted(holder_path, name)).second; ++count)
-      name = fmt::format("{}_{}", base, count);
+    for (int& count = repeats_[wanted]; !taken_.insert(dotted(holder_path, name)).second;)
+      name = fmt::format("{}_{}", base, ++count + 1);
 
     nn::Layer& holder = *holders_.at(holder_path);
     const nn::Child stub = LayerAccess::add_child(holder, name, Stub());
     edit_.on_undo([&holder] { LayerAccess::remove_last_child(holder); });
     stub->train(model_.training());
-    return stub;
+    return {nullptr, {}, std::make_shared<const std::string>(dotted(holder_path, name)), stub};
   }
 
  private:
   GraphLayer& model_;
   Edit& edit_;
   std::set<std::string> taken_;
+  std::map<std::string, int> repeats_;
   std::map<std::string, nn::Layer*> holders_;
 };
 
-void add_stubs(GraphLayer& model, Edit& edit) {
-  LayerGraph& all = LayerGraph::of(model);
-  edit.on_undo([&all, before = all] { all = before; });
-  const Placement placement(all);
-  std::map<std::string, int> calls;
-  for (int node = 0; node < std::ssize(all.runners); ++node) {
-    if (all.is_product(node)) ++calls[*all.runners[node].path];
-  }
-  Stubs stubs(model, edit);
-  for (const auto& [value, products] : placement.values) {
-    // A product's own quanter will do for a value that it alone reads.
-    const bool is_own = products.size() == 1 && all.consumers[value] == products &&
-                        calls[*all.runners[products[0]].path] == 1;
-    if (is_own || all.placed.contains(value)) continue;
-    LayerGraph::Placed& placed = all.placed[value];
-    placed.stub = stubs.add(stub_name(all, value, products));
-    for (const int node : products) placed.products.push_back(all.graph.nodes[node].output);
-  }
-  for (const int index : placement.averages) {
-    constexpr std::string_view kOnTotals = "integer_";
+void average_on_totals(LayerGraph& all, const std::vector<int>& averages) {
+  constexpr std::string_view kOnTotals = "integer_";
+  for (const int index : averages) {
     Graph::Node& node = all.graph.nodes[index];
     if (!node.op.starts_with(kOnTotals)) node.op.insert(0, kOnTotals);
     all.runners[index].op = make_op(node);
   }
+}
+
+// A product's own quanter will do for a value whose codes it alone reads, in its only call.
+void leave_to_products(const LayerGraph& all, std::map<int, Placement::Readers>& values) {
+  std::map<std::string, int> calls;
+  for (const LayerGraph::Runner& runner : all.runners) {
+    if (runner.is_product) ++calls[*runner.path];
+  }
+  std::erase_if(values, [&](const auto& entry) {
+    const std::vector<int>& products = entry.second.products;
+    return products.size() == 1 && entry.second.direct == products &&
+           calls[*all.runners[products[0]].path] == 1;
+  });
+}
+
+// Gives each Stub a node behind the one that makes its value.
+void add_stubs(GraphLayer& model, Edit& edit) {
+  LayerGraph& all = LayerGraph::of(model);
+  const LayerGraph before = all;
+  edit.on_undo([&all, before] { all = before; });
+  Placement placement(before);
+  leave_to_products(before, placement.values);
+  average_on_totals(all, placement.averages);
+
+  Stubs stubs(model, edit);
+  std::vector<Graph::Node> old_nodes = std::exchange(all.graph.nodes, {});
+  const std::vector<LayerGraph::Runner> old_runners = std::exchange(all.runners, {});
+  const auto quantize_if_placed = [&](int value) {
+    const auto found = placement.values.find(value);
+    if (found == placement.values.end()) return;
+    const Placement::Readers& readers = found->second;
+    const int codes = static_cast<int>(all.graph.values.size());
+    all.graph.values.push_back(before.graph.values[value]);
+    for (const int node : readers.direct)
+      std::ranges::replace(old_nodes[node].inputs, value, codes);
+    all.runners.push_back(stubs.add(stub_name(before, value, readers.products)));
+    all.graph.nodes.push_back({"stub", *all.runners.back().path, {}, {value}, codes});
+
+    LayerGraph::Placed placed{all.runners.back().child.value_or(nn::Child()), {}};
+    for (const int node : readers.products) {
+      placed.products.push_back(old_nodes[node].output);
+      all.stub_before[old_nodes[node].output] = placed.stub;
+      // What a product's quanter has learned seeds the one that takes its place.
+      if (const nn::Child earlier = before.input_quanter(node))
+        placed.stub.as<Stub>().quanter.replace(earlier.get());
+    }
+    all.placed.push_back(std::move(placed));
+  };
+  for (const int input : before.graph.inputs) quantize_if_placed(input);
+  for (size_t index = 0; index < old_nodes.size(); ++index) {
+    all.graph.nodes.push_back(old_nodes[index]);
+    all.runners.push_back(old_runners[index]);
+    quantize_if_placed(old_nodes[index].output);
+  }
+  all.link();
+  all.is_placed = true;
 }
 
 // The width of a factory's quanters, if they give codes that all steps can read.
@@ -123,13 +164,28 @@ std::optional<QuanterFactory> shared_by(const std::vector<Choice*>& readers) {
   QuanterFactory widest;
   int most = 0;
   for (const Choice* reader : readers) {
-    if (!reader->activation) continue;
     const std::optional<int> bits = shareable_bits(reader->activation);
     if (!bits) return std::nullopt;
     if (*bits > most) widest = reader->activation;
     most = std::max(most, *bits);
   }
   return widest;
+}
+
+// The choices for the products that read a Stub. One for which the config says nothing keeps the
+// quanter that it has, wherever that ends up.
+std::vector<Choice*> readers_of(const LayerGraph& all, const LayerGraph::Placed& placed,
+                                const std::map<const nn::Layer*, Choice*>& by_layer) {
+  std::vector<Choice*> readers;
+  for (const int result : placed.products) {
+    const int node = all.producer[result];
+    const nn::Child product = all.runners[node].child.value_or(nn::Child());
+    if (!product) continue;
+    Choice* choice = readers.emplace_back(by_layer.at(&*product));
+    const auto present = std::dynamic_pointer_cast<Quanter>(all.input_quanter(node).get());
+    if (!choice->activation) choice->activation = [present](const Site&) { return present; };
+  }
+  return readers;
 }
 
 }  // namespace
@@ -143,12 +199,8 @@ void follow_placement(std::vector<Choice>& choices) {
     const auto* model = dynamic_cast<const GraphLayer*>(owner.layer);
     if (model == nullptr) continue;
     const LayerGraph& all = LayerGraph::of(*model);
-    for (const auto& [value, placed] : all.placed) {
-      std::vector<Choice*> readers;
-      for (const int result : placed.products) {
-        const std::optional<nn::Child>& product = all.runners[all.producer[result]].child;
-        if (product && *product) readers.push_back(by_layer.at(&**product));
-      }
+    for (const LayerGraph::Placed& placed : all.placed) {
+      const std::vector<Choice*> readers = readers_of(all, placed, by_layer);
       bool serves = false;
       if (placed.stub) {
         Choice& stub = *by_layer.at(&*placed.stub);
@@ -166,14 +218,14 @@ void follow_placement(std::vector<Choice>& choices) {
     }
   }
   for (const auto& [product, is_served] : served) {
-    if (is_served && product->activation) product->activation = none();
+    if (is_served) product->activation = none();
   }
 }
 
 void place_quanters(GraphLayer& model, const Config& config) {
   expect_unconverted("place_quanters", places_of(model));
   Edit edit;
-  add_stubs(model, edit);
+  if (!LayerGraph::of(model).is_placed) add_stubs(model, edit);
   prepare(model, config);
   edit.commit();
 }

@@ -15,6 +15,7 @@ Tensor UsersOps::run(int node) {
   analysis_.fold(constants_,
                  analysis_.varies(entry.output) ? entry.inputs : std::vector{entry.output});
   if (!analysis_.varies(entry.output)) return constants_[entry.output];
+  const kernels::AnyValues made_up;
   for (const int input : entry.inputs) {
     if (analysis_.varies(input)) values_[input] = arbitrary(input);
   }

@@ -165,3 +165,14 @@ TEST_CASE("a final softmax is dropped, also behind a change of shape, and no oth
 TEST_CASE("a quantized model cannot be thawed") {
   CHECK(fails([] { quant::thaw(frozen_convnet()); }, {"thaw", "quantized already"}));
 }
+
+TEST_CASE("a graph with a new head takes the rest of its old state") {
+  nn::Sequential original = small_convnet();
+  original.add("softmax", nn::Softmax());
+  const auto copy = thawed(original);
+  REQUIRE(copy->drop_final_softmax());
+  const StateDict state = copy->state_dict().clone();
+  copy->replace("fc", nn::Linear(72, 7));
+  CHECK(copy->load_state_dict(state, {.strict = false}).mismatched ==
+        Names{"fc.bias", "fc.weight"});
+}

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "quant/nets/exact.hpp"
@@ -242,4 +243,97 @@ TEST_CASE("an output is not rounded for the sake of the layers behind it") {
   const Tensors x = {samples(9, {6})};
   CHECK(identical((*model)(x)[0], net(x)[0]));
   CHECK(widths_of(*model) == Widths{{"left_input", 2}});
+}
+
+TEST_CASE("an output behind a reshape and a sum in float read the value from before its quanter") {
+  Net net;
+  const nn::Child fc = net.child("fc", nn::Linear(12, 12));
+  net.body = [&](const Tensors& x) {
+    const Tensor features = flatten(x[0], 1);
+    return Tensors{features, layer_norm(features + fc(features) * 0, {12})};
+  };
+  const auto model = thawed(net, {3, 2, 2});
+  quant::place_quanters(*model, quant::presets::lsq_plus(2, 2));
+  const Tensors x = {samples(9, {3, 2, 2})};
+  CHECK(identical((*model)(x)[0], flatten(x[0], 1)));
+  CHECK(identical((*model)(x)[1], layer_norm(flatten(x[0], 1), {12})));
+}
+
+TEST_CASE(
+    "sums, gates and averages of convolutions stay on codes beside ops without integer form") {
+  Net net;
+  const auto conv = [&](const char* name) { return net.child(name, nn::Conv2d(3, 3, 1)); };
+  const nn::Child a = conv("a");
+  const nn::Child b = conv("b");
+  const nn::Child c = conv("c");
+  const nn::Child norm = net.child("norm", nn::BatchNorm2d(3));
+  std::function<Tensor(const Tensor&)> rest;
+  Names in_float;
+  SUBCASE("bilinear upsampling") {
+    rest = [&](const Tensor& x) { return c(upsample(x, {11, 11}, {Interpolation::Linear})); };
+    in_float = {"float resize"};
+  }
+  SUBCASE("a maximum over the channels as a gate") {
+    rest = [&](const Tensor& x) { return c(x * sigmoid(max(x, 1, {.keepdim = true}))); };
+    in_float = {"float max"};
+  }
+  SUBCASE("a softmax as a gate") {
+    rest = [&](const Tensor& x) {
+      const Tensor gate = softmax(x, 1);
+      return mean(c(x) * gate, {2, 3});
+    };
+    in_float = {"float softmax"};
+  }
+  SUBCASE("a BatchNorm of its own before a table") {
+    rest = [&](const Tensor& x) { return c(swish(norm(x))); };
+  }
+  SUBCASE("max pooling padded with infinities") {
+    rest = [&](const Tensor& x) {
+      return c(max_pool2d(pad(x, {0, 1, 0, 1}, {.value = -INFINITY}), 3));
+    };
+    in_float = {"float pad", "float max_pool2d"};
+  }
+  net.body = [&](const Tensors& x) {
+    const Tensor left = a(x[0]);
+    return Tensors{rest(left + b(x[0]))};
+  };
+  const auto model = thawed(net);
+  quant::place_quanters(*model, quant::presets::lsq_plus(4, 4));
+  CHECK(widths_of(*model).at("a_output") == 8);
+  CHECK(widths_of(*model).at("b_output") == 8);
+  train_a_little(*model);
+  CHECK(kernel_names(check_exact(*model, kSample), true) == in_float);
+}
+
+TEST_CASE("a later rule for one reader of a Stub leaves the others their quanter") {
+  const auto model = branching();
+  quant::place_quanters(*model, quant::presets::lsq_plus(8, 6));
+  train_a_little(*model);
+  const auto bits = [&](const char* product) {
+    const nn::Child quanter = model->input_quanter(product);
+    return quanter ? quanter.as<quant::Quanter>().spec().format.bits : 32;
+  };
+  SUBCASE("skipped") {
+    quant::prepare(*model, {.rules = {quant::skip(quant::by_name("shortcut"))}});
+    CHECK(bits("shortcut") == 32);
+  }
+  SUBCASE("narrower") { quant::prepare(*model, {.rules = {width("shortcut", 2)}}); }
+  SUBCASE("without the Stub") {
+    quant::prepare(*model, {.rules = {quant::skip(quant::by_name("wider_input"))}});
+    CHECK(bits("shortcut") == 6);
+  }
+  CHECK(bits("wider") == 6);
+  check_exact(*model, kSample);
+}
+
+TEST_CASE("placing after calibration keeps the products' ranges") {
+  const auto model = branching();
+  quant::prepare(*model, quant::presets::calibrated_int8());
+  quant::calibrate(*model, [&] { (*model)(samples(8, kSample)); });
+  const auto step = [&] {
+    return model->input_quanter("shortcut").as<quant::Quanter>().grid().scales.item();
+  };
+  const float calibrated = step();
+  quant::place_quanters(*model, quant::presets::lsq_plus(8, 8));
+  CHECK(step() == doctest::Approx(calibrated));
 }

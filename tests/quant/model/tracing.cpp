@@ -194,6 +194,19 @@ TEST_CASE("a registered op may insist on values such as the graph gives it") {
   CHECK(identical(reloaded(frozen(layer))(samples(5, {6})), layer(samples(5, {6}))));
 }
 
+TEST_CASE("a registered op may quantize what is a number only for real inputs") {
+  const auto forward = [](const Tensors& in) {
+    return fake_quantize(log(in[0] - 5), {.scales = full({}, 0.125)});
+  };
+  const Function coded_log("coded_log", forward, nullptr);
+  register_op(coded_log);
+  nn::Sequential layer = nested([&](X x) { return coded_log(x); });
+  const Tensor x = abs(samples(5, {6})) + 6;
+  const quant::Model model = reloaded(quant::freeze(layer, x));
+  CHECK(identical(model(x), layer(x)));
+  CHECK(fails([&] { model(x * 0); }, {"NaN"}));
+}
+
 TEST_CASE("codes that a registered op or an empty pad hands on reach an integer product") {
   const Function pass(
       "pass", [](const Tensors& in) { return in[0]; }, nullptr);

@@ -1,6 +1,31 @@
 #pragma once
 
+#include <utility>
+
 #include <stepgrad/core/tensor.hpp>
+
+namespace stepgrad::detail {
+// A Tensor or none, in options that can still be constexpr while they have none.
+class OptionalTensor {
+ public:
+  constexpr OptionalTensor() = default;
+  OptionalTensor(const Tensor& values) : held_(new Tensor(values)) {}
+  constexpr OptionalTensor(const OptionalTensor& other) {
+    if (other.held_ != nullptr) held_ = new Tensor(*other.held_);
+  }
+  constexpr OptionalTensor& operator=(OptionalTensor other) {
+    std::swap(held_, other.held_);
+    return *this;
+  }
+  constexpr ~OptionalTensor() {
+    if (held_ != nullptr) delete held_;  // NOLINT(readability-delete-null-pointer)
+  }
+  operator Tensor() const { return held_ != nullptr ? *held_ : Tensor(); }
+
+ private:
+  Tensor* held_ = nullptr;
+};
+}  // namespace stepgrad::detail
 
 namespace stepgrad {
 
@@ -11,8 +36,8 @@ enum class Reduction : uint8_t { Mean, Sum, None, BatchMean };
 struct CrossEntropyOptions {
   Reduction reduction = Reduction::Mean;
   float label_smoothing = 0;
-  Tensor weight = {};           ///< One factor for each class, or undefined.
-  int64_t ignore_index = -100;  ///< A label whose samples do not count.
+  detail::OptionalTensor weight = {};  ///< A Tensor of one factor for each class, or none.
+  int64_t ignore_index = -100;         ///< A label whose samples do not count.
 };
 
 /// With `log_target`, the target holds logarithms of probabilities too.

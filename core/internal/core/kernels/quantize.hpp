@@ -61,8 +61,17 @@ class Lattices {
   Encoding encoding_;
 };
 
-/// Throws the error for a NaN that met an integer format.
-[[noreturn]] void refuse_nan();
+/// Throws the error for a NaN that met an integer format, unless AnyValues will do.
+void refuse_nan();
+
+/// While one lives, the calling thread runs ops on made-up values, only to learn their types.
+class AnyValues {
+ public:
+  AnyValues();
+  AnyValues(const AnyValues&) = delete;
+  AnyValues& operator=(const AnyValues&) = delete;
+  ~AnyValues();
+};
 
 /// The codes of `x` on a settled grid.
 Tensor quantize(const Tensor& x, const Grid& grid);

@@ -23,7 +23,7 @@ class GraphLayer : public nn::Layer {
 
   /// Its inputs in order; a size of -1 is the batch.
   std::vector<ValueInfo> inputs() const;
-  /// Its outputs in order.
+  /// Its outputs in order, in the shapes that they have unless a child is replaced.
   std::vector<ValueInfo> outputs() const;
   /// The paths of its convolutions and linear layers, in the order in which they run.
   std::vector<std::string> products() const;
@@ -33,6 +33,9 @@ class GraphLayer : public nn::Layer {
   /// Leaves logits where an output was a softmax, and says whether one was; ONNX export restores
   /// it.
   bool drop_final_softmax();
+
+  /// With the names of an ONNX file's inputs and outputs, and any dropped softmax, as metadata.
+  StateDict state_dict() const override;
 
  protected:
   Tensors forward_many(const Tensors& inputs) override;
