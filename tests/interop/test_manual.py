@@ -37,7 +37,7 @@ def test_the_api_reference_loses_no_comment_and_no_type():
         source = re.sub(r" *///.*\n.* override\b.*\n", "", source)
         types = re.findall(r"^((?:class|struct) \w+) [:{]", source, re.MULTILINE)
         wanted = re.findall(r"///<? (.*)", source) + types
-        hidden = re.findall(r"detail \{\n(struct \w+) \{", source)
+        hidden = re.findall(r"detail \{\n(?:// .*\n)?((?:class|struct) \w+) \{", source)
         assert [text for text in wanted if text not in sections[name]] == hidden, name
 
 

@@ -209,6 +209,7 @@ KERNELS = {
     "resnet20": (9, 1, 12),
     "mobilenet": (10, 1, 1),
     "residual": (5, 1, 0),
+    "placed": (4, 1, 0),
 }
 
 

@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from onnx_import import import_all, runtime_outputs
+from ort_session import FLOAT_PRODUCTS, kernels
 from tolerance import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -111,7 +112,10 @@ def test_a_known_architecture_imports_trains_converts_and_exports(bin_dir, tmp_p
     np.testing.assert_array_equal(engine, trained)
     if ops:
         assert set(imported.words("ops")) == ops
-        assert not {"conv2d", "linear"} & set(imported.words("in float"))
+        assert imported.words("in float") == []
+        found = kernels(f"{path}.quantized")
+        assert found["QLinearConv"] + found["QGemm"] == len(products), found
+        assert not FLOAT_PRODUCTS & set(found), found
     else:
         # The present exporter renames the class token, and drops a bias of zeros.
         lost = set(model.state_dict()) - set(imported.words("state"))
@@ -346,7 +350,7 @@ def own_exports(bin_dir, folder, group):
 BEYOND_LIMITS = {
     r"cross_entropy": "NegativeLogLikelihoodLoss",
     r"cast_float8": "element type",
-    r"gram|stddev": "changes with the batch size",
+    r"gram|stddev$": "changes with the batch size",
 }
 
 

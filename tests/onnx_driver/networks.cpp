@@ -32,6 +32,31 @@ struct Residual : nn::Layer {
   }
 };
 
+// It knows nothing of quanters, which are placed on its graph.
+struct Gated : nn::Layer {
+  nn::Child stem = child("stem", conv_norm(1, 8));
+  nn::Child body = child("body", conv_norm(8, 8));
+  nn::Child excite = child("excite", nn::Conv2d(8, 8, 1));
+  nn::Child side = child("side", conv_norm(8, 8));
+  nn::Child head = child("head", nn::Conv2d(16, 10, 5));
+
+  Tensor forward(const Tensor& x) override {
+    const Tensor a = max_pool2d(relu(stem(x)), 4);
+    const Tensor b = hardswish(body(a) + a);
+    const Tensor c = upsample(b * sigmoid(excite(adaptive_avg_pool2d(b, 1))), {10, 10});
+    return flatten(head(avg_pool2d(concat({c, relu(side(c))}, 1), 2)), 1);
+  }
+};
+
+std::shared_ptr<nn::Layer> make(const std::string& name, const Tensor& example) {
+  if (name == "residual") return std::make_shared<Residual>();
+  if (name != "placed") return models::make(name);
+  Gated written;
+  std::shared_ptr<nn::Layer> graph = quant::thaw(quant::freeze(written, example));
+  nn::freeze_batch_norm(*graph, false);
+  return graph;
+}
+
 void train(nn::Layer& net, const datasets::Samples& digits, int steps) {
   optim::AdamW adamw(net.parameters(), {.lr = 5e-3});
   optim::Schedule schedule = optim::one_cycle(adamw, {.total_steps = steps});
@@ -50,17 +75,20 @@ void write_network(const std::string& name) {
   const datasets::Dataset data = datasets::read(STEPGRAD_SOURCE_DIR "/examples/mnist_sample");
   const Tensor images = (*data.test.loader({.batch_size = 100}).begin()).input;
   for (const int bits : {32, 8, 4, 2}) {
-    const std::shared_ptr<nn::Layer> net =
-        name == "residual" ? std::make_shared<Residual>() : models::make(name);
+    const std::shared_ptr<nn::Layer> net = make(name, images);
     if (bits <= 8) {
       quant::Config config = quant::presets::lsq_plus(bits, bits);
-      const auto [first, last] = name == "residual"
+      const auto [first, last] = name == "residual" || name == "placed"
                                      ? std::pair<std::string, std::string>("stem", "head")
                                      : models::outer_layers(name);
       for (const std::string& layer : {first, last})
         config.rules.push_back(
             {quant::by_name(layer), quant::lsq_plus_act(), quant::lsq_plus_weight()});
-      quant::prepare(*net, config);
+      if (name == "placed") {
+        quant::place_quanters(net->as<quant::GraphLayer>(), config);
+      } else {
+        quant::prepare(*net, config);
+      }
     }
     train(*net, data.train, bits <= 8 ? 100 : 10);
     if (bits <= 8) quant::convert(*net);

@@ -72,6 +72,7 @@ void write_reductions() {
   write_op("max", [](X x) { return max(x, {2, 3}); });
   write_op("argmax", [](X x) { return argmax(round(x), -2, {.keepdim = true}); });
   write_op("stddev", [](X x) { return stddev(x, {0, 2}); });
+  write_op("stddev_by_sample", [](X x) { return stddev(x, {1, 3}); });
   write_op("group_norm", [](X x) { return group_norm(x, 2); });
   write_op("layer_norm", [](X x) { return layer_norm(x, {7, 6}); });
   const Tensor a = randn({4});
