@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cli/float_note.hpp"
+#include "data/text.hpp"
 #include "mnist_qat/settings.hpp"
 #include "models.hpp"
 #include "recipe.hpp"
@@ -114,9 +115,10 @@ void run(const Settings& settings) {
       {"accuracy as trained", fmt::format("{:.2f}%", trained_accuracy)},
       {"accuracy read back", fmt::format("{:.2f}%, the same answer for {} of {} test images",
                                          accuracy, agreement, data.test.size())},
-      {"model file", fmt::format("{}, {} bytes against {} in float ({:.1f}x)",
-                                 folder->model_path().string(), bytes, float_bytes,
-                                 static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
+      {"model file",
+       fmt::format("{}, {} bytes against {} in float ({:.1f}x)",
+                   datasets::printable(folder->model_path().string()), bytes, float_bytes,
+                   static_cast<double>(float_bytes) / static_cast<double>(bytes))}};
   train::Metrics metrics = {{"accuracy", fmt::format("{:.4f}", accuracy)},
                             {"qat_accuracy", fmt::format("{:.4f}", trained_accuracy)},
                             {"agreement", std::to_string(agreement)},

@@ -8,8 +8,11 @@
 #include <cstring>
 #include <filesystem>
 #include <functional>
+#include <sstream>
 
 #include <stepgrad/core/version.hpp>
+
+#include "data/text.hpp"
 
 /// An unset variable in a script must not stand for a flag's default.
 inline void refuse_empty_values(const CLI::App& app) {
@@ -36,8 +39,11 @@ inline int run_program(CLI::App& app, int argc, char** argv, const std::function
   // Past a limit on file sizes, a write then fails as on a full disk, instead of ending the
   // process.
   std::signal(SIGXFSZ, SIG_IGN);
+  // An error may cite names from a file.
   const auto complain = [](const std::string& cause, int status) {
-    std::fprintf(stderr, "error: %s\n", cause.c_str());
+    std::istringstream lines("error: " + cause);
+    for (std::string line; std::getline(lines, line);)
+      std::fprintf(stderr, "%s\n", datasets::printable(line).c_str());
     return status;
   };
   try {

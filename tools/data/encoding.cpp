@@ -49,4 +49,17 @@ std::optional<std::string> folded(std::string_view text) {
   return normalized(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
 }
 
+Letter::Letter(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t bytes = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  if (bytes <= 0) return;
+  size = bytes;
+  is_utf8 = true;
+  const utf8proc_category_t category = utf8proc_category(code);
+  const bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+  is_control = reorders || category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_ZL ||
+               category == UTF8PROC_CATEGORY_ZP;
+}
+
 }  // namespace datasets

@@ -31,4 +31,13 @@ std::optional<std::string> composed(std::string_view text);
 /// The same without the differences of case and width.
 std::optional<std::string> folded(std::string_view text);
 
+/// The first letter of a text that is not empty.
+struct Letter {
+  explicit Letter(std::string_view text);
+
+  size_t size = 1;
+  bool is_utf8 = false;     ///< If not, it is one stray byte.
+  bool is_control = false;  ///< Also a break of the line, and what reorders the text around it.
+};
+
 }  // namespace datasets

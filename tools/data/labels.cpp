@@ -35,7 +35,7 @@ std::string name_of(std::string_view text, const std::string& where) {
     fail(where, "the label has {} bytes, and the limit is {}", text.size(), limits::kLabelBytes);
   const std::optional<std::string> name = composed(text);
   if (!name) fail(where, "the label is not in UTF-8; save the file as \"CSV UTF-8\"");
-  if (printable(std::string(text)) != text)
+  if (std::ranges::any_of(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }))
     fail(where, "the label {} holds a line break or another control character", cited(text));
   return *name;
 }

@@ -10,10 +10,14 @@
 
 namespace datasets {
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
-  return text;
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const Letter letter(text);
+    shown += letter.is_control ? " " : text.substr(0, letter.size);
+    text.remove_prefix(letter.size);
+  }
+  return shown;
 }
 
 std::string as_utf8(std::string_view text) {

@@ -8,7 +8,7 @@
 namespace datasets {
 
 /// Text from a file, made unable to steer a terminal or break a line.
-std::string printable(std::string text);
+std::string printable(std::string_view text);
 /// Text in another encoding gets its bytes above 127 spelled out, as in "caf%E9".
 std::string as_utf8(std::string_view text);
 /// The start of any text, printable and in quotes, for a message.

@@ -1,33 +1,22 @@
 #include "train/report_text.hpp"
 
 #include <fmt/format.h>
-#include <utf8proc.h>
 
 #include <algorithm>
+
+#include "data/encoding.hpp"
 
 namespace train {
 namespace {
 
-// Neither a control, nor a break of the line, nor what reorders the text around it.
-bool is_printable(utf8proc_int32_t letter) {
-  const utf8proc_category_t category = utf8proc_category(letter);
-  const bool reorders =
-      (letter >= 0x202A && letter <= 0x202E) || (letter >= 0x2066 && letter <= 0x2069);
-  return !reorders && category != UTF8PROC_CATEGORY_CC && category != UTF8PROC_CATEGORY_ZL &&
-         category != UTF8PROC_CATEGORY_ZP;
-}
-
 std::string visible(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    utf8proc_int32_t letter = 0;
-    const utf8proc_ssize_t size = utf8proc_iterate(
-        reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &letter);
-    // Of a letter that is refused, the other bytes are not UTF-8 alone, and so are refused too.
-    const bool keeps = size > 0 && is_printable(letter);
-    shown += keeps ? std::string(text.substr(0, size))
-                   : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    text.remove_prefix(keeps ? size : 1);
+    const datasets::Letter letter(text);
+    const bool plain = letter.is_utf8 && !letter.is_control;
+    for (const char c : text.substr(0, letter.size))
+      shown += plain ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+    text.remove_prefix(letter.size);
   }
   return shown;
 }
