@@ -303,6 +303,14 @@ def test_the_export_replaces_a_file_of_nhwc_with_softmax(
     (logits,) = outputs_of(outcome.model, x)
     assert_classifier_metrics(outcome, logits, pictures)
     assert outcome.metrics["snr_db"] > 25
+    facts = json.loads(stepgrad("inspect", outcome.model, "--json").stdout)
+    assert facts["metadata"]["final_softmax"] == "removed"
+    np.savez(tmp_path / "shares.npz", x_test=x, y_test=shares)
+    assert (
+        "with logits" in stepgrad("eval", outcome.model, "--data", tmp_path / "shares.npz").stderr
+    )
+    stepgrad("export", outcome.model, "--output", tmp_path / "again.onnx")
+    assert (tmp_path / "again.onnx").read_bytes() == (outcome.out / "model.onnx").read_bytes()
     dropped_in = runtime(outcome.out / "model.onnx", **{"photo:0": x})["shares/out"]
     np.testing.assert_allclose(dropped_in, torch.from_numpy(logits).softmax(1), atol=0.02)
 
@@ -380,7 +388,7 @@ def test_agreement_is_for_classifiers_with_or_without_labels(quantize, pictures,
     assert quantize(autoencoder, sensor.unlabelled).metrics.keys() == ALWAYS
 
 
-def test_one_logit_for_yes_or_no(quantize, sensor, tmp_path):
+def test_one_logit_for_yes_or_no(quantize, sensor, outputs_of, tmp_path):
     yes, test_yes = (np.float32(x[:, :1] * x[:, 1:2] > 0) for x in (sensor.x_train, sensor.x))
     net = fitted(mlp(6, 16, 16, 1), sensor.x_train, yes, nn.BCEWithLogitsLoss())
     model = export(net, tmp_path / "m.onnx", {"x": sensor.x})
@@ -390,6 +398,48 @@ def test_one_logit_for_yes_or_no(quantize, sensor, tmp_path):
     right = (runtime(reference(model), x=sensor.x)["y"] > 0) == test_yes
     assert outcome.metrics["float_accuracy"] == pytest.approx(100 * right.mean())
     assert outcome.metrics["snr_db"] > 20, "a squared error would pull the logits to 0 and 1"
+
+    coarse = quantize(model, tmp_path / "d.npz", *LOW_BITS)
+    answers = outputs_of(coarse.model, sensor.x)[0] > 0
+    assert coarse.metrics["accuracy"] == pytest.approx(100 * np.mean(answers == test_yes))
+    same = (answers == test_yes) == right
+    assert 100 > coarse.metrics["float_agreement"] == pytest.approx(100 * same.mean())
+    assert "Confusion matrix" in (coarse.out / "report.html").read_text()
+
+    # Shares near a half have a poor RMSE, and the same good answers.
+    net[-1].weight.data /= 1000
+    net[-1].bias.data /= 1000
+    timid = export(nn.Sequential(net, nn.Sigmoid()), tmp_path / "t.onnx", {"x": sensor.x})
+    assert "near chance" not in quantize(timid, tmp_path / "d.npz").stderr
+
+
+class WithAnswer(LikeKeras):
+    def forward(self, x):
+        shares = super().forward(x)
+        return shares, shares.argmax(1)
+
+
+def test_a_softmax_that_must_stay_trains_like_one_that_is_removed(quantize, pictures, tmp_path):
+    x = {"x": pictures.arrays["x_test"].astype(np.float32)}
+    removed = export(LikeKeras(pictures.net), tmp_path / "a.onnx", x)
+    kept = export(WithAnswer(pictures.net), tmp_path / "b.onnx", x, ["y", "answer"])
+    runs = [quantize(model, pictures.data, "--max-steps", 3) for model in (removed, kept)]
+    assert [b"final_softmax" in run.bytes for run in runs] == [True, False]
+    losses = [load_file(run.out / "checkpoint.safetensors")["history.loss"] for run in runs]
+    np.testing.assert_allclose(*losses, rtol=0.02)
+
+
+def test_a_model_that_8_bits_destroy_is_called_damaged(quantize, sensor, tmp_path):
+    net = mlp(6, 16, 1)
+    # One channel dwarfs the others, though nothing reads it.
+    net[0].weight.data[0] *= 1e5
+    net[-1].weight.data[:, 0] = 0
+    nn.init.zeros_(net[-1].bias)
+    outcome = quantize(export(net, tmp_path / "m.onnx", {"x": sensor.x}), sensor.unlabelled)
+    assert outcome.metrics["snr_db"] < 1
+    for text in (outcome.stderr, (outcome.out / "report.html").read_text()):
+        assert "the quantized model is damaged" in text
+        assert "dwarf the others" in text
 
 
 def test_outputs_without_any_error_give_valid_json(quantize, sensor, tmp_path):

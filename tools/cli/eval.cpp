@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/target_fit.hpp"
 #include "core/fail.hpp"
+#include "data/keys.hpp"
 #include "train/progress.hpp"
 
 using namespace stepgrad;
@@ -38,6 +39,10 @@ void evaluate(const GivenModel& model, const datasets::Request& request) {
   const std::string samples =
       fmt::format("{} {}", data.test.samples->size(), images && !fit.rmse() ? "images" : "samples");
   if (fit.is_logit()) fmt::print(stderr, "{}\n", kLogitNote);
+  if (fit.rmse() && model.interface().metadata.contains(datasets::keys::kFinalSoftmax)) {
+    fmt::print(stderr,
+               "The model's final softmax was removed, so the targets are compared with logits.\n");
+  }
   if (const auto accuracy = fit.accuracy())
     fmt::print("accuracy {:.2f}% on {}\n", *accuracy, samples);
   if (const auto rmse = fit.rmse()) fmt::print("RMSE {:.6g} on {}\n", *rmse, samples);

@@ -1,17 +1,18 @@
 #include "cli/given_model.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 
 #include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/autograd/tape.hpp>
 
 #include "core/fail.hpp"
+#include "data/shapes.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;
 using namespace stepgrad;
+using datasets::sample_size;
 using detail::fail;
 
 namespace commands {
@@ -35,13 +36,27 @@ bool is_for_importer(const fs::path& path) {
                             ".onnx .tflite .pt .pth .h5 .keras .pb");
 }
 
+// The library says what a file is not, but only the command knows what else would do.
+quant::Model load_model_file(const fs::path& path) try {
+  return quant::Model::load(path);
+} catch (const Error& error) {
+  const std::string_view cause = error.what();
+  if (cause.ends_with("not a safetensors file"))
+    throw Error(fmt::format("{}, nor ONNX; export the float model as ONNX", cause));
+  if (!cause.ends_with("not a stepgrad model")) throw;
+  throw Error(fmt::format(
+      "{}, but only holds tensors; give the model.safetensors beside a checkpoint, or load "
+      "PyTorch's weights into their model and write that with torch.onnx.export",
+      cause));
+}
+
 bool starts_with(const Shape& shape, int64_t size) { return !shape.empty() && shape[0] == size; }
 
 }  // namespace
 
 GivenModel::GivenModel(fs::path path) : path_(std::move(path)) {
   if (!is_for_importer(path_)) {
-    model_ = quant::Model::load(path_);
+    model_ = load_model_file(path_);
     interface_ = {model_->inputs(), model_->outputs(), model_->metadata};
     return;
   }
@@ -99,7 +114,9 @@ std::shared_ptr<quant::GraphLayer> GivenModel::into_layer() && {
   try {
     return quant::thaw(*model_);
   } catch (const Error& error) {
-    fail(path_.string(), "{}", error.what());
+    constexpr std::string_view kFunction = "thaw: ";
+    const std::string_view cause = error.what();
+    fail(path_.string(), "{}", cause.substr(cause.starts_with(kFunction) ? kFunction.size() : 0));
   }
 }
 
@@ -121,16 +138,6 @@ Tensors zero_inputs(const quant::GraphLayer& layer) {
 
 quant::Model freeze_graph(quant::GraphLayer& layer) {
   return quant::freeze(layer, zero_inputs(layer));
-}
-
-int64_t sample_size(const std::vector<quant::ValueInfo>& values) {
-  int64_t total = 0;
-  for (const quant::ValueInfo& value : values) {
-    int64_t elements = 1;
-    for (const int64_t size : value.shape) elements *= std::abs(size);
-    total += elements;
-  }
-  return total;
 }
 
 }  // namespace commands

@@ -50,7 +50,4 @@ stepgrad::Tensors zero_inputs(const stepgrad::quant::GraphLayer& layer);
 /// Freezes a layer on those.
 stepgrad::quant::Model freeze_graph(stepgrad::quant::GraphLayer& layer);
 
-/// The elements that one sample has in all these values.
-int64_t sample_size(const std::vector<stepgrad::quant::ValueInfo>& values);
-
 }  // namespace commands

@@ -1,6 +1,8 @@
 #include "cli/target_fit.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/shape.hpp>
@@ -13,18 +15,31 @@ std::vector<int64_t> classes_of(const Tensor& logits) {
   return argmax(flatten(logits, 1), 1).to_vector<int64_t>();
 }
 
-void TargetFit::Reading::add(double value, double target) {
-  squared_error += (value - target) * (value - target);
-  if ((value > 0.5) == (target == 1)) ++right;
+std::optional<double> percent_alike(const std::vector<int64_t>& a, const std::vector<int64_t>& b) {
+  if (a.empty()) return std::nullopt;
+  const int64_t same = std::transform_reduce(a.begin(), a.end(), b.begin(), int64_t{0}, std::plus(),
+                                             std::equal_to());
+  return 100 * static_cast<double>(same) / static_cast<double>(a.size());
+}
+
+void TargetFit::add_yes_or_no(double value, double target) {
+  yes_or_no_ = means_.size() == 1 && (target == 0 || target == 1);
+  if (!yes_or_no_) {
+    labels_ = as_given_.answers = as_logit_.answers = {};
+    return;
+  }
+  const double share = 1 / (1 + std::exp(-value));
+  as_logit_.squared_error += (share - target) * (share - target);
+  as_logit_.answers.push_back(value > 0 ? 1 : 0);
+  as_given_.answers.push_back(value > 0.5 ? 1 : 0);
+  labels_.push_back(target == 1 ? 1 : 0);
 }
 
 void TargetFit::add(const Tensor& output, const Tensor& targets) {
   if (!targets.defined()) return;
   if (targets.dtype() == DType::Int64) {
-    const std::vector<int64_t> answers = classes_of(output);
-    const auto labels = targets.read<int64_t>();
-    for (size_t i = 0; i < labels.size(); ++i) as_given_.right += answers[i] == labels[i] ? 1 : 0;
-    samples_ += targets.size(0);
+    std::ranges::copy(classes_of(output), std::back_inserter(as_given_.answers));
+    std::ranges::copy(targets.read<int64_t>(), std::back_inserter(labels_));
     return;
   }
   const auto values = cast(output, DType::Float32).read<float>();
@@ -34,9 +49,8 @@ void TargetFit::add(const Tensor& output, const Tensor& targets) {
     const size_t element = i % means_.size();
     if (element == 0) ++samples_;
     const double target = wanted[i];
-    as_given_.add(values[i], target);
-    yes_or_no_ = yes_or_no_ && means_.size() == 1 && (target == 0 || target == 1);
-    if (yes_or_no_) as_logit_.add(1 / (1 + std::exp(-static_cast<double>(values[i]))), target);
+    as_given_.squared_error += (values[i] - target) * (values[i] - target);
+    if (yes_or_no_) add_yes_or_no(values[i], target);
     // Welford's update, which bears targets far from 0.
     const double offset = target - means_[element];
     means_[element] += offset / static_cast<double>(samples_);
@@ -44,10 +58,7 @@ void TargetFit::add(const Tensor& output, const Tensor& targets) {
   }
 }
 
-std::optional<double> TargetFit::accuracy() const {
-  if (samples_ == 0 || !yes_or_no_) return std::nullopt;
-  return 100 * static_cast<double>(reading().right) / static_cast<double>(samples_);
-}
+std::optional<double> TargetFit::accuracy() const { return percent_alike(labels_, answers()); }
 
 std::optional<double> TargetFit::rmse() const {
   if (means_.empty()) return std::nullopt;

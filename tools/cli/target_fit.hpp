@@ -14,6 +14,9 @@ inline constexpr const char* kLogitNote =
 /// The class of each sample, from logits [N, K] or [N, K, 1, 1].
 std::vector<int64_t> classes_of(const stepgrad::Tensor& logits);
 
+/// The share of samples that have the same class in both lists, in percent; nothing for none.
+std::optional<double> percent_alike(const std::vector<int64_t>& a, const std::vector<int64_t>& b);
+
 /// How well a model's output meets the targets, summed batch by batch.
 class TargetFit {
  public:
@@ -22,6 +25,9 @@ class TargetFit {
 
   /// In percent; for labels, and for one target that is always 0 or 1.
   std::optional<double> accuracy() const;
+  /// Where there is an accuracy, each sample's class by the targets, and by the model.
+  const std::vector<int64_t>& labels() const { return labels_; }
+  const std::vector<int64_t>& answers() const { return reading().answers; }
   /// For real targets; that of the output's sigmoid if it `is_logit`.
   std::optional<double> rmse() const;
   /// The RMSE of always answering with the mean of the real targets.
@@ -33,13 +39,14 @@ class TargetFit {
  private:
   // The sums for one way of reading the output.
   struct Reading {
-    void add(double value, double target);
     double squared_error = 0;
-    int64_t right = 0;
+    std::vector<int64_t> answers;
   };
+  void add_yes_or_no(double value, double target);
   const Reading& reading() const { return is_logit() ? as_logit_ : as_given_; }
 
   int64_t samples_ = 0;
+  std::vector<int64_t> labels_;
   Reading as_given_;
   Reading as_logit_;
   bool yes_or_no_ = true;

@@ -79,16 +79,8 @@ std::string Intake::input_names() const {
   return listed(names);
 }
 
-int64_t Intake::output_size() const {
-  if (model.outputs.empty()) return 0;
-  const quant::ValueInfo& output = model.outputs[0];
-  const bool batched = !output.shape.empty() && output.shape[0] == -1;
-  return batched && output.dtype == DType::Float32 ? sample_size(output.shape) : 0;
-}
+int64_t Intake::output_size() const { return datasets::output_size(model.outputs); }
 
-int64_t Intake::class_count() const {
-  const int64_t size = output_size();
-  return size > 1 && std::ranges::count(model.outputs[0].shape, size) == 1 ? size : 0;
-}
+int64_t Intake::class_count() const { return datasets::class_count(model.outputs); }
 
 }  // namespace datasets

@@ -22,9 +22,8 @@ struct Intake {
   std::string recorded(const char* key) const;
   /// The names of the model's inputs, for a message.
   std::string input_names() const;
-  /// The values of the first output for one sample; 0 if it has no such share.
+  /// Of the model's outputs, as in shapes.hpp.
   int64_t output_size() const;
-  /// The same if that output could be the scores of two or more classes, or else 0.
   int64_t class_count() const;
   /// Whether values are taken as pixels from black to white, and not as they are stored.
   bool as_pixels() const { return pixels.value_or(false); }

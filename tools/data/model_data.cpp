@@ -87,7 +87,7 @@ class Assembly {
 
   Feed feed_of(const Stored& stored, const char* role) {
     Feed feed{.size = stored.size()};
-    for (const quant::ValueInfo& input : data.inputs) feed.sample_size += sample_size(input.shape);
+    feed.sample_size = sample_size(data.inputs);
     (stored.pictures.empty() ? feed_arrays : feed_pictures)(feed, stored, intake);
     add_targets(feed, stored, classes_, intake);
     std::string targets = intake.purpose == Purpose::Running ? "" : " without targets";

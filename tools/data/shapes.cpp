@@ -27,6 +27,24 @@ int64_t sample_size(const Shape& shape) {
   return size;
 }
 
+int64_t sample_size(const std::vector<quant::ValueInfo>& values) {
+  int64_t total = 0;
+  for (const quant::ValueInfo& value : values) total += sample_size(value.shape);
+  return total;
+}
+
+int64_t output_size(const std::vector<quant::ValueInfo>& outputs) {
+  if (outputs.empty()) return 0;
+  const quant::ValueInfo& output = outputs[0];
+  const bool batched = !output.shape.empty() && output.shape[0] == -1;
+  return batched && output.dtype == DType::Float32 ? sample_size(output.shape) : 0;
+}
+
+int64_t class_count(const std::vector<quant::ValueInfo>& outputs) {
+  const int64_t size = output_size(outputs);
+  return size > 1 && std::ranges::count(outputs[0].shape, size) == 1 ? size : 0;
+}
+
 Shape batch_shape(Shape shape, int64_t count) {
   shape[0] = count;
   return shape;

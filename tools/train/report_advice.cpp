@@ -11,6 +11,7 @@ namespace train {
 namespace {
 
 constexpr int kWidest = 8;
+constexpr double kDecibelsPerBit = 6;
 
 // Below these gaps to the float model, nothing is advised.
 constexpr double kAccuracyPoints = 0.3;
@@ -25,7 +26,10 @@ constexpr size_t kMostLayers = 6;
 
 // Below this SNR a model is broken, and removing half of its error would not show.
 constexpr double kWorkingSnrDb = 6;
-constexpr double kDecibelsPerBit = 6;
+// So is one that has lost this share of its accuracy, or added this share of the targets' variance
+// to its squared error, or kept fewer of the float model's answers than this, in percent.
+constexpr double kDamagingLoss = 0.25;
+constexpr double kWorkingAgreement = 50;
 
 // The share of the error that more bits could remove.
 double curable(const QuanterCost& cost) { return cost.bits < kWidest ? cost.share : 0; }
@@ -54,6 +58,25 @@ std::string close_enough(const Outcome& outcome) {
                                                              : "";
   }
   return outcome.snr_db >= kSnrDb ? "its outputs have an SNR of 30 dB or more" : "";
+}
+
+// How a model that is not close enough shows that it is of no use, or nothing.
+std::string damage(const Outcome& outcome) {
+  if (outcome.accuracy && outcome.float_accuracy) {
+    if (*outcome.accuracy >= (1 - kDamagingLoss) * *outcome.float_accuracy) return {};
+    return fmt::format("its accuracy fell from {:.2f}% to {:.2f}%", *outcome.float_accuracy,
+                       *outcome.accuracy);
+  }
+  if (outcome.rmse && outcome.float_rmse && outcome.rmse_of_mean.value_or(0) > 0) {
+    const double added = std::pow(*outcome.rmse, 2) - std::pow(*outcome.float_rmse, 2);
+    if (added <= kDamagingLoss * std::pow(*outcome.rmse_of_mean, 2)) return {};
+    return fmt::format("its RMSE rose from {:.4g} to {:.4g}", *outcome.float_rmse, *outcome.rmse);
+  }
+  if (outcome.float_agreement.value_or(100) < kWorkingAgreement)
+    return fmt::format("only {:.2f}% of its answers are the float model's",
+                       *outcome.float_agreement);
+  if (outcome.snr_db >= kWorkingSnrDb) return {};
+  return fmt::format("its outputs have an SNR of only {:.1f} dB", outcome.snr_db);
 }
 
 std::string price(int64_t bytes) {
@@ -173,21 +196,46 @@ int fewest_bits(const std::vector<LayerCost>& layers, QuanterCost LayerCost::*ki
   return bits;
 }
 
+// For a damaged model that no width can help. `layers` has the costliest first.
+std::string remedy_at_widest(const std::vector<LayerCost>& layers, bool trained) {
+  double of_activations = 0;
+  for (const LayerCost& layer : layers) of_activations += layer.input.share;
+  std::string text = fmt::format(" The costliest layer is {}.", layers.front().layer);
+  if (of_activations > 0.5) {
+    text +=
+        " Activations have one step for all channels, which fails where a few channels or "
+        "samples dwarf the others; evening those out in the float model helps.";
+  }
+  return text +
+         (trained ? " More --epochs on more samples"
+                  : " Training with --epochs and a higher --lr") +
+         " may win back a part. Otherwise keep this network in float, or choose another.";
+}
+
+Advice remedy(const LayerCosts& costs, const Outcome& outcome, bool damaged) {
+  if (costs.layers.empty()) return {};
+  double share = 0;
+  for (const LayerCost& layer : costs.layers) share += curable_in(layer);
+  if (share < kWorthwhileShare) {
+    return {"More bits would gain little: most of the error comes from quanters that have 8." +
+            (damaged ? remedy_at_widest(costs.layers, outcome.trained) : "")};
+  }
+  Advice advice = widen(costs, outcome)
+                      .value_or(Advice{"The error is spread over many layers. Widen the first of "
+                                       "the report's table with --layer-bits."});
+  advice.text += outcome.trained ? " That is the error before training, so expect a smaller gain."
+                                 : " Training with --epochs usually wins back a part of it too.";
+  return advice;
+}
+
 }  // namespace
 
 Advice advise_layer_bits(const LayerCosts& costs, const Outcome& outcome) {
   if (const std::string reason = close_enough(outcome); !reason.empty())
     return {"Nothing. Beside the float model, " + reason + "."};
-  if (costs.layers.empty()) return {};
-  double share = 0;
-  for (const LayerCost& layer : costs.layers) share += curable_in(layer);
-  if (share < kWorthwhileShare)
-    return {"More bits would gain little: most of the error comes from quanters that have 8."};
-  Advice advice = widen(costs, outcome)
-                      .value_or(Advice{"The error is spread over many layers. Widen the first of "
-                                       "the table with --layer-bits."});
-  advice.text += outcome.trained ? " That is the error before training, so expect a smaller gain."
-                                 : " Training with --epochs usually wins back a part of it too.";
+  const std::string sign = damage(outcome);
+  Advice advice = remedy(costs, outcome, !sign.empty());
+  if (!sign.empty()) advice.warning = "Warning: the quantized model is damaged: " + sign + ".";
   return advice;
 }
 

@@ -10,7 +10,8 @@ namespace train {
 /// What to try next, if anything.
 struct Advice {
   std::string text = {};
-  std::string flags = {};  ///< To add to the command, quoted for a shell; empty for no change.
+  std::string flags = {};    ///< To add to the command, quoted for a shell; empty for no change.
+  std::string warning = {};  ///< If the model is too damaged to be used.
 };
 
 /// How the saved model did on the test samples, in the units of metrics.json.
@@ -25,6 +26,7 @@ struct Outcome {
   std::optional<double> float_rmse = {};
   int weight_bits = 8;  ///< What --weight-bits was; `act_bits` likewise.
   int act_bits = 8;
+  std::optional<double> rmse_of_mean = {};  ///< Of always answering with the targets' mean.
 };
 
 /// For `stepgrad quantize`, from costs against the float model: `--layer-bits` if a few layers

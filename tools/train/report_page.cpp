@@ -27,6 +27,7 @@ h1, p, pre { overflow-wrap: anywhere; }
 h2 { font-size: 1.2rem; margin-top: 2rem; }
 p { max-width: 48rem; }
 pre { white-space: pre-wrap; background: #8882; padding: .6rem .8rem; user-select: all; }
+.warning { font-weight: bold; border-left: .3rem solid var(--warm); padding: .4rem .8rem; }
 summary { cursor: pointer; padding: .4rem .5rem; }
 table { border-collapse: collapse; }
 th, td { padding: .25rem .5rem; text-align: left; border-bottom: 1px solid var(--rule); }
@@ -111,8 +112,9 @@ std::string results(const Summary& summary) {
 }
 
 std::string advice(const Advice& advice) {
-  if (advice.text.empty()) return {};
-  const std::string html = "<h2>What to try</h2>\n<p>" + escaped(advice.text) + "</p>\n";
+  std::string html;
+  if (!advice.warning.empty()) html = "<p class=warning>" + escaped(advice.warning) + "</p>\n";
+  if (!advice.text.empty()) html += "<h2>What to try</h2>\n<p>" + escaped(advice.text) + "</p>\n";
   return advice.flags.empty() ? html : html + "<pre>" + escaped(advice.flags) + "</pre>\n";
 }
 

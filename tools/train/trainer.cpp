@@ -152,9 +152,14 @@ void expect_resumable(const Options& options) {
   const std::filesystem::path path = checkpoint_path(options);
   if (!options.resume || !std::filesystem::exists(path)) return;
   const auto settings = checkpoint_settings(options);
+  StateDict saved;
+  try {
+    saved = load_safetensors(path);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}; leave out --resume to start anew", error.what()));
+  }
   // Loading compares the settings before any part, and its error lists the differences.
-  if (load_safetensors(path).under("settings").metadata != settings)
-    Checkpoint({}, settings).load(path);
+  if (saved.under("settings").metadata != settings) Checkpoint({}, settings).load(path);
 }
 
 std::string workers() {

@@ -160,7 +160,11 @@ TEST_CASE_FIXTURE(Quantize, "quantize never overwrites its model, which may lie 
 TEST_CASE_FIXTURE(Quantize, "a model that cannot be quantized is told apart by its content") {
   REQUIRE(ends(quantize(), 0));
   copy_file(model, float_model, fs::copy_options::overwrite_existing);
-  CHECK(ends(quantize(), 1, "quantized already"));
+  CHECK(ends(quantize(), 1, "float.safetensors: the model is quantized already"));
+  save_safetensors(Largest().state_dict(), float_model);
+  CHECK(ends(quantize(), 1, "torch.onnx.export"));
+  put(float_model, "neither the one format nor the other");
+  CHECK(ends(quantize(), 1, "export the float model as ONNX"));
   save(nn::Sequential(nn::ReLU()), float_model);
   CHECK(ends(quantize(), 1, "no convolution or linear layer"));
 
@@ -183,6 +187,23 @@ TEST_CASE_FIXTURE(Quantize,
   CHECK(ends(result, 0));
   CHECK(says(result.errors, "--divisor, --mean, --std"));
   CHECK(result.errors.find("near chance") < result.errors.find("Calibrating"));
+}
+
+TEST_CASE_FIXTURE(Quantize, "a lead over chance on very few samples is called uncertain") {
+  const fs::path few = put(scratch / "few.csv", "a,b,c,label\n9,0,0,0\n0,9,0,1\n9,0,0,2\n");
+  CHECK(says(quantize({"--test-data", few}).errors, "3 test samples are too few to tell"));
+}
+
+TEST_CASE_FIXTURE(Quantize, "no name steers the terminal, in results or in errors") {
+  // U+009B starts an escape sequence, and U+202E turns the line around.
+  const std::string controls = {'\xC2', '\x9B', '\xE2', '\x80', '\xAE'};
+  quant::Model named = quant::Model::load(float_model);
+  named.metadata["classes"] = "a" + controls + "z,b,c";
+  named.save(float_model);
+  CHECK(says(quantize().errors, "a  z"));
+  CHECK(ends(run({"stepgrad", "inspect", model}), 0, "a  z"));
+  CHECK(ends(run({"stepgrad", "run", model, data}), 0, ": a  z ("));
+  CHECK(ends(run({"stepgrad", "inspect", "a\x1B" + controls + "z"}), 1, "a   z: cannot read"));
 }
 
 TEST_CASE_FIXTURE(Quantize, "a checkpoint of another job is refused before any measuring") {
@@ -210,6 +231,9 @@ TEST_CASE_FIXTURE(Quantize, "a checkpoint of another job is refused before any m
   remove(model);
   CHECK(says(quantize(usual).errors, "Resuming from step 2 of 2"));
   CHECK((read_file(model) == before));
+
+  put(out / train::kCheckpointFile, "torn");
+  CHECK(ends(quantize(usual), 1, "leave out --resume"));
 }
 
 TEST_CASE_FIXTURE(Quantize, "QAT that diverges says so, and writes no model") {

@@ -90,4 +90,32 @@ TEST_CASE("no flag is advised where nothing is to be gained") {
   CHECK(advise_widths(robust).flags.empty());
 }
 
+TEST_CASE("a damaged model is called so, by whichever measure there is") {
+  const auto warning = [](const Outcome& outcome) {
+    return advise_layer_bits({}, outcome).warning;
+  };
+  CHECK(says(warning({1000, false, 10, 60, 67, 90}),
+             "damaged: its accuracy fell from 90.00% to 67.00%"));
+  CHECK(warning({1000, false, 0, 40, 68, 90}).empty());
+  CHECK(warning({4, false, 0, 25, 25, 50}).empty());  // One sample, which is within chance.
+  CHECK(
+      says(warning({.snr_db = 40, .rmse = 6, .float_rmse = 3, .rmse_of_mean = 10}), "from 3 to 6"));
+  CHECK(warning({.snr_db = 40, .rmse = 5, .float_rmse = 1e-8, .rmse_of_mean = 10}).empty());
+  CHECK(says(warning({.snr_db = 10, .float_agreement = 49}), "49.00% of its answers"));
+  CHECK(warning({.snr_db = 10, .float_agreement = 50}).empty());
+  CHECK(says(warning({.snr_db = 5}), "5.0 dB"));
+  CHECK(warning({.snr_db = 7}).empty());
+}
+
+TEST_CASE("a model that is damaged at 8 bits gets the cause and what is left to try") {
+  const auto text = [](double of_input, double snr_db) {
+    return advise_layer_bits(costs_of({{"stem", 10, {8, 1 - of_input}, {8, of_input}}}),
+                             {.snr_db = snr_db})
+        .text;
+  };
+  for (const char* part : {"stem", "dwarf", "--epochs"}) CHECK(says(text(0.9, 0), part));
+  CHECK(text(0.1, 0).find("dwarf") == std::string::npos);
+  CHECK(text(0.9, 20).find("--epochs") == std::string::npos);
+}
+
 }  // namespace stepgrad::testing

@@ -46,7 +46,7 @@ TEST_CASE("every text of the user's is escaped on the page") {
                                .test_curve = {text, {1, 2}},
                                .answers = {{text, "b"}, {0, 1}, {0, 0}},
                                .costs = {.layers = {{text, 1, {4, 1}}}},
-                               .advice = {text, text},
+                               .advice = {text, text, text},
                                .kernels = {{text, text, true}}};
   const quant::Report report{{{.layer = text, .slot = text, .histogram = {1}}}, {{text, text}}};
   const std::string page = report_page(summary, history_of({1, 2}), report);

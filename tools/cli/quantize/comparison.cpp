@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "train/divergence.hpp"
 #include "train/progress.hpp"
@@ -38,10 +37,7 @@ void add_powers(Comparison& result, const Tensor& output, const Tensor& in_float
 }  // namespace
 
 std::optional<double> Comparison::agreement() const {
-  if (answers.empty()) return std::nullopt;
-  const int64_t same = std::transform_reduce(answers.begin(), answers.end(), float_answers.begin(),
-                                             int64_t{0}, std::plus(), std::equal_to());
-  return 100 * static_cast<double>(same) / static_cast<double>(samples);
+  return percent_alike(answers, float_answers);
 }
 
 double Comparison::snr_db() const {
@@ -89,25 +85,30 @@ Comparison TestBench::compare(const Forward& model, int64_t samples) {
     if (!classifier_) return;
     append(result.answers, classes_of(outputs[0]));
     append(result.float_answers, classes_of(in_float[0]));
-    if (targets.defined() && targets.dtype() == DType::Int64)
-      append(result.labels, targets.read<int64_t>());
   });
+  if (!classifier_ && result.fit.accuracy()) {
+    result.answers = result.fit.answers();
+    result.float_answers = result.float_fit.answers();
+  }
   return result;
 }
 
 void warn_if_float_model_guesses(const Comparison& result) {
   // The share of the way from a guess to a perfect score that any trained model should cover.
   constexpr double kLeast = 0.1;
-  if (!result.labels.empty()) {
-    const train::Chance chance(result.labels);
-    const double accuracy = result.float_fit.accuracy().value_or(0);
+  if (const std::optional<double> accuracy = result.float_fit.accuracy()) {
+    const train::Chance chance(result.float_fit.labels());
     const double least = chance.percent + kLeast * (100 - chance.percent);
-    if (chance.is_beaten_by(accuracy) && accuracy >= least) return;
+    if (chance.is_beaten_by(*accuracy) && *accuracy >= least) return;
+    const std::string finding =
+        *accuracy < least
+            ? "is near chance, which usually means wrong preprocessing"
+            : fmt::format("may be near chance, as {} test samples are too few to tell",
+                          result.samples);
     fmt::print(stderr,
-               "Warning: the float model's {:.2f}% is near chance; always naming the commonest "
-               "class gives {:.2f}%. That usually means wrong preprocessing. {}, and that the "
-               "classes are in the order of its outputs.\n",
-               accuracy, chance.percent, kCheckPreprocessing);
+               "Warning: the float model's {:.2f}% {}; always naming the commonest class gives "
+               "{:.2f}%. {}, and that the classes are in the order of its outputs.\n",
+               *accuracy, finding, chance.percent, kCheckPreprocessing);
   } else if (const std::optional<double> rmse = result.float_fit.rmse()) {
     const double guess = result.float_fit.rmse_of_mean();
     if (guess == 0 || *rmse * *rmse <= (1 - kLeast) * guess * guess) return;

@@ -28,10 +28,9 @@ struct Comparison {
   TargetFit float_fit;
   double signal = 0;  ///< The sum of the squares of the float model's outputs.
   double noise = 0;   ///< That of the differences from them.
-  // A classifier's, for each sample.
+  // A classifier's, for each sample. One output for targets of 0 or 1 makes a classifier too.
   std::vector<int64_t> answers;
   std::vector<int64_t> float_answers;
-  std::vector<int64_t> labels;  ///< Empty without any.
 };
 
 /// Compares models with the float one on the test samples, batch by batch.

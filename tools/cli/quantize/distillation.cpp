@@ -1,5 +1,6 @@
 #include "cli/quantize/distillation.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include <stepgrad/stepgrad.hpp>
@@ -22,6 +23,16 @@ Tensor divergence(const Tensor& logits, const Tensor& wanted) {
          (kTemperature * kTemperature);
 }
 
+// Whether each sample's outputs could be a softmax: one stays in a model if more ops read it.
+bool are_shares(const Tensor& output) {
+  const Tensor rows = flatten(output, 1);
+  const auto all_of = [](const Tensor& x, auto test) {
+    return std::ranges::all_of(x.read<float>(), test);
+  };
+  return all_of(rows, [](float share) { return share >= 0; }) &&
+         all_of(sum(rows, 1), [](float total) { return std::abs(total - 1) < 1e-3; });
+}
+
 // The mean over the elements of their variance among the samples, or 1 if there is none.
 double variance_of(const Tensor& output) {
   if (output.dtype() != DType::Float32 || output.rank() == 0) return 1;
@@ -33,11 +44,15 @@ class Distillation {
  public:
   Distillation(quant::Model teacher, Task task, const datasets::ModelData& data,
                const SampleStream& samples)
-      : teacher_(std::move(teacher)), task_(task), data_(&data) {
+      : teacher_(std::move(teacher)),
+        task_(task),
+        data_(&data),
+        gives_shares_(task == Task::Classes) {
     TargetFit fit;
     samples.for_each([&](const Tensors& inputs, const Tensor& targets) {
       const Tensors outputs = teacher_(inputs);
       fit.add(outputs[0], targets);
+      gives_shares_ = gives_shares_ && are_shares(outputs[0]);
       if (!variances_.empty()) return;
       for (const Tensor& output : outputs) variances_.push_back(variance_of(output));
     });
@@ -46,8 +61,8 @@ class Distillation {
 
   train::Score operator()(nn::Layer& net, const nn::Example& batch) const {
     const Tensors inputs = data_->arguments(batch.input);
-    const Tensors outputs = net(inputs);
-    const Tensors wanted = teacher_(inputs);
+    const Tensors outputs = with_logits(net(inputs));
+    const Tensors wanted = with_logits(teacher_(inputs));
     train::Score score{.loss = zeros({})};
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].dtype() != DType::Float32) continue;
@@ -63,6 +78,12 @@ class Distillation {
   }
 
  private:
+  Tensors with_logits(Tensors outputs) const {
+    constexpr double kLeastShare = 1e-12;
+    if (gives_shares_) outputs[0] = log(relu(outputs[0]) + kLeastShare);
+    return outputs;
+  }
+
   Tensor target_loss(const Tensor& output, const Tensor& targets) const {
     if (data_->train.targets == datasets::Targets::Classes)
       return cross_entropy(flatten(output, 1), targets);
@@ -73,6 +94,7 @@ class Distillation {
   quant::Model teacher_;
   Task task_;
   const datasets::ModelData* data_;
+  bool gives_shares_;
   // Squared errors are divided by these, so that neither units nor the larger output decide.
   std::vector<double> variances_;
   bool gives_logit_ = false;

@@ -14,6 +14,8 @@
 #include "cli/quantize/distillation.hpp"
 #include "cli/quantize/results.hpp"
 #include "cli/quantize/training_plan.hpp"
+#include "data/keys.hpp"
+#include "data/shapes.hpp"
 #include "data/text.hpp"
 #include "train/divergence.hpp"
 #include "train/output_folder.hpp"
@@ -165,6 +167,7 @@ class Run {
     quant::Model model = steps > 0 ? train::unless_diverged(steps, converted) : converted();
     for (const auto& [key, text] : job_.data.metadata) model.metadata[key] = text;
     record(job_.task, model.metadata);
+    if (job_.dropped_softmax) model.metadata[datasets::keys::kFinalSoftmax] = "removed";
     const quant::Model saved = folder_.write_model(model);
 
     fmt::print(stderr, "Measuring the saved model.\n");
@@ -186,9 +189,11 @@ class Run {
                detail::text_table(summary_.results, {Left, Left}));
     std::fflush(stdout);
     const train::Advice& advice = summary_.advice;
-    if (!advice.flags.empty())
-      fmt::print(stderr, "Advice: {}\n  {}\n", datasets::printable(advice.text),
-                 datasets::printable(advice.flags));
+    if (!advice.warning.empty()) fmt::print(stderr, "{}\n", advice.warning);
+    const bool urgent = !advice.warning.empty() || !advice.flags.empty();
+    if (urgent && !advice.text.empty())
+      fmt::print(stderr, "Advice: {}\n", datasets::printable(advice.text));
+    if (!advice.flags.empty()) fmt::print(stderr, "  {}\n", advice.flags);
   }
 
  private:
@@ -206,10 +211,12 @@ class Run {
         train::advise_layer_bits(summary_.costs, results_.outcome(job_.options.widths));
     summary_.kernels = results_.kernels;
     if (test.answers.empty()) return;
-    const bool labelled = !test.labels.empty();
-    summary_.answers = {.classes = datasets::class_names(job_.data.metadata,
-                                                         sample_size({job_.interface.outputs[0]})),
-                        .expected = labelled ? test.labels : test.float_answers,
+    const bool labelled = !test.fit.labels().empty();
+    // One output for yes or no has two classes.
+    const int64_t count = std::max<int64_t>(datasets::class_count(job_.interface.outputs), 2);
+    const std::vector<std::string>& names = job_.data.classes;
+    summary_.answers = {.classes = names.empty() ? datasets::class_names({}, count) : names,
+                        .expected = labelled ? test.fit.labels() : test.float_answers,
                         .given = test.answers,
                         .labelled = labelled};
   }

@@ -21,7 +21,8 @@ train::Outcome Results::outcome(Widths widths) const {
           .rmse = test.fit.rmse(),
           .float_rmse = test.float_fit.rmse(),
           .weight_bits = widths.weight,
-          .act_bits = widths.input};
+          .act_bits = widths.input,
+          .rmse_of_mean = test.fit.rmse() ? std::optional(test.fit.rmse_of_mean()) : std::nullopt};
 }
 
 train::Metrics Results::metrics() const {

@@ -14,6 +14,7 @@
 #include "cli/given_model.hpp"
 #include "core/fail.hpp"
 #include "data/checksum.hpp"
+#include "data/shapes.hpp"
 
 using namespace stepgrad;
 
@@ -74,7 +75,7 @@ std::map<std::string, std::string> settings_of(const QuantizeOptions& options,
 int64_t fitting_batch_size(quant::GraphLayer& net) {
   // Backward keeps some 8 bytes for each value that a product reads or gives.
   constexpr int64_t kValues = int64_t{1} << 27;
-  int64_t values = sample_size(net.inputs()) + sample_size(net.outputs());
+  int64_t values = datasets::sample_size(net.inputs()) + datasets::sample_size(net.outputs());
   std::vector<nn::HookHandle> hooks;
   for (const std::string& path : net.products()) {
     hooks.push_back(net.find(path).add_hook([&](nn::Layer&, const Tensors& in, Tensors& out) {
