@@ -12,8 +12,6 @@ using namespace detail;
 
 namespace {
 
-using X = const Tensor&;
-
 void require(bool holds) {
   if (!holds) refuse("its samples depend on each other");
 }
@@ -147,9 +145,6 @@ class Tracker {
   int64_t batch_;
   std::map<const Call*, Place> places_;
 };
-
-// The batch takes the place of a leading axis of size 1, and otherwise is a new axis in front.
-bool has_batch_axis(X x) { return x.rank() > 0 && x.size(0) == 1; }
 
 Shape behind_batch(X x, int skipped, int ones = 0) {
   Shape shape(1 + ones, 1);

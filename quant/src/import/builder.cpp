@@ -131,6 +131,9 @@ Tensor Builder::note(Call call, const ValueType& type) {
   if (std::ssize(calls_) > kPasses * limits::kNodes)
     refuse("it comes to more than the limit of {} nodes", limits::kNodes);
   call.order = calls_.size();
+  call.is_feature =
+      call.op.starts_with("conv") || call.op == "linear" ||
+      std::ranges::any_of(call.operands, [](X x) { return varies(x) && call_of(x)->is_feature; });
   Call& kept = calls_.emplace_back(std::move(call));
   kept.result =
       deferred_tensor(type.shape(), row_major(type.rank()), std::make_shared<Unknown>(&kept));

@@ -9,6 +9,8 @@
 
 namespace stepgrad::quant::importing {
 
+using X = const Tensor&;
+
 /// An op that depends on the inputs, and so was noted instead of run; or an input, which has no op.
 struct Call {
   template <class T>
@@ -25,6 +27,7 @@ struct Call {
   Tensors operands = {};
   detail::LayerPath layer = {};
   bool is_elementwise = false;
+  bool is_feature = false;  ///< Whether it is, or follows, a convolution or a linear layer.
 };
 
 /// The call that makes `x`; null for a constant or an absent operand.

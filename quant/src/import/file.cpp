@@ -92,6 +92,7 @@ FileAttribute attribute_of(Text message) {
     if (field.number == 3 || field.number == 8) field.append_to(attribute.integers);
     if (field.number == 4) attribute.text = field.bytes;
     if (field.number == 5) attribute.tensor = tensor_of(field.bytes);
+    if (field.number == 6) attribute.graph = field.bytes;
   });
   // Some writers leave out a FLOAT or an INT that is 0.
   const std::optional<int64_t> kind = field_of(message, 20).integer;
@@ -131,13 +132,49 @@ FileInput input_of(Text message) {
   return input;
 }
 
+// A branch of an If becomes Constants for its initializers, its nodes, and Identities that give its
+// outputs the names of the If's.
+void add_node(FileNode node, const std::vector<Condition>& conditions, OnnxFile& file) {
+  if (node.op != "If" || !node.domain.empty()) {
+    node.conditions = conditions;
+    file.nodes.push_back(std::move(node));
+    expect_at_most(file.nodes.size(), limits::kNodes, "nodes");
+    return;
+  }
+  constexpr int64_t kDeepest = 8;
+  expect_at_most(conditions.size() + 1, kDeepest, "Ifs within each other");
+  for (const bool taken : {true, false}) {
+    const Text branch = node.attributes[taken ? "then_branch" : "else_branch"].graph;
+    if (branch.empty() || node.inputs.empty())
+      refuse("If in node \"{}\" lacks its condition or a branch", printable(node.name));
+    expect_at_most(node.inputs[0].size(), limits::kNameBytes, "bytes in the name of a condition");
+    std::vector<Condition> inner = conditions;
+    inner.emplace_back(node.inputs[0], taken);
+    const auto add_each = [&](uint32_t number, const auto& make) {
+      for_each_field(branch, [&](const Field& field) {
+        if (field.number == number) add_node(make(field.bytes), inner, file);
+      });
+    };
+    add_each(5, [](Text stored) {
+      FileNode constant{.op = "Constant", .outputs = {text_of(stored, 8)}};
+      constant.attributes["value"].tensor = tensor_of(stored);
+      return constant;
+    });
+    add_each(1, node_of);
+    size_t place = 0;
+    add_each(12, [&](Text output) {
+      const Text name = place < node.outputs.size() ? node.outputs[place++] : "";
+      return FileNode{.op = "Identity", .inputs = {text_of(output, 1)}, .outputs = {name}};
+    });
+  }
+}
+
 void read_graph(Text message, OnnxFile& file) {
   for_each_field(message, [&](const Field& field) {
-    if (field.number == 1) file.nodes.push_back(node_of(field.bytes));
+    if (field.number == 1) add_node(node_of(field.bytes), {}, file);
     if (field.number == 5) file.initializers[text_of(field.bytes, 8)] = tensor_of(field.bytes);
     if (field.number == 11) file.inputs.push_back(input_of(field.bytes));
     if (field.number == 12) file.outputs.push_back(text_of(field.bytes, 1));
-    expect_at_most(file.nodes.size(), limits::kNodes, "nodes");
     expect_at_most(std::max(file.initializers.size(), file.inputs.size()), limits::kTensors,
                    "tensors");
     expect_at_most(file.outputs.size(), limits::kGraphInputsOrOutputs, "outputs");

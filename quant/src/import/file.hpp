@@ -34,16 +34,21 @@ struct FileAttribute {
   std::vector<float> reals;
   Text text;
   FileTensor tensor;
+  Text graph;
 };
+
+/// The name of an If's condition, and the value for which one of its branches runs.
+using Condition = std::pair<Text, bool>;
 
 struct FileNode {
   Text op;
-  Text domain;  ///< Empty for ONNX's own.
-  Text name;
-  Text modules;  ///< The Python list of module paths that PyTorch's present exporter leaves.
-  std::vector<Text> inputs;
-  std::vector<Text> outputs;
-  std::map<Text, FileAttribute> attributes;
+  Text domain = {};  ///< Empty for ONNX's own.
+  Text name = {};
+  Text modules = {};  ///< The Python list of module paths that PyTorch's present exporter leaves.
+  std::vector<Text> inputs = {};
+  std::vector<Text> outputs = {};
+  std::map<Text, FileAttribute> attributes = {};
+  std::vector<Condition> conditions = {};  ///< Of the branches that it is in, outermost first.
 };
 
 struct FileInput {
@@ -62,7 +67,7 @@ struct OnnxFile {
   std::string bytes;
   Text producer;
   int64_t opset = 0;
-  std::vector<FileNode> nodes;
+  std::vector<FileNode> nodes;  ///< With both branches in the place of an If.
   std::map<Text, FileTensor> initializers;
   std::vector<FileInput> inputs;  ///< Without the initializers that old files list here too.
   std::vector<Text> outputs;

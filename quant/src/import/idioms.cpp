@@ -8,16 +8,17 @@
 
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/normalization.hpp>
 #include <stepgrad/autograd/pooling.hpp>
 #include <stepgrad/autograd/shape.hpp>
+
+#include "import/names.hpp"
 
 namespace stepgrad::quant::importing {
 
 using namespace detail;
 
 namespace {
-
-using X = const Tensor&;
 
 // Activations that exporters spell out.
 
@@ -178,19 +179,21 @@ Tensor unpermuted(const Call& call) {
   return permute(traced_back(traced_back(call.result, axes), axes), axes);
 }
 
-// A mean over all but the samples and the channels of an image. With its axes kept, one of another
-// rank is part of a normalization.
-Tensor global_average(const Call& call) {
-  if (call.op != "mean") return {};
+// A mean or maximum over all but the samples and the channels of an image. With its axes kept, one
+// of another rank is part of a normalization.
+Tensor global_pooling(const Call& call) {
+  if (call.op != "mean" && call.op != "max") return {};
+  const auto pool = call.op == "mean" ? adaptive_avg_pool2d : adaptive_max_pool2d;
   Tensor x = call.operands[0];
   std::vector<int> kept = row_major(x.rank());
   std::erase_if(kept, [&](int axis) { return std::ranges::count(call.get<Shape>("axes"), axis); });
   if (kept.size() != 2 || (x.rank() != 4 && call.get<int64_t>("keepdim") != 0)) return {};
+  const bool is_of_lines = x.rank() == 3 && kept == std::vector{0, 1};
   for (int moves = 0; moves < 3 && x.defined(); ++moves, x = traced_back(x, kept)) {
-    if (x.rank() == 4 && kept == std::vector{0, 1})
-      return reshape(adaptive_avg_pool2d(x, 1), call.result.shape());
+    if (x.rank() == 4 && kept == std::vector{0, 1}) return reshape(pool(x, 1), call.result.shape());
   }
-  return {};
+  if (!is_of_lines) return {};
+  return reshape(pool(unsqueeze(call.operands[0], 2), 1), call.result.shape());
 }
 
 // An elementwise op repeats an operand by itself, if another has the whole shape.
@@ -303,11 +306,12 @@ class Pass {
     ++depth_;
     Tensor better = before_moves(call);
     for (const auto rule :
-         {clamped, gated, unpermuted, global_average, unexpanded, padded_convolution}) {
+         {clamped, gated, unpermuted, global_pooling, unexpanded, padded_convolution}) {
       if (!better.defined()) better = rule(call);
     }
-    if (!better.defined()) better = before_pooling(call);
+    if (!better.defined()) better = before_picking(call);
     if (!better.defined() && folds_) better = folded(call);
+    if (!better.defined() && folds_) better = as_batch_norm(call);
     --depth_;
     return better.defined() ? better : y;
   }
@@ -336,11 +340,35 @@ class Pass {
     return move->op == "permute" ? move->on({y}) : move->on({y}, {{"shape", call.result.shape()}});
   }
 
-  Tensor before_pooling(const Call& call) {
-    const Call* pool =
+  // A ReLU goes in front of an op that only picks elements or adds zeros.
+  Tensor before_picking(const Call& call) {
+    const Call* pick =
         call.op == "relu" || call.op == "relu6" ? own_call(call.operands[0]) : nullptr;
-    if (pool == nullptr || pool->op != "max_pool2d") return {};
-    return pool->on({improved(call.on(pool->operands))});
+    if (pick == nullptr ||
+        !(pick->op == "max_pool2d" || pick->op == "slice" ||
+          (pick->op == "pad" && pick->get<double>("value") == 0)) ||
+        own_call(pick->operands[0]) == nullptr)
+      return {};
+    return pick->on({improved(call.on(pick->operands))});
+  }
+
+  // TensorFlow's BatchNorm is a Mul and an Add. Behind a Div or a Mul, they end another norm.
+  Tensor as_batch_norm(const Call& call) const {
+    const Call* scaling = call.op == "add" ? own_call(call.operands[0]) : nullptr;
+    if (scaling == nullptr || scaling->op != "multiply") return {};
+    const Call* source = call_of(scaling->operands[0]);
+    const auto is_for_channels = [&](X x) {
+      return !varies(x) && only_axis(x, call.result.rank()) == 1 && !is_mask(x);
+    };
+    if (source == nullptr || !source->is_feature || source->op == "divide" ||
+        source->op == "multiply" || source->result.shape() != call.result.shape() ||
+        call.result.rank() > 4 || !is_for_channels(scaling->operands[1]) ||
+        !is_for_channels(call.operands[1]))
+      return {};
+    const Shape channels = {call.result.size(1)};
+    return batch_norm(source->result, zeros(channels),
+                      full(channels, 1 - BatchNormFuncOptions().eps),
+                      reshape(scaling->operands[1], channels), reshape(call.operands[1], channels));
   }
 
   // Arithmetic with a constant for each channel goes into the weight and the bias before it.

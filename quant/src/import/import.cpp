@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include <stepgrad/autograd/shape.hpp>
+
 #include "core/file_limits.hpp"
 #include "graph/named_graph.hpp"
 #include "import/batch.hpp"
@@ -66,7 +68,13 @@ class Importer {
     }
     const Network network = at_batch(1);
     const int64_t batch = network.inputs[0].rank() > 0 ? network.inputs[0].size(0) : 0;
-    std::optional<Graph> free = attempt([&] { return freed(network, batch); });
+    // squeeze() takes the axis of a batch of 1 away, and a network cannot be quantized without it.
+    Network restored = network;
+    for (Tensor& y : restored.outputs) {
+      if (batch == 1 && varies(y) && call_of(y)->is_feature && !has_batch_axis(y))
+        y = unsqueeze(y, 0);
+    }
+    std::optional<Graph> free = attempt([&] { return freed(restored, batch); });
     return free ? std::move(*free) : builder_.graph_of(network);
   }
 

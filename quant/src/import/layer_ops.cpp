@@ -8,6 +8,7 @@
 #include <stepgrad/autograd/pooling.hpp>
 
 #include "autograd/onnx_ops.hpp"
+#include "core/file_limits.hpp"
 #include "core/parallel.hpp"
 #include "import/node_reader.hpp"
 
@@ -16,9 +17,6 @@ namespace stepgrad::quant::importing {
 using namespace detail;
 
 namespace {
-
-using C = NodeReader&;
-using X = const Tensor&;
 
 constexpr int64_t Pair::*kBothAxes[] = {&Pair::h, &Pair::w};
 
@@ -138,6 +136,53 @@ Tensor gemm(C c) {
   const Tensor a = c.integer("transA", 0) != 0 ? transpose(c[0], 0, 1) : c[0];
   const Tensor y = scaled(times(a, c[1], c.integer("transB", 0) != 0), "alpha");
   return c.optional(2).defined() ? y + scaled(c[2], "beta") : y;
+}
+
+// The letters that `other` has too, or else those that it lacks.
+std::string sifted(std::string letters, const std::string& other, bool shared) {
+  std::erase_if(letters, [&](char letter) { return (other.find(letter) != Text::npos) != shared; });
+  return letters;
+}
+
+Tensor reordered(X x, const std::string& from, const std::string& to) {
+  if (std::ssize(from) != x.rank() || !std::ranges::is_permutation(from, to))
+    refuse("its equation must be a matrix product, such as bij,bkj->bik; use MatMul instead");
+  std::vector<int> order;
+  for (const char letter : to) order.push_back(static_cast<int>(from.find(letter)));
+  return permute(x, order);
+}
+
+// [batches..., rows, inner] times [batches..., inner, columns], each of the three made of any axes.
+Tensor einsum(C c) {
+  const std::string equation = sifted(std::string(c.text("equation", "")), " -", false);
+  expect_at_most(equation.size(), 3 * limits::kAxes, "letters in its equation");
+  const size_t comma = equation.find(',');
+  const size_t arrow = equation.find('>');
+  if (c.in.size() != 2 || comma > arrow || arrow == Text::npos)
+    refuse("its equation must have two operands and a result; use MatMul instead");
+  const std::string left = equation.substr(0, comma);
+  const std::string right = equation.substr(comma + 1, arrow - comma - 1);
+  const std::string result = equation.substr(arrow + 1);
+  const std::string batches = sifted(sifted(left, right, true), result, true);
+  const std::string inner = sifted(left, result, false);
+  const std::string rows = sifted(left, right, false);
+  const std::string columns = sifted(right, left, false);
+  const Tensor a = reordered(c[0], left, batches + rows + inner);
+  const Tensor b = reordered(c[1], right, batches + inner + columns);
+
+  const auto as_matrices = [&](X x, size_t first) {
+    const auto from = static_cast<int>(batches.size());
+    const auto middle = from + static_cast<int>(first);
+    Shape shape(x.shape().begin(), x.shape().begin() + from);
+    shape.insert(shape.end(),
+                 {extent(x.shape(), from, middle), extent(x.shape(), middle, x.rank())});
+    return reshape(x, shape);
+  };
+  const Tensor y = times(as_matrices(a, rows.size()), as_matrices(b, inner.size()), false);
+  Shape shape(a.shape().begin(), a.shape().end() - std::ssize(inner));
+  std::copy_n(y.shape().begin(), batches.size(), shape.begin());
+  shape.insert(shape.end(), b.shape().end() - std::ssize(columns), b.shape().end());
+  return reordered(reshape(y, shape), batches + rows + columns, result);
 }
 
 // Our pooling pads both ends alike, and by at most half of the kernel.
@@ -312,6 +357,7 @@ const OpRow kRows[] = {
     {"ConvTranspose", transposed_convolution,
      "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides "
      "output_padding output_shape"},
+    {"Einsum", einsum, "equation"},
     {"Gemm", gemm, "alpha beta transA transB"},
     {"MatMul", [](C c) { return times(c[0], c[1], false); }},
 

@@ -17,9 +17,6 @@ using namespace detail;
 
 namespace {
 
-using C = NodeReader&;
-using X = const Tensor&;
-
 Tensor floats(X x) { return as_dtype(x, DType::Float32); }
 
 // Our arithmetic is in float32. Integers are sizes and indices, so they are constants and are
@@ -97,12 +94,28 @@ Tensor power(C c) {
   return squares ? kMultiply(c[0], c[0]) : pow(c[0], exponent);
 }
 
-Tensor choose(C c) {
-  const DType dtype = c[1].dtype();
-  if (dtype == DType::Float32 || dtype == DType::Bool)
-    return as_dtype(where(c[0], floats(c[1]), floats(c[2])), dtype);
-  return on_integers<3>({c[0], c[1], c[2]},
-                        [](int64_t condition, int64_t a, int64_t b) { return condition ? a : b; });
+Tensor choose(X condition, X yes, X no) {
+  if (yes.dtype() == DType::Float32 || yes.dtype() == DType::Bool)
+    return as_dtype(where(condition, floats(yes), floats(no)), yes.dtype());
+  return on_integers<3>({condition, yes, no},
+                        [](int64_t holds, int64_t a, int64_t b) { return holds ? a : b; });
+}
+
+Tensor triangle(C c) {
+  const Tensor columns = counting(c[0].size(-1));
+  const Tensor rows = unsqueeze(counting(c[0].size(-2)), 1);
+  const Tensor diagonal = c.optional(1).defined() ? kAdd(rows, c[1]) : rows;
+  return choose(c.integer("upper", 1) != 0 ? columns >= diagonal : columns <= diagonal, c[0],
+                zeros({}, c[0].dtype()));
+}
+
+// We have no such ops, but tables of positions need only constants.
+template <bool kSine>
+Tensor wave(C c) {
+  if (varies(c[0])) refuse("it is supported for constants only; export the model without it");
+  Tensor y = clone(c[0]);
+  for (float& value : y.write<float>()) value = kSine ? std::sin(value) : std::cos(value);
+  return y;
 }
 
 Tensor clip(C c) {
@@ -214,6 +227,7 @@ const OpRow kRows[] = {
 
     {"Abs", unary<absolute>},
     {"Ceil", unary<detail::ceil>},
+    {"Cos", wave<false>},
     {"Erf", unary<detail::erf>},
     {"Exp", unary<stepgrad::exp>},
     {"Floor", unary<stepgrad::floor>},
@@ -222,6 +236,7 @@ const OpRow kRows[] = {
     {"Reciprocal", [](C c) { return 1 / c[0]; }},
     {"Round", unary<stepgrad::round>},
     {"Sign", unary<sign>},
+    {"Sin", wave<true>},
     {"Sqrt", unary<stepgrad::sqrt>},
 
     {"Equal", [](C c) { return c[0] == c[1]; }},
@@ -234,7 +249,8 @@ const OpRow kRows[] = {
     {"And", [](C c) { return c[0] > (c[1] == 0); }},
     {"Or", [](C c) { return c[0] >= (c[1] == 0); }},
     {"Xor", [](C c) { return c[0] != c[1]; }},
-    {"Where", choose},
+    {"Where", [](C c) { return choose(c[0], c[1], c[2]); }},
+    {"Trilu", triangle, "upper"},
 
     {"Elu", [](C c) { return elu(c[0], c.real("alpha", 1)); }, "alpha"},
     {"Gelu", gelu_of, "approximate=none|tanh"},

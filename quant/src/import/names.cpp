@@ -48,16 +48,22 @@ std::string last_module(Text list) {
 // TensorFlow's "model/dense_1/Tensordot/MatMul" is in "dense_1", and our own "fc:linear/Gemm" in
 // "fc". TFLite lists the names of all that it has fused, with the product last.
 std::string scope_in(Text name) {
-  static const std::set<Text> inner = {"batchnorm", "moments", "Tensordot", "MatMul", "BiasAdd",
-                                       "Conv2D",    "Cast",    "mul",       "Reshape"};
+  static const std::set<Text> inner = {"batchnorm", "moments", "Tensordot",   "MatMul",
+                                       "BiasAdd",   "Conv2D",  "convolution", "Cast",
+                                       "mul",       "Reshape", "Repeat"};
   std::vector<Text> scopes = split(name.substr(name.rfind(';') + 1), '/');
   if (!scopes.empty()) scopes.pop_back();
+  if (name.ends_with("/separable_conv2d/depthwise") && scopes.size() > 1)
+    return cleaned(scopes.rbegin()[1]) + "_depthwise";
   while (!scopes.empty() && inner.contains(scopes.back())) scopes.pop_back();
   return scopes.empty() ? "" : cleaned(scopes.back().substr(0, scopes.back().find(':')));
 }
 
 // The word for a node that has no layer, or shares one.
-std::string kind_of(const Graph::Node& node) {
+std::string kind_of(const Graph::Node& node, const Graph& graph) {
+  if (node.op == "conv2d" && std::get<int64_t>(node.attributes.at("groups")) > 1 &&
+      graph.values[node.inputs[1]].shape[1] == 1)
+    return "depthwise";
   if (node.op.starts_with("conv")) return "conv";
   if (contains(node.op, "pool")) return "pool";
   return node.op == "batch_norm" ? "norm" : node.op;
@@ -96,15 +102,6 @@ class NameTree {
   std::map<std::string, int> counts_;
 };
 
-// A mask has two values, and one of them is 0.
-bool is_mask(const Tensor& constant) {
-  const Elements<const float> values = constant.read<float>();
-  const auto other = std::ranges::find_if(values, [](float value) { return value != 0; });
-  const auto zeros = std::ranges::count(values, 0.0F);
-  return zeros > 0 && other != values.end() &&
-         zeros + std::ranges::count(values, *other) == std::ssize(values);
-}
-
 // By value, whether it is a constant to be learned by that name. What is applied to an input before
 // any product normalizes it, and stays.
 std::vector<bool> find_parameters(const Graph& graph) {
@@ -130,6 +127,14 @@ std::vector<bool> find_parameters(const Graph& graph) {
 
 }  // namespace
 
+bool is_mask(const Tensor& constant) {
+  const Elements<const float> values = constant.read<float>();
+  const auto other = std::ranges::find_if(values, [](float value) { return value != 0; });
+  const auto zeros = std::ranges::count(values, 0.0F);
+  return zeros > 0 && other != values.end() &&
+         zeros + std::ranges::count(values, *other) == std::ssize(values);
+}
+
 std::vector<Text> split(Text text, char separator) {
   std::vector<Text> parts;
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
@@ -145,6 +150,10 @@ std::string layer_name_for(const FileNode& node, const OnnxFile& file) {
                       : node.name.starts_with("/") ? module_in(node.name)
                                                    : scope_in(node.name);
   const Text weight = node.inputs.size() > 1 ? node.inputs[1] : "";
+  // tf2onnx calls a convolution that it has rewritten "Conv__12"; its weight or bias may tell more.
+  for (size_t place = 1; node.name.starts_with("Conv__") && place < node.inputs.size(); ++place) {
+    if (scope.empty()) scope = scope_in(node.inputs[place]);
+  }
   if ((!scope.empty() && !node.op.starts_with("Conv") && node.op != "Gemm") ||
       !file.initializers.contains(weight) || contains(weight, "/"))
     return scope;
@@ -184,7 +193,7 @@ void settle_names(Graph& graph) {
   const auto others = std::stable_partition(
       nodes.begin(), nodes.end(), [](const Graph::Node* node) { return becomes_child(*node); });
   const auto name_node = [&](Graph::Node* node) {
-    node->layer = tree.claim(node->layer, kind_of(*node));
+    node->layer = tree.claim(node->layer, kind_of(*node, graph));
     graph.values[node->output].name = node->layer + ":" + node->op;
   };
   std::for_each(nodes.begin(), others, name_node);

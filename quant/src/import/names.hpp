@@ -12,6 +12,9 @@ std::string layer_name_for(const FileNode& node, const OnnxFile& file);
 /// The name for an initializer as a parameter; empty if it does not look like one.
 std::string parameter_name_for(Text initializer);
 
+/// A mask has two values, and one of them is 0. It is never learned.
+bool is_mask(const Tensor& constant);
+
 /// Makes those names unique, and finds ones for all other nodes and values.
 void settle_names(detail::Graph& graph);
 

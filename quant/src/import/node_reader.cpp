@@ -1,6 +1,7 @@
 #include "import/node_reader.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/file_limits.hpp"
 
@@ -66,6 +67,13 @@ int NodeReader::wrapped(int64_t axis, int rank) {
 }
 
 Tensor as_dtype(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : cast(x, dtype); }
+
+Tensor counting(int64_t count) {
+  Tensor numbers = expand(zeros({}, DType::Int64), {count});
+  const Elements<int64_t> elements = numbers.write<int64_t>();
+  std::iota(elements.begin(), elements.end(), 0);
+  return numbers;
+}
 
 Tensor padded(const Tensor& x, const Shape& amounts, PadOptions options) {
   Shape pairs;

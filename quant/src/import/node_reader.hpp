@@ -41,6 +41,8 @@ struct NodeReader {
   Tensors further_outputs = {};  ///< For an op that makes more than it returns.
 };
 
+using C = NodeReader&;
+
 /// One op of ONNX.
 struct OpRow {
   Text op;
@@ -55,6 +57,8 @@ std::span<const OpRow> shape_rows();
 
 /// `x` itself if it has the dtype, and else a cast.
 Tensor as_dtype(const Tensor& x, DType dtype);
+/// 0, 1, 2 and so on as int64, in a new tensor that counts towards the limits.
+Tensor counting(int64_t count);
 /// `x` itself if all amounts are 0. They are ONNX's: before each axis, and then after each.
 Tensor padded(const Tensor& x, const Shape& amounts, PadOptions options = {});
 

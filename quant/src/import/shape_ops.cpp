@@ -13,9 +13,6 @@ using namespace detail;
 
 namespace {
 
-using C = NodeReader&;
-using X = const Tensor&;
-
 // The ops' own checks would take -1 for a size that is left open.
 Shape sizes_of(C c, size_t place, Text name) {
   Shape sizes = c.integers(place, name);
@@ -33,9 +30,6 @@ int64_t index_along(X x, int axis, int64_t index) {
     refuse("index {} is outside axis {} of {}", index, axis, to_string(x.shape()));
   return index < 0 ? index + x.size(axis) : index;
 }
-
-// Made by an op, so that it counts towards the limits.
-Tensor new_vector(int64_t count, DType dtype) { return expand(zeros({}, dtype), {count}); }
 
 Tensor constant(C c) {
   if (c.node.attributes.size() != 1) refuse("it needs one value");
@@ -59,9 +53,8 @@ Tensor range(C c) {
   const double step = number(2);
   const double count = std::max(std::ceil((number(1) - start) / step), 0.0);
   if (!(count < 0x1p40)) refuse("its range is endless");
-  Tensor values = new_vector(static_cast<int64_t>(count), DType::Float64);
-  double index = 0;
-  for (double& value : values.write<double>()) value = start + step * index++;
+  Tensor values = cast(counting(static_cast<int64_t>(count)), DType::Float64);
+  for (double& value : values.write<double>()) value = start + step * value;
   return cast(values, c[0].dtype());
 }
 
@@ -159,9 +152,8 @@ Tensor sliced_backwards(X x, int axis, int64_t begin, int64_t end, int64_t step)
   const int64_t size = x.size(axis);
   const int64_t first = size > 0 ? placed(begin, size, 0, size - 1) : -1;
   const int64_t count = first - placed(end, size, -1, first);
-  Tensor indices = new_vector(count > 0 ? 1 - (count - 1) / step : 0, DType::Int64);
-  int64_t index = 0;
-  for (int64_t& at : indices.write<int64_t>()) at = first + step * index++;
+  Tensor indices = counting(count > 0 ? 1 - (count - 1) / step : 0);
+  for (int64_t& at : indices.write<int64_t>()) at = first + step * at;
   return gather(x, axis, indices);
 }
 
@@ -192,28 +184,37 @@ Tensor gather_along(C c) {
   return squeeze(slice(c[0], axis, index, index + 1), axis);
 }
 
-// With constant indices, each row of the result is a known one of the data or of the updates.
-Tensor scatter(C c) {
+// The data with the axes that constant indices address as one, and the rows of it that they name.
+std::pair<Tensor, Shape> indexed_rows(C c) {
   const Shape indices = c.integers(1, "indices");
   const int64_t depth = c[1].size(-1);
   if (depth < 1 || depth > c[0].rank())
     refuse("its indices do not fit {}", to_string(c[0].shape()));
-  const int64_t rows = extent(c[0].shape(), 0, static_cast<int>(depth));
-  const int64_t count = std::ssize(indices) / depth;
-  const Tensor data = reshape(c[0], {rows, -1});
-  const Tensor both = concat({data, reshape(c[2], {count, data.size(1)})});
-  const Tensor sources = new_vector(rows, DType::Int64);
+  const Tensor data = flatten(c[0], 0, static_cast<int>(depth) - 1);
+  Shape rows(indices.size() / depth);
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    const int axis = static_cast<int>(i % depth);
+    rows[i / depth] = rows[i / depth] * c[0].size(axis) + index_along(c[0], axis, indices[i]);
+  }
+  return {data, rows};
+}
+
+Tensor gather_rows(C c) {
+  const auto [data, rows] = indexed_rows(c);
+  return gather(data, 0, tensor(rows, Shape(c[1].shape().begin(), c[1].shape().end() - 1)));
+}
+
+// Each row of the result is a known one of the data or of the updates.
+Tensor scatter_rows(C c) {
+  const auto [data, rows] = indexed_rows(c);
+  Shape updates = data.shape();
+  updates[0] = std::ssize(rows);
+  const Tensor sources = counting(data.size(0));
   {
     const Elements<int64_t> source = sources.write<int64_t>();
-    std::iota(source.begin(), source.end(), 0);
-    for (int64_t update = 0; update < count; ++update) {
-      int64_t row = 0;
-      for (int axis = 0; axis < depth; ++axis)
-        row = row * c[0].size(axis) + index_along(c[0], axis, indices[update * depth + axis]);
-      source[row] = rows + update;
-    }
+    for (int64_t i = 0; i < updates[0]; ++i) source[rows[i]] = data.size(0) + i;
   }
-  return reshape(gather(both, 0, sources), c[0].shape());
+  return reshape(gather(concat({data, reshape(c[2], updates)}), 0, sources), c[0].shape());
 }
 
 // `expand` gets an operand of the result's rank, so that its sizes name the axes that it repeats.
@@ -295,11 +296,12 @@ const OpRow kRows[] = {
     {"Expand", broadcast},
     {"Flatten", flatten_at, "axis"},
     {"Gather", gather_along, "axis"},
+    {"GatherND", gather_rows, "batch_dims=0"},
     {"Identity", identity},
     {"Pad", pad_axes, "mode=constant|reflect|edge|wrap pads value"},
     {"Range", range},
     {"Reshape", reshape_to, "allowzero"},
-    {"ScatterND", scatter, "reduction=none"},
+    {"ScatterND", scatter_rows, "reduction=none"},
     {"Shape", shape, "start end"},
     {"Size", [](C c) { return tensor<int64_t>({c[0].numel()}, {}); }},
     {"Slice", slice_axes, "starts ends axes"},

@@ -159,6 +159,16 @@ Tensor Translator::value(Text name) {
 }
 
 void Translator::translate(const FileNode& node) {
+  for (const auto& [name, wanted] : node.conditions) {
+    const Tensor condition = value(name);
+    if (varies(condition)) {
+      refuse(
+          "the condition \"{}\" of an If depends on the values of the input; export the model "
+          "without that branch, or with Where",
+          printable(name));
+    }
+    if ((as_dtype(condition, DType::Int64).item<int64_t>() != 0) != wanted) return;
+  }
   NodeReader reader{file_, node, tensors_, builder_};
   for (const Text name : node.inputs) reader.in.push_back(name.empty() ? Tensor() : value(name));
   Tensors outputs;

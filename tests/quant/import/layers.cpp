@@ -40,6 +40,34 @@ TEST_CASE("imported layers get the framework's names") {
         Names{"linear2", "linear3", "linear1"});
 }
 
+TEST_CASE("convolutions that tf2onnx has renamed get the names that are left") {
+  const auto name_of = [](const std::string& name, const std::string& weight,
+                          const std::string& bias) {
+    return imported(input("x", {1, 2, 3, 3}) + stored(weight, randn({2, 1, 3, 3})) +
+                    stored(bias, randn({2})) + output("y") +
+                    node("Conv", {"x", weight, bias}, {"y"}, named(name) + ints("group", {2})))
+        ->products()[0];
+  };
+  CHECK(name_of("Conv__1", "m/stem/convolution/merged_input:0", "m/bn/batchnorm/sub:0") == "stem");
+  CHECK(name_of("Conv__1", "const_fold_opt__2", "m/spatial/Squeeze:0") == "spatial");
+  CHECK(name_of("Conv__1", "Conv__1_weights_fused_bn", "Conv__1_bias_fused_bn") == "depthwise1");
+  CHECK(name_of("m/block/separable_conv2d/depthwise", "w", "b") == "block_depthwise");
+}
+
+TEST_CASE("an If takes the branch that the shapes choose, with that branch's own constants") {
+  const auto adds = [](double number) {
+    return node("Add", {"x", "c"}, {"sum"}) + stored("c", full({}, number)) + output("sum");
+  };
+  for (const int64_t size : {2, 3}) {
+    const Bytes inner = branches("many", adds(1), adds(2)) + output("y");
+    const auto net =
+        imported(input("x", {1, size}) + list("two", {2}) + node("Size", {"x"}, {"size"}) +
+                 node("Greater", {"size", "two"}, {"many"}) + branches("many", inner, adds(3)) +
+                 output("y"));
+    CHECK(identical((*net)(zeros({4, size})), full({4, size}, size > 2 ? 1 : 3)));
+  }
+}
+
 TEST_CASE("imported names are plain, short and unique, and none starts another") {
   CHECK(products_of({"/<b>..*\n/MatMul"}) == Names{"_b_.__"});
   CHECK(products_of({"/" + std::string(5000, 'a') + "/MatMul"}) == Names{std::string(100, 'a')});

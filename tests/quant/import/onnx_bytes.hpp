@@ -61,6 +61,13 @@ inline Bytes input(const std::string& name, const Shape& shape) {
   for (const int64_t size : shape) axes += field(1, size < 0 ? field(2, "n") : field(1, size));
   return field(11, field(1, name) + field(2, field(1, field(1, 1) + field(2, axes))));
 }
+/// An If that makes "y".
+inline Bytes branches(const std::string& condition, const Bytes& yes, const Bytes& no) {
+  return node("If", {condition}, {"y"},
+              field(5, field(1, "then_branch") + field(6, yes)) +
+                  field(5, field(1, "else_branch") + field(6, no)));
+}
+
 inline Bytes output(const std::string& name) { return field(12, field(1, name)); }
 
 inline Bytes model(const Bytes& graph, int64_t opset = 18) {

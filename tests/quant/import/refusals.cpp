@@ -51,6 +51,23 @@ TEST_CASE("import lists all that is unsupported before it reads any tensor") {
                  "Relu with the attribute novel", "Resize with mode = cubic in node \"y\""}));
 }
 
+TEST_CASE("import refuses what only constants allow") {
+  CHECK(refused(around(node("Sin", {"x"}, {"y"})), {"Sin in node", "constants only"}));
+  CHECK(refused(around(node("If", {"x"}, {"y"})), {"If in node", "lacks"}));
+  const Bytes copy = node("Relu", {"x"}, {"y"}) + output("y");
+  CHECK(refused(around(branches("x", copy, copy)), {"\"x\" of an If depends on the values"}));
+  Bytes nested = copy;
+  for (int depth = 0; depth < 9; ++depth) nested = branches("x", nested, copy);
+  CHECK(refused(around(nested), {"8 Ifs within each other"}));
+}
+
+TEST_CASE("import refuses an Einsum that is no matrix product") {
+  for (const char* equation : {"ab,ab", "ab->ba", "ab,cd->ac", "aa,aa->a", "...,...->...", ",->"}) {
+    CHECK(refused(around(node("Einsum", {"x", "x"}, {"y"}, text("equation", equation))),
+                  {"Einsum in node"}));
+  }
+}
+
 TEST_CASE("import refuses a quantized model") {
   for (const char* op : {"QuantizeLinear", "DequantizeLinear", "QLinearConv", "MatMulInteger"})
     CHECK(refused(around(node(op, {"x"}, {"y"})), {"quantized already", op, "float model"}));
@@ -73,7 +90,7 @@ TEST_CASE("import names the node or the input that is at fault") {
 TEST_CASE("names from an ONNX file stay short plain text in messages") {
   CHECK(refused(around(node("\x1b[2J", {"x"}, {"y"}, named("a\"\n"))),
                 {R"(\x1b[2J in node "a\x22\x0a")"}));
-  CHECK(refused(around(node("If", {"x"}, {"y"}, named(std::string(5000, 'n')))),
+  CHECK(refused(around(node("Loop", {"x"}, {"y"}, named(std::string(5000, 'n')))),
                 {"\"..." + std::string(120, 'n') + "\""}));
   CHECK(refused(model(input("\xff", {1}) + output("\xff")), {"\\xff", "not UTF-8"}));
 }
