@@ -80,3 +80,22 @@ def test_a_spelled_out_batch_norm_behind_an_activation_is_one_again(bin_dir, tmp
     path = parsed(text, tmp_path / "model.onnx", gain=3, shift=3, w1=(3, 3), w2=(3, 3))
     ops = ["multiply", "add", "linear", "relu", "batch_norm", "linear"]
     assert checked(bin_dir, path, [(3,)], "quantize").words("ops") == ops
+
+
+def test_the_statistics_of_a_spelled_out_layer_norm_stay_in_float(bin_dir, tmp_path):
+    text = """net (float[n, 4, 3] x) => (float[n, 4, 2] y) {
+        a = MatMul (x, w1)
+        center = GlobalAveragePool (a)
+        b = Sub (a, center)
+        c = Mul (b, b)
+        variance = GlobalAveragePool (c)
+        deviation = Sqrt (variance)
+        inverse = Reciprocal (deviation)
+        factor = Mul (inverse, gain)
+        d = Mul (b, factor)
+        y = MatMul (d, w2)
+    }"""
+    path = parsed(text, tmp_path / "model.onnx", w1=(3, 8), gain=8, w2=(8, 2))
+    in_float = checked(bin_dir, path, [(4, 3)], "quantize").words("in float")
+    assert "sqrt" in in_float
+    assert in_float.count("adaptive_avg_pool2d") == 2

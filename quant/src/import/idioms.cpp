@@ -127,6 +127,25 @@ Tensor gated(const Call& call) {
   return {};
 }
 
+// x * (1 / sqrt(v)), perhaps with a gain beside the root, as the division that other norms have.
+// That keeps the statistics in float; as products and tables they would all be quantized.
+Tensor normalized(const Call& call) {
+  for (size_t side = 0; call.op == "multiply" && side < 2; ++side) {
+    X x = call.operands[side];
+    X factor = call.operands[1 - side];
+    const Call* gain = call_of(factor, "multiply");
+    X plain = gain != nullptr ? gain->operands[0] : factor;
+    const Tensor unshaped = operand_of(plain, "reshape");
+    const Call* inverse = call_of(unshaped.defined() ? unshaped : plain, "divide");
+    if (!varies(x) || inverse == nullptr || number_in(inverse->operands[0]) != 1 ||
+        call_of(inverse->operands[1], "sqrt") == nullptr)
+      continue;
+    const Tensor y = x / reshape(inverse->operands[1], plain.shape());
+    return gain != nullptr ? y * gain->operands[1] : y;
+  }
+  return {};
+}
+
 // Reshapes and permutations.
 
 const Call* move_of(X y) {
@@ -306,7 +325,7 @@ class Pass {
     ++depth_;
     Tensor better = before_moves(call);
     for (const auto rule :
-         {clamped, gated, unpermuted, global_pooling, unexpanded, padded_convolution}) {
+         {clamped, gated, normalized, unpermuted, global_pooling, unexpanded, padded_convolution}) {
       if (!better.defined()) better = rule(call);
     }
     if (!better.defined()) better = before_picking(call);
