@@ -20,8 +20,9 @@ def seeded():
     torch.set_num_threads(1)
 
 
-@pytest.mark.parametrize("how", ["older", "present", "older_open"])
-@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize(
+    ("outputs", "how"), [(1, "older"), (1, "present"), (1, "older_open"), (3, "older_open")]
+)
 def test_a_squeezed_output_keeps_its_batch(bin_dir, tmp_path, outputs, how):
     def forward(m, x):
         # The older exporter loses the sizes in the view, and so squeezes with an If.

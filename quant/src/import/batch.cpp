@@ -146,6 +146,9 @@ class Tracker {
   std::map<const Call*, Place> places_;
 };
 
+// The batch takes the place of a leading axis of size 1, and otherwise is a new axis in front.
+bool has_batch_axis(X x) { return x.rank() > 0 && x.size(0) == 1; }
+
 Shape behind_batch(X x, int skipped, int ones = 0) {
   Shape shape(1 + ones, 1);
   shape[0] = -1;

@@ -6,9 +6,6 @@
 // network of one sample, and make from that one for any batch. Both throw if they cannot.
 namespace stepgrad::quant::importing {
 
-/// The batch takes the place of a leading axis of size 1, and otherwise is a new axis in front.
-inline bool has_batch_axis(X x) { return x.rank() > 0 && x.size(0) == 1; }
-
 /// What a network does to each sample, if it is sure to treat all `batch` alike and apart.
 Network for_one_sample(const Network& network, int64_t batch, Builder& builder);
 

@@ -68,11 +68,10 @@ class Importer {
     }
     const Network network = at_batch(1);
     const int64_t batch = network.inputs[0].rank() > 0 ? network.inputs[0].size(0) : 0;
-    // squeeze() takes the axis of a batch of 1 away, and a network cannot be quantized without it.
+    // squeeze() leaves a regressor's one prediction a scalar, and quantizing needs a batch.
     Network restored = network;
     for (Tensor& y : restored.outputs) {
-      if (batch == 1 && varies(y) && call_of(y)->is_feature && !has_batch_axis(y))
-        y = unsqueeze(y, 0);
+      if (batch == 1 && varies(y) && call_of(y)->is_feature && y.rank() == 0) y = unsqueeze(y, 0);
     }
     std::optional<Graph> free = attempt([&] { return freed(restored, batch); });
     return free ? std::move(*free) : builder_.graph_of(network);
