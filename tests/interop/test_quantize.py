@@ -599,3 +599,17 @@ def test_an_error_ends_the_job_and_is_told_once(mpirun, long_run, tmp_path):  # 
     bad = [*good, "--data", tmp_path / "absent.npz"]
     for ranks in (["-n", 2, *bad], ["-n", 1, *good, ":", "-n", 1, *bad]):
         assert len(re.findall("error: .*absent.npz", call(*mpirun, *ranks, status=1).stderr)) == 1
+
+
+@pytest.mark.parametrize("bits", ["6/4", "7/5"])
+def test_the_export_keeps_the_codes_of_a_blank_input(quantize, sensor, outputs_of, tmp_path, bits):
+    # Among so many biases, some lie next to the boundary between two codes.
+    model = export(mlp(6, 4096, 1), tmp_path / "m.onnx", {"x": sensor.x})
+    outcome = quantize(model, sensor.unlabelled, "--layer-bits", f"*={bits}")
+    blank = np.zeros((1, 6), np.float32)
+    (expected,) = outputs_of(outcome.model, blank)
+    stored = load_file(outcome.model)
+    last = max(name for name in stored if name.endswith(".weight")).removesuffix("weight")
+    unit = (stored[last + "weight_quanter.scales"] * stored[last + "input_quanter.scales"]).item()
+    # Only the last bias is rounded.
+    assert abs(runtime(outcome.out / "model.onnx", x=blank)["y"] - expected) <= 0.51 * unit

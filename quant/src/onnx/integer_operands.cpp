@@ -48,6 +48,28 @@ std::optional<Line> with_same_codes(const Line& exact, const Grid& output) {
   return std::nullopt;
 }
 
+// The same with `exact.spacing` or any smaller one, each of which offers other whole biases.
+std::optional<Line> with_any_spacing(const Line& exact, const Grid& output) {
+  for (auto spacing = static_cast<int>(exact.spacing); spacing >= 1; --spacing) {
+    const double ratio = spacing / exact.spacing;
+    const Line same{exact.unit / ratio, exact.bias * ratio, static_cast<double>(spacing)};
+    if (const std::optional<Line> line = with_same_codes(same, output)) return line;
+  }
+  return std::nullopt;
+}
+
+// Failing that, the nearest whole bias that keeps the code of the sum 0. That is the commonest sum
+// by far, as a ReLU leaves whole windows blank.
+Line with_same_code_at_zero(const Line& exact, const Grid& output) {
+  const auto code = [&](double bias) {
+    return std::nearbyint(bias * exact.unit / output.scales.item());
+  };
+  const double nearest = std::nearbyint(exact.bias);
+  const double other = nearest + (nearest < exact.bias ? 1 : -1);
+  const bool moves = code(nearest) != code(exact.bias) && code(other) == code(exact.bias);
+  return moves ? Line{exact.unit, other, exact.spacing} : exact;
+}
+
 }  // namespace
 
 std::optional<IntegerOperands> integer_weight(const detail::Coded& weight, const Tensor& gain,
@@ -84,11 +106,11 @@ IntegerOperands with_bias(const IntegerOperands& weight, float input_step, const
     const double unit = fits ? coarse / factor : least;
     Line line{unit, shifts[c] / unit, factor};
     if (output && fits && line.bias != std::nearbyint(line.bias)) {
-      line = with_same_codes(line, *output).value_or(line);
+      line = with_any_spacing(line, *output).value_or(with_same_code_at_zero(line, *output));
       if (std::abs((line.bias - std::nearbyint(line.bias)) * unit) >= output->scales.item())
         return weight;
     }
-    factors.push_back(static_cast<float>(coarse / unit));
+    factors.push_back(static_cast<float>(coarse / unit * (line.spacing / factor)));
     scales[c] = static_cast<float>(line.unit / input_step);
     biases.push_back(static_cast<int32_t>(std::nearbyint(line.bias)));
   }
