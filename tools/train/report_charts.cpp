@@ -126,7 +126,7 @@ std::string histogram(const std::vector<int64_t>& counts) {
                     std::ceil(100 * std::sqrt(static_cast<double>(counts[code]) / most)), width);
   }
   return fmt::format(
-      R"(<svg width="192" height="28" viewBox="0 0 {} 100" preserveAspectRatio="none" role="img" aria-label="histogram"><path d="{}"/></svg>)",
+      R"(<svg width="128" height="28" viewBox="0 0 {} 100" preserveAspectRatio="none" role="img" aria-label="histogram"><path d="{}"/></svg>)",
       counts.size(), bars);
 }
 

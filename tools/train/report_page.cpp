@@ -39,7 +39,7 @@ th { vertical-align: bottom; }
 .wide { overflow-x: auto; }
 .wide th, .wide td { white-space: nowrap; }
 .wide tr > :first-child { position: sticky; left: 0; background: Canvas; }
-.wide td.name { white-space: normal; overflow-wrap: anywhere; min-width: min(16rem, 42vw); }
+.wide td.name { white-space: normal; overflow-wrap: anywhere; min-width: min(12rem, 42vw); }
 .wide svg { display: block; background: #8882; }
 .bar { display: flex; width: 10rem; height: .8rem; }
 .weight { background: var(--ink); }
