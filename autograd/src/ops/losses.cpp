@@ -107,6 +107,7 @@ struct BinaryCrossEntropy final : ElementwiseOp {
 
 }  // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): programs may point to this signature.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, CrossEntropyOptions options) {
   constexpr std::string_view kOp = "cross_entropy";
   expect_float(kOp, logits);

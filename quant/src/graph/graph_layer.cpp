@@ -155,7 +155,7 @@ Tensors GraphLayer::forward_many(const Tensors& inputs) {
   std::ranges::transform(graph.values, values.begin(), &Graph::Value::constant);
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
 
-  const LayerPath own_path = current_path();
+  const std::string* own_path = current_path().get();
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Graph::Node& node = graph.nodes[index];
     const LayerGraph::Runner& runner = all.runners[index];

@@ -182,8 +182,9 @@ std::vector<Choice*> readers_of(const LayerGraph& all, const LayerGraph::Placed&
     const nn::Child product = all.runners[node].child.value_or(nn::Child());
     if (!product) continue;
     Choice* choice = readers.emplace_back(by_layer.at(&*product));
-    const auto present = std::dynamic_pointer_cast<Quanter>(all.input_quanter(node).get());
-    if (!choice->activation) choice->activation = [present](const Site&) { return present; };
+    auto present = std::dynamic_pointer_cast<Quanter>(all.input_quanter(node).get());
+    if (!choice->activation)
+      choice->activation = [present](const Site&) { return std::shared_ptr(present); };
   }
   return readers;
 }
