@@ -150,7 +150,8 @@ def test_a_failing_rank_ends_the_job_where_the_launcher_would_not(
     first, second = ([*endless, "--out", folder] for folder in (out, tmp_path / "elsewhere"))
     result = run(*mpirun, *lenient.split(), "-n", "1", *first, ":", "-n", "1", *second)
     assert re.search(r"error: .*elsewhere/checkpoint", result.stderr)
-    assert "MPI_ABORT" in result.stderr
+    # Now and then Open MPI garbles its notice of the abort, and reports that instead.
+    assert re.search(r"MPI_ABORT|past end of buffer in file \S*show_help\.c", result.stderr)
 
 
 @pytest.mark.usefixtures("mpirun")
