@@ -1,210 +1,42 @@
 """`stepgrad quantize` on small models from PyTorch, checked against ONNX Runtime and NumPy."""
 
+# ruff: noqa: F811  (tests name the imported fixtures as arguments)
+
 import contextlib
-import fcntl
-import itertools
 import json
 import os
 import pty
 import re
-import signal
 import subprocess
-import warnings
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
 from safetensors.numpy import load_file
 from torch import nn
 
-from test_mpi import mpirun  # noqa: F401
+from quantize_cases import (  # noqa: F401
+    LOW_BITS,
+    SCALING,
+    LikeKeras,
+    calibrated,
+    call,
+    export,
+    fitted,
+    mlp,
+    outputs_of,
+    pictures,
+    quantize,
+    reference,
+    runtime,
+    sensor,
+    snr,
+    stepgrad,
+)
 
 ALWAYS = {"snr_db", "weight_bytes", "model_bytes"}
 LABELLED = {"accuracy", "float_accuracy", "float_agreement"}
-LOW_BITS = ["--weight-bits", 2, "--act-bits", 3]
-SCALING = ["--divisor", 255, "--mean", "0.4,0.5,0.6", "--std", 0.25]
-MEAN = np.array([0.4, 0.5, 0.6], np.float32)
-
-
-def call(*words, status=0):
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=300)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-@pytest.fixture(scope="module")
-def stepgrad(bin_dir):
-    return lambda *words, status=0: call(bin_dir / "stepgrad", *words, status=status)
-
-
-class Outcome:
-    def __init__(self, out, result):
-        self.out, self.stdout, self.stderr = out, result.stdout, result.stderr
-        self.model = out / "model.safetensors"
-        self.bytes = self.model.read_bytes()
-        self.metrics = json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
-
-
-@pytest.fixture(scope="module")
-def quantize(stepgrad, tmp_path_factory):
-    def run(model, data, *flags):
-        out = tmp_path_factory.mktemp("out")
-        words = ["quantize", model, "--data", data, "--out", out, "--threads", 1, *flags]
-        return Outcome(out, stepgrad(*words))
-
-    return run
-
-
-@pytest.fixture
-def outputs_of(stepgrad, tmp_path):
-    """What `stepgrad run` gives for normalized arrays."""
-
-    def run(model, *inputs, count=1):
-        words = []
-        for i, x in enumerate(inputs):
-            np.save(tmp_path / f"x{i}.npy", x)
-            words += ["--input", tmp_path / f"x{i}.npy"]
-        paths = [tmp_path / f"y{i}.npy" for i in range(count)]
-        stepgrad("run", model, *words, *(word for path in paths for word in ("--output", path)))
-        return [np.load(path) for path in paths]
-
-    return run
-
-
-def runtime(path, **inputs):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    # Its integer kernels saturate on some CPUs.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, inputs), strict=True))
-
-
-def snr(expected, actual):
-    expected, actual = (np.concatenate([x.ravel() for x in xs]) for xs in (expected, actual))
-    return 10 * np.log10(np.sum(expected.astype(float) ** 2) / np.sum((actual - expected) ** 2.0))
-
-
-def fitted(net, x, y, loss, steps=150):
-    optimizer = torch.optim.Adam(net.parameters(), 0.01)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        loss(net(torch.from_numpy(x)), torch.from_numpy(y)).backward()
-        optimizer.step()
-    return net.eval()
-
-
-def export(net, path, inputs, outputs=("y",)):
-    """With a batch that is fixed at 1, as people mostly do."""
-    example = tuple(torch.from_numpy(x[:1]) for x in inputs.values())
-    names = {"input_names": list(inputs), "output_names": list(outputs)}
-    free = {name: {0: "batch"} for name in (*inputs, *outputs)}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(net.eval(), example, path, **names, dynamo=False)
-        torch.onnx.export(net, example, reference(path), **names, dynamic_axes=free, dynamo=False)
-    return path
-
-
-def reference(path):
-    """The twin of an exported file in which ONNX Runtime takes any batch."""
-    return path.with_suffix(".free.onnx")
-
-
-def mlp(*sizes):
-    torch.manual_seed(0)
-    pairs = itertools.pairwise(sizes)
-    layers = [layer for a, b in pairs for layer in (nn.Linear(a, b), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
-
-
-class SmallResNet(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU())
-        self.a = nn.Conv2d(8, 8, 3, padding=1)
-        self.b = nn.Conv2d(8, 8, 3, padding=1)
-        self.head = nn.Linear(8, 4)
-
-    def forward(self, x):
-        x = self.stem(x)
-        x = torch.relu(x + self.b(torch.relu(self.a(x))))
-        return self.head(x.mean((2, 3)))
-
-
-class LikeKeras(nn.Module):
-    """Takes NHWC from 0 to 255, and ends in a softmax."""
-
-    def __init__(self, net):
-        super().__init__()
-        self.net = net
-
-    def forward(self, x):
-        x = (x / 255 - torch.from_numpy(MEAN)) / 0.25
-        return self.net(x.permute(0, 3, 1, 2)).softmax(-1)
-
-
-class Pictures:
-    """Noisy stripes of four kinds, in the order of their classes, and a network that tells them."""
-
-    def __init__(self, folder):
-        random = np.random.default_rng(0)
-        row, column = np.mgrid[:8, :8]
-        kinds = np.stack([row % 2, column % 2, row // 2 % 2, column // 2 % 2])[..., None]
-        self.arrays = {}
-        for split, count in (("train", 160), ("test", 50)):
-            y = np.repeat(np.arange(4), count)
-            x = 110 + 35 * kinds[y] + random.normal(0, 40, (len(y), 8, 8, 3))
-            self.arrays |= {f"x_{split}": x.clip(0, 255).astype(np.uint8), f"y_{split}": y}
-        self.data = folder / "stripes.npz"
-        np.savez(self.data, **self.arrays)
-        self.x, self.y = self.normalized("x_test"), self.arrays["y_test"]
-        torch.manual_seed(0)
-        train = self.normalized("x_train"), self.arrays["y_train"]
-        self.net = fitted(SmallResNet(), *train, nn.CrossEntropyLoss(), 60)
-        self.model = export(self.net, folder / "stripes.onnx", {"x": self.x})
-        self.logits = runtime(reference(self.model), x=self.x)["y"]
-
-    def normalized(self, name):
-        x = (self.arrays[name] / np.float32(255) - MEAN) / np.float32(0.25)
-        return np.ascontiguousarray(x.transpose(0, 3, 1, 2))
-
-
-@pytest.fixture(scope="module")
-def pictures(tmp_path_factory):
-    torch.set_num_threads(1)
-    return Pictures(tmp_path_factory.mktemp("pictures"))
-
-
-class Sensor:
-    """Six features, and two targets that are far from 0."""
-
-    def __init__(self, folder):
-        random = np.random.default_rng(1)
-        x = (random.normal(size=(600, 6)) * 64).round().astype(np.float32) / 64
-        y = np.stack([x[:, 0] * x[:, 1], np.abs(x[:, 2]) - x[:, 3]], 1)
-        net = fitted(mlp(6, 32, 32, 32, 2), x[:500], y[:500], nn.MSELoss())
-        with torch.no_grad():
-            net[-1].weight *= 100
-            net[-1].bias.mul_(100).add_(1000)
-        y = y * 100 + 1000
-        self.x_train, self.y_train, self.x, self.y = x[:500], y[:500], x[500:], y[500:]
-        self.data, self.unlabelled = folder / "sensor.npz", folder / "features.npz"
-        np.savez(self.data, x_train=x[:500], y_train=y[:500], x_test=self.x, y_test=self.y)
-        np.savez(self.unlabelled, x_train=x[:500], x_test=self.x)
-        self.model = export(net, folder / "sensor.onnx", {"x": x})
-
-
-@pytest.fixture(scope="module")
-def sensor(tmp_path_factory):
-    return Sensor(tmp_path_factory.mktemp("sensor"))
-
-
-@pytest.fixture(scope="module")
-def calibrated(quantize, pictures):
-    return quantize(pictures.model, pictures.data, *SCALING, *LOW_BITS)
 
 
 def assert_classifier_metrics(outcome, logits, pictures):
@@ -541,64 +373,6 @@ def test_every_phase_ends_on_a_line_of_its_own_on_a_terminal(bin_dir, sensor, tm
     assert b"] epoch 2/2" in shown
     lines = [line.split("\r")[-1] for line in shown.decode().split("\r\n")]
     assert not [line for line in lines if line.startswith("[")], lines
-
-
-@pytest.fixture(scope="module")
-def long_run(bin_dir, pictures, tmp_path_factory):
-    """The words of a run whose epochs have 5 steps, the last with one sample."""
-    data = tmp_path_factory.mktemp("few") / "few.npz"
-    np.savez(data, **{name: array[::5][:29] for name, array in pictures.arrays.items()})
-    flags = [*SCALING, *LOW_BITS, "--epochs", 100, "--batch-size", 7, "--augment", "shift,flip"]
-    words = [bin_dir / "stepgrad", "quantize", pictures.model, "--data", data, "--threads", 1]
-    return list(map(str, [*words, *flags]))
-
-
-@pytest.fixture(scope="module")
-def undisturbed(long_run, tmp_path_factory):
-    out = tmp_path_factory.mktemp("undisturbed")
-    return Outcome(out, call(*long_run, "--out", out))
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_resumes_to_the_same_files(long_run, undisturbed, tmp_path, number):
-    words = [*long_run, "--out", tmp_path, "--resume"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, bufsize=0) as process:
-        # The progress lines fill so small a pipe, so the run cannot end before the signal.
-        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
-        assert any(line.startswith(b"epoch 3/") for line in process.stderr)
-        process.send_signal(number)
-        assert (b"run again with --resume" in process.stderr.read()) == (number != signal.SIGKILL)
-    assert not (tmp_path / "model.safetensors").exists()
-
-    resumed = Outcome(tmp_path, call(*words))
-    assert 10 <= int(re.search(r"Resuming from step (\d+) of 500", resumed.stderr)[1]) < 500
-    assert resumed.bytes == undisturbed.bytes
-    ours, theirs = (load_file(run.out / "checkpoint.safetensors") for run in (resumed, undisturbed))
-    np.testing.assert_array_equal(ours["history.test_scores"], theirs["history.test_scores"])
-
-
-def test_ranks_calibrate_as_one_process_does(mpirun, bin_dir, calibrated, pictures, tmp_path):  # noqa: F811
-    flags = ["--data", pictures.data, *SCALING, *LOW_BITS, "--threads", 1, "--out", tmp_path]
-    result = call(*mpirun, "-n", 2, bin_dir / "stepgrad", "quantize", pictures.model, *flags)
-    assert Outcome(tmp_path, result).bytes == calibrated.bytes
-    assert result.stdout.count("agreement") == result.stderr.count("Calibrating") == 1
-
-
-def test_ranks_train_as_one_process_does(mpirun, long_run, tmp_path):  # noqa: F811
-    # Each rank draws its own augmentation.
-    words = [*long_run[:-2], "--max-steps", 6]
-    call(*words, "--out", tmp_path / "one")
-    result = call(*mpirun, "-n", 2, *words, "--out", tmp_path / "two")
-    assert result.stderr.count("with 2 ranks") == result.stdout.count("agreement") == 1
-    one, two = (load_file(tmp_path / name / "checkpoint.safetensors") for name in ("one", "two"))
-    np.testing.assert_allclose(two["history.loss"], one["history.loss"], rtol=0.02)
-
-
-def test_an_error_ends_the_job_and_is_told_once(mpirun, long_run, tmp_path):  # noqa: F811
-    good = [*long_run, "--out", tmp_path]
-    bad = [*good, "--data", tmp_path / "absent.npz"]
-    for ranks in (["-n", 2, *bad], ["-n", 1, *good, ":", "-n", 1, *bad]):
-        assert len(re.findall("error: .*absent.npz", call(*mpirun, *ranks, status=1).stderr)) == 1
 
 
 @pytest.mark.parametrize("bits", ["6/4", "7/5"])

@@ -1,0 +1,82 @@
+"""`stepgrad quantize` gives the same model when it is resumed, or run on several ranks."""
+
+# ruff: noqa: F811  (tests name the imported fixtures as arguments)
+
+import fcntl
+import re
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from quantize_cases import (  # noqa: F401
+    LOW_BITS,
+    SCALING,
+    Outcome,
+    calibrated,
+    call,
+    pictures,
+    quantize,
+    stepgrad,
+)
+from test_mpi import mpirun  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def long_run(bin_dir, pictures, tmp_path_factory):
+    """The words of a run whose epochs have 5 steps, the last with one sample."""
+    data = tmp_path_factory.mktemp("few") / "few.npz"
+    np.savez(data, **{name: array[::5][:29] for name, array in pictures.arrays.items()})
+    flags = [*SCALING, *LOW_BITS, "--epochs", 100, "--batch-size", 7, "--augment", "shift,flip"]
+    words = [bin_dir / "stepgrad", "quantize", pictures.model, "--data", data, "--threads", 1]
+    return list(map(str, [*words, *flags]))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(long_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("undisturbed")
+    return Outcome(out, call(*long_run, "--out", out))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_resumes_to_the_same_files(long_run, undisturbed, tmp_path, number):
+    words = [*long_run, "--out", tmp_path, "--resume"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, bufsize=0) as process:
+        # The progress lines fill so small a pipe, so the run cannot end before the signal.
+        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
+        assert any(line.startswith(b"epoch 3/") for line in process.stderr)
+        process.send_signal(number)
+        assert (b"run again with --resume" in process.stderr.read()) == (number != signal.SIGKILL)
+    assert not (tmp_path / "model.safetensors").exists()
+
+    resumed = Outcome(tmp_path, call(*words))
+    assert 10 <= int(re.search(r"Resuming from step (\d+) of 500", resumed.stderr)[1]) < 500
+    assert resumed.bytes == undisturbed.bytes
+    ours, theirs = (load_file(run.out / "checkpoint.safetensors") for run in (resumed, undisturbed))
+    np.testing.assert_array_equal(ours["history.test_scores"], theirs["history.test_scores"])
+
+
+def test_ranks_calibrate_as_one_process_does(mpirun, bin_dir, calibrated, pictures, tmp_path):
+    flags = ["--data", pictures.data, *SCALING, *LOW_BITS, "--threads", 1, "--out", tmp_path]
+    result = call(*mpirun, "-n", 2, bin_dir / "stepgrad", "quantize", pictures.model, *flags)
+    assert Outcome(tmp_path, result).bytes == calibrated.bytes
+    assert result.stdout.count("agreement") == result.stderr.count("Calibrating") == 1
+
+
+def test_ranks_train_as_one_process_does(mpirun, long_run, tmp_path):
+    # Each rank draws its own augmentation.
+    words = [*long_run[:-2], "--max-steps", 6]
+    call(*words, "--out", tmp_path / "one")
+    result = call(*mpirun, "-n", 2, *words, "--out", tmp_path / "two")
+    assert result.stderr.count("with 2 ranks") == result.stdout.count("agreement") == 1
+    one, two = (load_file(tmp_path / name / "checkpoint.safetensors") for name in ("one", "two"))
+    np.testing.assert_allclose(two["history.loss"], one["history.loss"], rtol=0.02)
+
+
+def test_an_error_ends_the_job_and_is_told_once(mpirun, long_run, tmp_path):
+    good = [*long_run, "--out", tmp_path]
+    bad = [*good, "--data", tmp_path / "absent.npz"]
+    for ranks in (["-n", 2, *bad], ["-n", 1, *good, ":", "-n", 1, *bad]):
+        assert len(re.findall("error: .*absent.npz", call(*mpirun, *ranks, status=1).stderr)) == 1
