@@ -5,6 +5,7 @@ set -euo pipefail
 
 packages=libdnnl-dev,libhwy-dev,libfmt-dev,zlib1g-dev,libzip-dev,nlohmann-json3-dev,libprotozero-dev
 packages+=,libcli11-dev,libpng-dev,libjpeg-dev,libexif-dev,libutf8proc-dev,doctest-dev
+packages+=,libeigen3-dev
 # shellcheck source=/dev/null
 release=$(. /etc/os-release && echo "$VERSION_CODENAME")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/stepgrad

@@ -17,6 +17,7 @@ build    nlohmann-json3-dev     header        nlohmann/json.hpp
 build    zlib1g-dev             header        zlib.h
 build    libzip-dev             header        zip.h
 build    libprotozero-dev       header        protozero/pbf_writer.hpp
+build    libeigen3-dev          header        eigen3/Eigen/Cholesky
 build    libcli11-dev           header        CLI/CLI.hpp
 build    libpng-dev             header        png.h
 build    libjpeg-dev            header        jpeglib.h

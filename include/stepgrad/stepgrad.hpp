@@ -41,6 +41,7 @@
 #include <stepgrad/optim/schedules.hpp>
 #include <stepgrad/quant/config.hpp>
 #include <stepgrad/quant/converted.hpp>
+#include <stepgrad/quant/fit.hpp>
 #include <stepgrad/quant/graph_layer.hpp>
 #include <stepgrad/quant/layers.hpp>
 #include <stepgrad/quant/lsq.hpp>

@@ -219,7 +219,8 @@ std::map<std::string, LayerCost> powers_by_layer(const nn::Layer& net, const Pro
 
 }  // namespace
 
-LayerCosts measure_costs(nn::Layer& net, Baseline baseline, const CostSamples& data) {
+LayerCosts measure_costs(nn::Layer& net, Baseline baseline, const CostSamples& data,
+                         const std::map<std::string, double>& errors_left) {
   const distributed::Alone alone;
   Generator random;
   const Probed probed(net, baseline, random);
@@ -228,7 +229,11 @@ LayerCosts measure_costs(nn::Layer& net, Baseline baseline, const CostSamples& d
   LayerCosts costs{baseline, run_passes(net, probed, data, signal, random)};
 
   double total = 0;
-  for (const Probed::Slot& slot : probed.slots) total += slot.probe->power;
+  for (const Probed::Slot& slot : probed.slots) {
+    const auto left = errors_left.find(slot.layer);
+    if (slot.place.weight.defined() && left != errors_left.end()) slot.probe->power *= left->second;
+    total += slot.probe->power;
+  }
   if (total == 0) return costs;
   costs.snr_db = signal.snr_db(total);
   costs.changed_answers = signal.changed_answers(total);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -57,7 +58,9 @@ struct LayerCosts {
 };
 
 /// Measures a prepared and calibrated model that is not yet converted. It runs on the calling rank
-/// alone, and changes neither the model nor the random state.
-LayerCosts measure_costs(stepgrad::nn::Layer& net, Baseline baseline, const CostSamples& data);
+/// alone, and changes neither the model nor the random state. `errors_left` has, by layer, the
+/// share of its weight's squared error that counts.
+LayerCosts measure_costs(stepgrad::nn::Layer& net, Baseline baseline, const CostSamples& data,
+                         const std::map<std::string, double>& errors_left = {});
 
 }  // namespace train

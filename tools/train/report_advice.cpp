@@ -176,7 +176,24 @@ std::optional<Advice> widen_all(const Usual& weights, const Usual& inputs, int m
       shell_line(flags)};
 }
 
+// Under --max-bytes, more bits for one layer would only come from the others.
+std::optional<Advice> raise_budget(const std::vector<LayerCost>& layers, const Outcome& outcome) {
+  double share = 0;
+  int64_t bytes = 0;
+  for (const LayerCost& layer : layers) {
+    share += curable(layer.weight);
+    if (layer.weight.bits < kWidest) bytes += layer.bytes_at(1);
+  }
+  if (share < kWorthwhileShare)
+    return widen_all({{}, &LayerCost::weight, 0}, {layers, &LayerCost::input, outcome.act_bits}, 1);
+  return Advice{
+      fmt::format("The weights cause {:.0f}% of the error. One more bit for each takes {}.",
+                  100 * share, price(bytes)),
+      fmt::format("--max-bytes {}", outcome.max_bytes + bytes)};
+}
+
 std::optional<Advice> widen(const LayerCosts& costs, const Outcome& outcome) {
+  if (outcome.max_bytes > 0) return raise_budget(costs.layers, outcome);
   const double missing = outcome.snr_db < kWorkingSnrDb ? kWorkingSnrDb - costs.snr_db : 0;
   const auto more_bits =
       static_cast<int>(std::clamp(std::ceil(missing / kDecibelsPerBit), 1.0, 6.0));
@@ -224,7 +241,7 @@ Advice remedy(const LayerCosts& costs, const Outcome& outcome, bool damaged) {
                       .value_or(Advice{"The error is spread over many layers. Widen the first of "
                                        "the report's table with --layer-bits."});
   advice.text += outcome.trained ? " That is the error before training, so expect a smaller gain."
-                                 : " Training with --epochs usually wins back a part of it too.";
+                                 : " Training with --epochs may win back a part of it too.";
   return advice;
 }
 

@@ -27,6 +27,7 @@ struct Outcome {
   int weight_bits = 8;  ///< What --weight-bits was; `act_bits` likewise.
   int act_bits = 8;
   std::optional<double> rmse_of_mean = {};  ///< Of always answering with the targets' mean.
+  int64_t max_bytes = 0;                    ///< What --max-bytes was, or 0.
 };
 
 /// For `stepgrad quantize`, from costs against the float model: `--layer-bits` if a few layers

@@ -250,6 +250,8 @@ History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
       history.exchange_milliseconds.push_back(Milliseconds(Clock::now() - before_exchange).count());
       optimizer->step();
       schedule.step();
+      if (options.after_update)
+        options.after_update(static_cast<double>(step + 1) / static_cast<double>(total));
 
       history.loss.push_back(outcome.loss);
       history.accuracy.push_back(outcome.accuracy);

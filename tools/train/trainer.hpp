@@ -54,6 +54,8 @@ struct Options {
   std::optional<double> weight_decay = {};  ///< In place of the optimizer's default.
   /// The share of `lr` that a parameter gets, judged before any checkpoint is loaded.
   std::function<double(const stepgrad::Tensor&)> rate_share = {};
+  /// Runs on all ranks after each update, and is told how far training has come, from 0 to 1.
+  std::function<void(double progress)> after_update = {};
   Augmentation augmentation = {};
   Test test = {};
 };

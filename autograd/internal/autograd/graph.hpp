@@ -61,6 +61,7 @@ Shape shared_sizes(Shape a, const Shape& b);
 /// Whether the calling thread is being traced and is not inside an op that is one node.
 bool is_tracing();
 /// Runs `compute`, which is `op` on `inputs`, and adds it to the calling thread's trace.
-Tensor record_in_trace(const Op& op, const Tensors& inputs, const std::function<Tensor()>& compute);
+Tensor record_in_trace(const std::shared_ptr<const Op>& op, const Tensors& inputs,
+                       const std::function<Tensor()>& compute);
 
 }  // namespace stepgrad::detail

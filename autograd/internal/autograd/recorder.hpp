@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "autograd/graph.hpp"
 
 // What makers of graphs other than `trace` share with it.
@@ -10,7 +12,7 @@ class Recorder {
  public:
   virtual ~Recorder() = default;
   /// Gives the result of `op` on `inputs`, which `compute` would really work out.
-  virtual Tensor record(const Op& op, const Tensors& inputs,
+  virtual Tensor record(const std::shared_ptr<const Op>& op, const Tensors& inputs,
                         const std::function<Tensor()>& compute) = 0;
 };
 
@@ -25,6 +27,11 @@ class RecorderScope {
  private:
   Recorder* previous_;
 };
+
+/// Handles with the same key hold the same value, so `detach` needs no node. Another tensor may get
+/// the key once the storage is gone, unless a weak pointer keeps its address taken.
+using ValueKey = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
+ValueKey key_of(const Tensor& x);
 
 /// The batch sizes whose graphs are compared, far enough apart that batch / 2 differs too.
 inline constexpr int64_t kBatch = 2;

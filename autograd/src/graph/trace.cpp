@@ -17,14 +17,6 @@ constexpr std::string_view kWho = "trace";
 
 thread_local Recorder* active_recorder = nullptr;
 
-// Handles with the same key hold the same value, so `detach` needs no node.
-using Key = std::tuple<const Storage*, uint64_t, Shape, Shape, bool>;
-
-Key key_of(const Tensor& x) {
-  const TensorImpl& self = impl(x);
-  return {self.storage.get(), self.storage->version, self.shape, self.strides, self.view};
-}
-
 // The graph will run whichever Function was registered under the name, and two may share one.
 void expect_registered_alike(const Op& op, const Tensors& inputs, const Tensor& result) {
   const std::shared_ptr<const Op> registered = find_users_op(op.name());
@@ -70,8 +62,9 @@ class Recording final : public Recorder {
     }
   }
 
-  Tensor record(const Op& op, const Tensors& inputs,
+  Tensor record(const std::shared_ptr<const Op>& called, const Tensors& inputs,
                 const std::function<Tensor()>& compute) override {
+    const Op& op = *called;
     if (op.is_users() && !find_users_op(op.name())) {
       const Setting<std::string_view> within(users_op_, op.name());
       return compute();
@@ -131,7 +124,7 @@ class Recording final : public Recorder {
   }
 
   int id_of(const Tensor& x) {
-    const Key key = key_of(x);
+    const ValueKey key = key_of(x);
     if (const auto found = ids_.find(key); found != ids_.end()) return found->second;
     // A constant that was quantized beforehand keeps its codes, and with them the integer path.
     if (const auto coded = Coded::of(x))
@@ -143,8 +136,8 @@ class Recording final : public Recorder {
     return id;
   }
 
-  std::map<Key, std::string> known_;
-  std::map<Key, int> ids_;
+  std::map<ValueKey, std::string> known_;
+  std::map<ValueKey, int> ids_;
   std::set<std::string> names_;
   std::map<std::string, int> repeats_;
   std::vector<bool> varies_;
@@ -244,9 +237,14 @@ RecorderScope::RecorderScope(Recorder* recorder)
 
 RecorderScope::~RecorderScope() { active_recorder = previous_; }
 
+ValueKey key_of(const Tensor& x) {
+  const TensorImpl& self = impl(x);
+  return {self.storage.get(), self.storage->version, self.shape, self.strides, self.view};
+}
+
 bool is_tracing() { return active_recorder != nullptr; }
 
-Tensor record_in_trace(const Op& op, const Tensors& inputs,
+Tensor record_in_trace(const std::shared_ptr<const Op>& op, const Tensors& inputs,
                        const std::function<Tensor()>& compute) {
   return active_recorder->record(op, inputs, compute);
 }

@@ -114,7 +114,7 @@ Tensor apply(const std::shared_ptr<const Op>& op, const Tensors& inputs) {
     // A handle of its own, since forward may have returned one of the inputs.
     return alias(op->forward(context, inputs));
   };
-  Tensor output = is_tracing() ? record_in_trace(*op, inputs, compute) : compute();
+  Tensor output = is_tracing() ? record_in_trace(op, inputs, compute) : compute();
   if (!context.edges.empty() && output.dtype() == DType::Float32) {
     impl(output).requires_grad = true;
     impl(output).node = std::make_shared<Node>(op, std::move(context));

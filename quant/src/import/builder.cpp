@@ -92,8 +92,9 @@ Tensor Builder::input(DType dtype, const Shape& shape) {
   return note({}, {dtype, shape});
 }
 
-Tensor Builder::record(const Op& op, const Tensors& operands,
+Tensor Builder::record(const std::shared_ptr<const Op>& called, const Tensors& operands,
                        const std::function<Tensor()>& compute) {
+  const Op& op = *called;
   const ValueType type = op.infer(types_of(operands));
   expect_within_limits(type);
   if (op.traits(types_of(operands)).only_reshapes) {

@@ -54,7 +54,7 @@ struct Network {
 class Builder final : public detail::Recorder {
  public:
   Tensor input(DType dtype, const Shape& shape);
-  Tensor record(const detail::Op& op, const Tensors& operands,
+  Tensor record(const std::shared_ptr<const detail::Op>& called, const Tensors& operands,
                 const std::function<Tensor()>& compute) override;
 
   /// Notes a tensor of the file, and its name if it may be learned. What is computed from it

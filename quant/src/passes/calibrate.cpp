@@ -11,22 +11,11 @@
 #include "core/fail.hpp"
 #include "core/tensor_impl.hpp"
 #include "passes/edit.hpp"
+#include "passes/places.hpp"
 #include "quanters/ranges.hpp"
 
 namespace stepgrad::quant {
 namespace {
-
-std::vector<Quanter*> quanters_of(nn::Layer& model, std::string_view pass) {
-  std::vector<Quanter*> quanters;
-  for (const auto& entry : model.named_layers()) {
-    if (auto* quanter = dynamic_cast<Quanter*>(entry.second)) quanters.push_back(quanter);
-  }
-  if (quanters.empty()) {
-    detail::fail(pass, "the {} has no quanters; it must be prepared and not yet converted",
-                 model.type_name());
-  }
-  return quanters;
-}
 
 // Finds out whether a model was shown nothing but zeros. A dead layer within it is no fault.
 class AllZerosCheck {
@@ -74,16 +63,12 @@ void calibrate(nn::Layer& model, const std::function<void()>& run) {
   AllZerosCheck watch;
   Edit temporary;
   temporary.train(model, false);
-  const auto add_hook = [&](nn::Layer& layer, const nn::PreHook& hook) {
-    temporary.on_undo([handle = layer.add_pre_hook(hook)] { handle.remove(); });
-  };
-  add_hook(model, [&](nn::Layer&, const Tensors& inputs) { watch.model_takes(inputs); });
+  temporary.add_pre_hook(model,
+                         [&](nn::Layer&, const Tensors& inputs) { watch.model_takes(inputs); });
   Edit states;
   for (Quanter* quanter : quanters) {
     quanter->train();
-    StateDict before = quanter->state_dict();
-    for (auto& entry : before.tensors) entry.second = detail::snapshot(entry.second);
-    states.on_undo([quanter, before] { quanter->load_state_dict(before); });
+    states.keep_state(*quanter);
     auto* learned = dynamic_cast<LsqQuanter*>(quanter);
     if (learned != nullptr) {
       learned->calibrating_ = learned->calibration_begins_ = true;
@@ -93,7 +78,7 @@ void calibrate(nn::Layer& model, const std::function<void()>& run) {
     // An observer that has a range keeps it through zeros.
     if (!quanter->site().weight_shape && quanter->enabled() && !quanter->frozen() &&
         (learned != nullptr || !quanter->calibrated())) {
-      add_hook(*quanter, [&watch, quanter](nn::Layer&, const Tensors& inputs) {
+      temporary.add_pre_hook(*quanter, [&watch, quanter](nn::Layer&, const Tensors& inputs) {
         watch.quanter_takes(*quanter, inputs.at(0));
       });
     }

@@ -19,6 +19,18 @@ void Edit::rebind(const Tensor& parameter, const Tensor& content) {
   detail::rebind(parameter, content);
 }
 
+void Edit::keep_state(nn::Layer& layer) {
+  on_undo([&layer, before = layer.state_dict().clone()] { layer.load_state_dict(before); });
+}
+
+void Edit::add_pre_hook(nn::Layer& layer, nn::PreHook hook) {
+  on_undo([handle = layer.add_pre_hook(std::move(hook))] { handle.remove(); });
+}
+
+void Edit::add_hook(nn::Layer& layer, nn::Hook hook) {
+  on_undo([handle = layer.add_hook(std::move(hook))] { handle.remove(); });
+}
+
 void Edit::train(const nn::Named<nn::Layer*>& layers, bool training) {
   std::vector<std::pair<nn::Layer*, bool>> modes;
   for (const auto& [path, each] : layers) {

@@ -21,6 +21,10 @@ class Edit {
   void replace(const nn::Child& slot, std::shared_ptr<nn::Layer> layer);
   /// Gives a parameter other values of any dtype.
   void rebind(const Tensor& parameter, const Tensor& content);
+  /// Covers any change to the tensors and flags of a layer and all within it.
+  void keep_state(nn::Layer& layer);
+  void add_pre_hook(nn::Layer& layer, nn::PreHook hook);
+  void add_hook(nn::Layer& layer, nn::Hook hook);
   /// Sets the mode of a layer and all within it.
   void train(nn::Layer& layer, bool training) { train(layer.named_layers(), training); }
   void train(const nn::Named<nn::Layer*>& layers, bool training);

@@ -36,6 +36,19 @@ inline std::vector<Place> places_of(const nn::Named<nn::Layer*>& layers) {
 }
 inline std::vector<Place> places_of(nn::Layer& model) { return places_of(model.named_layers()); }
 
+/// All quanters of a model, in slots or not; throws in the name of `pass` if there are none.
+inline std::vector<Quanter*> quanters_of(nn::Layer& model, std::string_view pass) {
+  std::vector<Quanter*> quanters;
+  for (const auto& entry : model.named_layers()) {
+    if (auto* quanter = dynamic_cast<Quanter*>(entry.second)) quanters.push_back(quanter);
+  }
+  if (quanters.empty()) {
+    detail::fail(pass, "the {} has no quanters; it must be prepared and not yet converted",
+                 model.type_name());
+  }
+  return quanters;
+}
+
 /// Makes errors name the layer at `path`.
 inline detail::PathScope naming(const std::string& path) {
   return detail::PathScope(path.empty() ? nullptr : std::make_shared<const std::string>(path));

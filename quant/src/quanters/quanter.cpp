@@ -123,24 +123,7 @@ Range Quanter::extremes(const Tensor& x) const {
   return all;
 }
 
-Grid Quanter::covering(const Range& range) const {
-  const Codes codes(spec_);
-  // The two ends broadcast against each other.
-  const Tensor ones_of_both = ones((range.min + range.max).shape());
-  const std::vector<float> lows = (range.min * ones_of_both).to_vector();
-  const std::vector<float> highs = (range.max * ones_of_both).to_vector();
-  std::vector<float> steps(lows.size());
-  std::vector<float> shifts(lows.size());
-  for (size_t i = 0; i < lows.size(); ++i) {
-    steps[i] = codes.covering_step({lows[i], highs[i]});
-    shifts[i] = codes.covering_shift({lows[i], highs[i]}, steps[i]);
-  }
-  const Shape& shape = ones_of_both.shape();
-  Grid grid{spec_.format, spec_.granularity, tensor(steps, shape)};
-  if (spec_.offset == Offset::ZeroPoint) grid.zero_points = tensor(shifts, shape);
-  if (spec_.offset == Offset::Real) grid.offsets = tensor(shifts, shape);
-  return grid;
-}
+Grid Quanter::covering(const Range& range) const { return quant::covering(spec_, range); }
 
 QuanterFactory none() {
   return [](const Site&) { return nullptr; };

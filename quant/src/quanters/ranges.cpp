@@ -30,6 +30,25 @@ Interval Codes::reach(float step, float shift) const {
   return {(lowest - zero_point) * step + beta, (highest - zero_point) * step + beta};
 }
 
+Grid covering(const Spec& spec, const Range& range) {
+  const Codes codes(spec);
+  // The two ends broadcast against each other.
+  const Tensor ones_of_both = ones((range.min + range.max).shape());
+  const std::vector<float> lows = (range.min * ones_of_both).to_vector();
+  const std::vector<float> highs = (range.max * ones_of_both).to_vector();
+  std::vector<float> steps(lows.size());
+  std::vector<float> shifts(lows.size());
+  for (size_t i = 0; i < lows.size(); ++i) {
+    steps[i] = codes.covering_step({lows[i], highs[i]});
+    shifts[i] = codes.covering_shift({lows[i], highs[i]}, steps[i]);
+  }
+  const Shape& shape = ones_of_both.shape();
+  Grid grid{spec.format, spec.granularity, tensor(steps, shape)};
+  if (spec.offset == Offset::ZeroPoint) grid.zero_points = tensor(shifts, shape);
+  if (spec.offset == Offset::Real) grid.offsets = tensor(shifts, shape);
+  return grid;
+}
+
 Range united(const Range& a, const Range& b) {
   return a.min.defined() ? Range{minimum(a.min, b.min), maximum(a.max, b.max)} : b;
 }

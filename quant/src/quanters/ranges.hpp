@@ -32,6 +32,9 @@ struct Codes {
   Offset offset;
 };
 
+/// The finest grid of a spec that covers a range; its zero points are not yet rounded.
+Grid covering(const Spec& spec, const Range& range);
+
 /// The least range that holds both; `a` may be undefined.
 Range united(const Range& a, const Range& b);
 

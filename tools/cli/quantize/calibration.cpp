@@ -1,7 +1,6 @@
 #include "cli/quantize/calibration.hpp"
 
-#include <algorithm>
-
+#include <stepgrad/quant/fit.hpp>
 #include <stepgrad/quant/lsq.hpp>
 #include <stepgrad/quant/observers.hpp>
 #include <stepgrad/quant/passes.hpp>
@@ -11,24 +10,26 @@ using namespace stepgrad;
 namespace commands {
 namespace {
 
-// A weight has a histogram for each channel, whose bins cost memory and time. So it gets no more
-// of them than its steps need, and none from 7 bits on, where clipping a channel gains nothing.
-quant::QuanterFactory least_squares(const quant::Spec& spec) {
-  if (spec.granularity == per_tensor()) return quant::mse_observer(spec);
-  if (spec.format.bits >= 7) return quant::min_max_observer(spec);
-  return quant::mse_observer(spec, {.bins = std::max(512, 16 << spec.format.bits)});
+// A weight's range is only a start, since fitting chooses its steps.
+quant::QuanterFactory observed(const quant::Spec& spec) {
+  return spec.granularity == per_tensor() ? quant::mse_observer(spec)
+                                          : quant::min_max_observer(spec);
 }
 
 quant::QuanterFactory learned(const quant::Spec& spec) { return quant::lsq(spec); }
 
 }  // namespace
 
+std::function<void()> feeding(quant::GraphLayer& net, const SampleStream& samples) {
+  return [&] { samples.for_each([&](const Tensors& inputs, const Tensor&) { net(inputs); }); };
+}
+
 void calibrate(quant::GraphLayer& net, const WidthTable& widths, const SampleStream& samples) {
-  quant::place_quanters(net, widths.config(least_squares));
-  quant::calibrate(
-      net, [&] { samples.for_each([&](const Tensors& inputs, const Tensor&) { net(inputs); }); });
+  quant::place_quanters(net, widths.config(observed));
+  quant::calibrate(net, feeding(net, samples));
   quant::prepare(net, widths.config(learned));
   net.eval();
+  quant::fit_ranges(net, feeding(net, samples));
 }
 
 void place_blank_quanters(quant::GraphLayer& net, const WidthTable& widths) {

@@ -7,8 +7,11 @@
 
 namespace commands {
 
-/// Quantizes a float model without training. It is left in evaluation mode, with LSQ+ quanters on
-/// the grids that were found, so it can be converted as it is, or trained on from there.
+/// What the library's passes call to feed the samples to the model. Both must outlive it.
+std::function<void()> feeding(stepgrad::quant::GraphLayer& net, const SampleStream& samples);
+
+/// Gives a model LSQ+ quanters with fitted ranges for its activations, and weights that round to
+/// the nearest code. It is left in evaluation mode, ready for `fit_weights`.
 void calibrate(stepgrad::quant::GraphLayer& net, const WidthTable& widths,
                const SampleStream& samples);
 

@@ -120,15 +120,4 @@ void warn_if_float_model_guesses(const Comparison& result) {
   }
 }
 
-void warn_if_training_harmed(const Comparison& start, double score) {
-  const bool is_error = !start.fit.accuracy() && start.fit.rmse();
-  // By a twentieth of the RMSE, or by one point or decibel.
-  if (is_error ? score <= 1.05 * start.score() : score >= start.score() - 1) return;
-  fmt::print(
-      stderr,
-      "Warning: training left the model worse than its start, which had {}. Try a lower --lr, more "
-      "samples, or no training.\n",
-      train::score_text(start.measure(), start.score()));
-}
-
 }  // namespace commands

@@ -60,7 +60,4 @@ class TestBench {
 /// Warns on stderr if the float model does about as well as guessing would.
 void warn_if_float_model_guesses(const Comparison& result);
 
-/// Warns on stderr if training ended on a clearly worse score than that of its `start`.
-void warn_if_training_harmed(const Comparison& start, double score);
-
 }  // namespace commands

@@ -13,7 +13,7 @@ namespace commands {
 namespace {
 
 // Softer shares pass on how the teacher ranks the unlikely classes too.
-constexpr double kTemperature = 2;
+constexpr double kTemperature = 4;
 
 // The square of the temperature keeps the gradient as large as that of the labels' loss.
 Tensor divergence(const Tensor& logits, const Tensor& wanted) {
@@ -77,6 +77,11 @@ class Distillation {
     return score;
   }
 
+  train::Score judge(nn::Layer& net, const nn::Example& batch) const {
+    if (!batch.target.defined()) return (*this)(net, batch);
+    return {target_loss(with_logits(net(data_->arguments(batch.input)))[0], batch.target)};
+  }
+
  private:
   Tensors with_logits(Tensors outputs) const {
     constexpr double kLeastShare = 1e-12;
@@ -102,9 +107,10 @@ class Distillation {
 
 }  // namespace
 
-train::Objective distillation(const quant::Model& teacher, Task task,
-                              const datasets::ModelData& data, const SampleStream& samples) {
-  return Distillation(teacher, task, data, samples);
+Objectives distillation(const quant::Model& teacher, Task task, const datasets::ModelData& data,
+                        const SampleStream& samples) {
+  const Distillation all(teacher, task, data, samples);
+  return {all, [all](nn::Layer& net, const nn::Example& batch) { return all.judge(net, batch); }};
 }
 
 }  // namespace commands

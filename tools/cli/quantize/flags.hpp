@@ -35,16 +35,20 @@ inline void add_quantize_flags(CLI::App& app, commands::QuantizeOptions& options
       ->type_name("PATTERN=W/A")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  app.add_option(
+         "--max-bytes", options.max_bytes,
+         "Choose each layer's bits per weight so that the weights take at most so many bytes")
+      ->check(CLI::Range(int64_t{1}, INT64_MAX).description(""));
 
   app.add_option("--epochs", options.training.epochs,
-                 "Passes of training after calibration (default: none)")
+                 "Passes of training after fitting (default: none)")
       ->check(CLI::Range(0, 1'000'000'000).description(""));
   app.add_option("--batch-size", options.training.batch_size,
                  "Samples per training step, on all ranks together (default: 32, or fewer for a "
                  "large model)")
       ->check(positive_count());
   add_training_flags(app, options.training, options.threads,
-                     "0.0003 up to 4 bits, and half as much for each bit more");
+                     "0.0003 at 4 bits, half as much for each bit more and twice for each less");
 }
 
 /// Refuses results that would replace what the command reads.

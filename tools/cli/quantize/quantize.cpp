@@ -10,8 +10,11 @@
 
 #include "cli/given_model.hpp"
 #include "cli/inspect.hpp"
+#include "cli/quantize/byte_budget.hpp"
 #include "cli/quantize/calibration.hpp"
 #include "cli/quantize/distillation.hpp"
+#include "cli/quantize/held_out.hpp"
+#include "cli/quantize/pace.hpp"
 #include "cli/quantize/results.hpp"
 #include "cli/quantize/training_plan.hpp"
 #include "data/keys.hpp"
@@ -20,6 +23,7 @@
 #include "train/divergence.hpp"
 #include "train/output_folder.hpp"
 #include "train/progress.hpp"
+#include "train/report_text.hpp"
 
 using namespace stepgrad;
 using datasets::Targets;
@@ -48,12 +52,20 @@ struct Job {
                                    : task_of(interface, dropped_softmax)),
         float_model(freeze_graph(*net)),
         batch_size(fitting_batch_size(*net)),
-        plan(training_plan(flags, widths, float_model, data, batch_size)) {}
+        plan(training_plan(flags, widths, float_model, data, batch_size)) {
+    if (flags.max_bytes > 0) expect_reachable(flags.max_bytes, float_model, widths);
+  }
 
   bool has(Targets kind) const { return data.train.targets == kind || data.test.targets == kind; }
 
-  SampleStream training_samples(int64_t count) const {
-    return SampleStream(data, data.train, batch_size, plan.seed).first(count);
+  SampleStream training_samples() const { return {data, data.train, batch_size, plan.seed}; }
+  SampleStream calibration_samples() const {
+    return training_samples().first(
+        std::max(kCalibrationBatches * batch_size, kLeastCalibrationSamples));
+  }
+  Objectives objectives() const {
+    return distillation(float_model, task, data,
+                        training_samples().first(kLeastCalibrationSamples));
   }
 
   const QuantizeOptions& options;
@@ -69,13 +81,16 @@ struct Job {
 };
 
 // All ranks call this, and start from rank 0's quanters.
-train::History train_together(const Job& job) {
+train::History train_together(Job& job, const train::Objective& objective,
+                              const HeldOut& held_out) {
+  job.widths.broadcast();
+  if (distributed::rank() > 0) place_blank_quanters(*job.net, job.widths);
   nn::make_data_parallel(*job.net);
+  set_paces(*job.net, job.widths, bits_for_rate(job.options, job.widths, job.float_model),
+            job.plan);
   // BatchNorm's statistics stay frozen, as they rest on far more samples than a batch has.
   job.net->train();
-  const train::Objective objective = distillation(job.float_model, job.task, job.data,
-                                                  job.training_samples(kLeastCalibrationSamples));
-  train::History history = train::fit(*job.net, job.data.train.samples, objective, job.plan);
+  train::History history = train::fit(*job.net, held_out.rest(), objective, job.plan);
   job.net->eval();
   return history;
 }
@@ -116,37 +131,53 @@ class Run {
     warn_if_float_model_guesses(result);
   }
 
-  void calibrate_model() {
+  void fit_model() {
     const distributed::Alone alone;
-    const SampleStream samples = job_.training_samples(
-        std::max(kCalibrationBatches * job_.batch_size, kLeastCalibrationSamples));
+    quant::GraphLayer& net = *job_.net;
+    const SampleStream samples = job_.calibration_samples();
     fmt::print(stderr, "Calibrating on {} training samples.\n", samples.size());
-    calibrate(*job_.net, job_.widths, samples);
-    fmt::print(stderr, "Measuring what each layer costs.\n");
-    const bool plain_logits = job_.task != Task::Values && job_.interface.outputs.size() == 1 &&
-                              job_.interface.outputs[0].shape.size() == 2;
-    summary_.costs =
-        train::measure_costs(*job_.net, train::Baseline::FloatModel,
-                             {job_.data.test.samples, plain_logits,
-                              [&](const Tensor& x) { return job_.data.arguments(x); }});
+    quant::equalize(net, feeding(net, samples));
+    if (job_.options.max_bytes > 0) choose_widths(samples);
+    calibrate(net, job_.widths, samples);
+    const StateDict unfitted = net.state_dict().clone();
+    fmt::print(stderr, "Fitting the weights.\n");
+    const nn::Named<double> errors_left = quant::fit_weights(net, feeding(net, samples));
+    const StateDict fitted = net.state_dict().clone();
+    // Only the unfitted model is the float one when its quanters are off.
+    net.load_state_dict(unfitted);
+    measure_costs(errors_left);
+    net.load_state_dict(fitted);
   }
 
   void train_model() {
-    const int64_t samples = job_.data.train.samples->size();
+    HeldOut held_out(job_.training_samples(), job_.float_model, job_.task != Task::Values);
+    const Objectives objectives = job_.objectives();
+    const int64_t samples = held_out.rest()->size();
     const auto test = [this, samples](nn::Layer& net) {
       const distributed::Alone alone;
       return bench_.compare([&](const Tensors& inputs) { return net(inputs); },
                             std::max(samples, kCurveSamples));
     };
-    fmt::print(stderr, "Measuring the calibrated model.\n");
+    const auto judge = [&] { return held_out.measure(*job_.net, objectives.judging); };
+    fmt::print(stderr, "Measuring the fitted model.\n");
     const Comparison start = test(*job_.net);
     fmt::print(stderr, "before training: {}\n", train::score_text(start.measure(), start.score()));
+    const StateDict fitted = job_.net->state_dict().clone();
+    const HeldOut::Result before = judge();
     job_.plan.test = {start.measure(), [test](nn::Layer& net) { return test(net).score(); }};
     fmt::print(stderr, "Training on {} samples in batches of {} at a rate of {:g}, with {}.\n",
                samples, job_.plan.batch_size, job_.plan.lr, train::workers());
-    results_.history = train_together(job_);
+    results_.history = train_together(job_, objectives.training, held_out);
     folder_.note_checkpoint();
-    warn_if_training_harmed(start, results_.history.test_scores.back());
+    const HeldOut::Result after = train::unless_diverged(results_.history.steps(), judge);
+    fmt::print(stderr, "{}\n", change_text(before, after));
+    training_undone_ = !is_better(after, before);
+    if (training_undone_) {
+      job_.net->load_state_dict(fitted);
+      fmt::print(stderr,
+                 "Warning: training left the model worse than its start, or no better, so the "
+                 "start is saved. More samples, --augment or another --lr may help.\n");
+    }
     summary_.test_curve = {
         .measure = start.measure(),
         .scores = results_.history.test_scores,
@@ -197,18 +228,45 @@ class Run {
   }
 
  private:
+  void choose_widths(const SampleStream& samples) {
+    fmt::print(stderr, "Measuring each layer at each width.\n");
+    std::vector<std::string> words;
+    for (const LayerBits& flag :
+         narrow_to(job_.options.max_bytes, job_.float_model, *job_.net, job_.widths, samples))
+      words.insert(words.end(), {"--layer-bits", flag_text(flag)});
+    chosen_flags_ = train::shell_line(words);
+  }
+
+  void measure_costs(const nn::Named<double>& errors_left) {
+    fmt::print(stderr, "Measuring what each layer costs.\n");
+    const bool plain_logits = job_.task != Task::Values && job_.interface.outputs.size() == 1 &&
+                              job_.interface.outputs[0].shape.size() == 2;
+    summary_.costs = train::measure_costs(*job_.net, train::Baseline::FloatModel,
+                                          {job_.data.test.samples, plain_logits,
+                                           [&](const Tensor& x) { return job_.data.arguments(x); }},
+                                          {errors_left.begin(), errors_left.end()});
+  }
+
   void complete_summary() {
     const Comparison& test = results_.test;
-    summary_.title = fmt::format("{} with {}-bit weights and {}-bit activations",
-                                 std::filesystem::path(model_path_).filename().string(),
-                                 job_.options.widths.weight, job_.options.widths.input);
+    const QuantizeOptions& options = job_.options;
+    const std::string weights = options.max_bytes > 0
+                                    ? fmt::format("weights in {} bytes", options.max_bytes)
+                                    : fmt::format("{}-bit weights", options.widths.weight);
+    summary_.title = fmt::format("{} with {} and {}-bit activations",
+                                 std::filesystem::path(model_path_).filename().string(), weights,
+                                 options.widths.input);
     summary_.command = job_.options.command;
     summary_.comparison = results_.table();
     summary_.results = {{"left in float", results_.left_in_float()},
                         {"measured on", fmt::format("{} test samples", test.samples)},
                         {"model file", datasets::printable(folder_.model_path().string())}};
-    summary_.advice =
-        train::advise_layer_bits(summary_.costs, results_.outcome(job_.options.widths));
+    if (training_undone_)
+      summary_.results.push_back({"training", "undone, as it did not help on samples set aside"});
+    if (!chosen_flags_.empty()) summary_.results.push_back({"chosen widths", chosen_flags_});
+    train::Outcome outcome = results_.outcome(job_.options.widths);
+    outcome.max_bytes = job_.options.max_bytes;
+    summary_.advice = train::advise_layer_bits(summary_.costs, outcome);
     summary_.kernels = results_.kernels;
     if (test.answers.empty()) return;
     const bool labelled = !test.fit.labels().empty();
@@ -228,6 +286,8 @@ class Run {
   TestBench bench_;
   Results results_;
   train::Summary summary_;
+  bool training_undone_ = false;
+  std::string chosen_flags_;  // By --max-bytes.
 };
 
 void lead(const std::string& model, const QuantizeOptions& options) {
@@ -236,7 +296,7 @@ void lead(const std::string& model, const QuantizeOptions& options) {
   distributed::barrier();
   run.tell_what_was_read();
   run.measure_float_model();
-  run.calibrate_model();
+  run.fit_model();
   if (options.trains()) run.train_model();
   run.save_and_measure();
   run.print_results();
@@ -247,9 +307,9 @@ void lead(const std::string& model, const QuantizeOptions& options) {
 void follow(const std::string& model, const QuantizeOptions& options) {
   distributed::barrier();
   if (!options.trains()) return;
-  const Job job(GivenModel(model), options);
-  place_blank_quanters(*job.net, job.widths);
-  train_together(job);
+  Job job(GivenModel(model), options);
+  const HeldOut held_out(job.training_samples(), job.float_model, job.task != Task::Values);
+  train_together(job, job.objectives().training, held_out);
 }
 
 }  // namespace

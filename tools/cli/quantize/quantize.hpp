@@ -14,6 +14,7 @@ struct QuantizeOptions {
   datasets::Request request;
   Widths widths = {};
   std::vector<LayerBits> layer_bits;
+  int64_t max_bytes = 0;  ///< Of the weights; 0 for no limit.
   /// A `batch_size` or an `lr` of 0 is chosen to suit the model.
   train::Options training = {.epochs = 0, .batch_size = 0};
   int threads = 0;

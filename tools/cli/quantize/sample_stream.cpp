@@ -9,6 +9,27 @@
 using namespace stepgrad;
 
 namespace commands {
+namespace {
+
+class Subset final : public nn::Dataset {
+ public:
+  Subset(std::shared_ptr<const nn::Dataset> all, std::vector<int64_t> places)
+      : all_(std::move(all)), places_(std::move(places)) {}
+
+  int64_t size() const override { return std::ssize(places_); }
+  nn::Example get(int64_t index) const override { return all_->get(places_.at(index)); }
+  nn::Example batch(std::span<const int64_t> indices) const override {
+    std::vector<int64_t> places(indices.size());
+    std::ranges::transform(indices, places.begin(), [&](int64_t i) { return places_.at(i); });
+    return all_->batch(places);
+  }
+
+ private:
+  std::shared_ptr<const nn::Dataset> all_;
+  std::vector<int64_t> places_;
+};
+
+}  // namespace
 
 SampleStream::SampleStream(const datasets::ModelData& data, const datasets::Split& split,
                            int64_t batch_size, uint64_t seed)
@@ -18,21 +39,35 @@ SampleStream::SampleStream(const datasets::ModelData& data, const datasets::Spli
       order_(Generator(seed).permutation(split.samples->size())) {}
 
 SampleStream SampleStream::first(int64_t samples) const {
-  SampleStream part = *this;
   const int64_t batches = (samples + batch_size_ - 1) / batch_size_;
-  part.order_.resize(std::min(size(), batches * batch_size_));
-  return part;
+  return part(0, std::min(size(), batches * batch_size_));
 }
 
-void SampleStream::for_each(const Visit& visit) const {
+SampleStream SampleStream::part(int64_t begin, int64_t end) const {
+  SampleStream some = *this;
+  some.order_.assign(order_.begin() + begin, order_.begin() + end);
+  return some;
+}
+
+std::shared_ptr<const nn::Dataset> SampleStream::dataset() const {
+  std::vector<int64_t> places = order_;
+  std::ranges::sort(places);
+  return std::make_shared<Subset>(split_->samples, std::move(places));
+}
+
+void SampleStream::for_each_batch(const std::function<void(const nn::Example&)>& visit) const {
   const NoGrad unrecorded;
   train::PassProgress progress(size());
   for (int64_t start = 0; start < size(); start += batch_size_) {
     const int64_t count = std::min(batch_size_, size() - start);
-    const nn::Example batch = split_->samples->batch(std::span(order_).subspan(start, count));
-    visit(data_->arguments(batch.input), batch.target);
+    visit(split_->samples->batch(std::span(order_).subspan(start, count)));
     progress.advance(count);
   }
+}
+
+void SampleStream::for_each(const Visit& visit) const {
+  for_each_batch(
+      [&](const nn::Example& batch) { visit(data_->arguments(batch.input), batch.target); });
 }
 
 }  // namespace commands

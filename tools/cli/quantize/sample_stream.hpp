@@ -20,7 +20,13 @@ class SampleStream {
   int64_t size() const { return std::ssize(order_); }
   /// The stream of its first batches, as many as hold `samples`.
   SampleStream first(int64_t samples) const;
-  /// Goes through the batches, and shows the progress.
+  /// The stream of its samples from `begin` to before `end`.
+  SampleStream part(int64_t begin, int64_t end) const;
+  /// Its samples in the order that they have in the split.
+  std::shared_ptr<const stepgrad::nn::Dataset> dataset() const;
+  /// Goes through the batches without a tape, and shows the progress.
+  void for_each_batch(const std::function<void(const stepgrad::nn::Example&)>& visit) const;
+  /// The same with each batch as the model's arguments.
   void for_each(const Visit& visit) const;
 
  private:

@@ -8,10 +8,11 @@
 #include <cmath>
 #include <set>
 
-#include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/tape.hpp>
 
 #include "cli/given_model.hpp"
+#include "cli/inspect.hpp"
+#include "cli/quantize/pace.hpp"
 #include "core/fail.hpp"
 #include "data/checksum.hpp"
 #include "data/shapes.hpp"
@@ -20,19 +21,6 @@ using namespace stepgrad;
 
 namespace commands {
 namespace {
-
-// Training has to move a weight by about a step, which halves with each further bit.
-double default_rate(int bits) { return std::ldexp(3e-4, -std::max(bits - 4, 0)); }
-
-// Adam moves every number at one pace, which would wipe out small weights, such as those that read
-// pixels from 0 to 255. Weights below the usual size slow down in proportion.
-double rate_share(const Tensor& parameter) {
-  constexpr double kUsualSize = 0.1;
-  if (parameter.rank() < 2 || !parameter.requires_grad()) return 1;
-  const NoGrad unrecorded;
-  const double size = std::sqrt(mean(parameter * parameter).item());
-  return size > 0 ? std::min(size / kUsualSize, 1.0) : 1;
-}
 
 // The same text for the same graph and tensors, whichever file they came from.
 std::string fingerprint(const quant::Model& model) {
@@ -64,8 +52,8 @@ std::map<std::string, std::string> settings_of(const QuantizeOptions& options,
       {"--act-bits", std::to_string(options.widths.input)}};
   std::vector<std::string> exceptions;
   exceptions.reserve(options.layer_bits.size());
-  for (const auto& [pattern, widths] : options.layer_bits)
-    exceptions.push_back(fmt::format("{}={}/{}", pattern, widths.weight, widths.input));
+  for (const LayerBits& flag : options.layer_bits) exceptions.push_back(flag_text(flag));
+  if (options.max_bytes > 0) settings["--max-bytes"] = std::to_string(options.max_bytes);
   if (!exceptions.empty()) settings["--layer-bits"] = fmt::format("{}", fmt::join(exceptions, " "));
   return settings;
 }
@@ -89,15 +77,27 @@ int64_t fitting_batch_size(quant::GraphLayer& net) {
   return static_cast<int64_t>(std::bit_floor(fitting));
 }
 
+int bits_for_rate(const QuantizeOptions& options, const WidthTable& widths,
+                  const quant::Model& float_model) {
+  if (options.max_bytes == 0) return widths.narrowest();
+  const auto in_float = static_cast<double>(Totals(float_model.kernels()).weight_bytes);
+  const double mean_bits = 32 * static_cast<double>(options.max_bytes) / in_float;
+  return static_cast<int>(std::clamp<double>(std::round(mean_bits), 2, widths.narrowest()));
+}
+
 train::Options training_plan(const QuantizeOptions& options, const WidthTable& widths,
                              const quant::Model& float_model, const datasets::ModelData& data,
                              int64_t default_batch_size) {
   train::Options plan = options.training;
   if (plan.batch_size == 0) plan.batch_size = default_batch_size;
-  if (plan.lr == 0) plan.lr = default_rate(widths.narrowest());
+  if (plan.lr == 0) plan.lr = default_rate(bits_for_rate(options, widths, float_model));
+  if (options.trains() && data.train.samples->size() < 2) {
+    throw Error(
+        "training needs at least 2 samples, as one is set aside to judge it; leave out --epochs "
+        "and --max-steps");
+  }
   // The float model is what training should come back to, and decay would pull away from it.
   plan.weight_decay = 0;
-  plan.rate_share = rate_share;
   if (!plan.augmentation.kinds.empty()) {
     if (!data.channel_axis) {
       detail::fail("--augment",

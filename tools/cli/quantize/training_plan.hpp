@@ -15,4 +15,8 @@ train::Options training_plan(const QuantizeOptions& options, const WidthTable& w
                              const stepgrad::quant::Model& float_model,
                              const datasets::ModelData& data, int64_t default_batch_size);
 
+/// The width that decides the default rate: the narrowest, or the mean that --max-bytes allows.
+int bits_for_rate(const QuantizeOptions& options, const WidthTable& widths,
+                  const stepgrad::quant::Model& float_model);
+
 }  // namespace commands

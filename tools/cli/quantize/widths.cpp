@@ -18,7 +18,21 @@ bool picks(const std::string& pattern, const std::string& path) {
          fnmatch((pattern + ".*").c_str(), path.c_str(), 0) == 0;
 }
 
+// The pattern that picks this path alone.
+std::string literally(const std::string& path) {
+  std::string pattern;
+  for (const char c : path) {
+    if (std::string_view("*?[\\").find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
+}
+
 }  // namespace
+
+std::string flag_text(const LayerBits& flag) {
+  return fmt::format("{}={}/{}", flag.pattern, flag.widths.weight, flag.widths.input);
+}
 
 std::optional<LayerBits> parse_layer_bits(const std::string& text) {
   const size_t sign = text.rfind('=');
@@ -32,17 +46,18 @@ std::optional<LayerBits> parse_layer_bits(const std::string& text) {
 
 WidthTable::WidthTable(const std::vector<std::string>& products, Widths usual,
                        const std::vector<LayerBits>& exceptions)
-    : usual_(usual) {
+    : usual_(usual), products_(products) {
   if (products.empty()) throw Error("the model has no convolution or linear layer to quantize");
   for (const std::string& path : products) {
     const bool outer = path == products.front() || path == products.back();
-    products_.emplace_back(path, outer ? Widths() : usual);
+    widths_[path] = outer ? Widths() : usual;
   }
   for (const LayerBits& exception : exceptions) {
     bool matched = false;
-    for (auto& [path, widths] : products_) {
+    for (auto& [path, widths] : widths_) {
       if (!picks(exception.pattern, path)) continue;
       widths = exception.widths;
+      named_.insert(path);
       matched = true;
     }
     if (matched) continue;
@@ -62,16 +77,30 @@ quant::Config WidthTable::config(
     return method({{Encoding::Signed, widths.weight}, per_channel()});
   };
   quant::Config config{.activation = activation(usual_), .weight = weight(usual_)};
-  for (const auto& [path, widths] : products_)
+  for (const auto& [path, widths] : widths_)
     config.rules.push_back({quant::by_name(path), activation(widths), weight(widths)});
   return config;
 }
 
 int WidthTable::narrowest() const {
   int bits = 8;
-  for (const auto& entry : products_)
+  for (const auto& entry : widths_)
     bits = std::min({bits, entry.second.weight, entry.second.input});
   return bits;
+}
+
+std::vector<LayerBits> WidthTable::as_flags() const {
+  std::vector<LayerBits> flags;
+  flags.reserve(products_.size());
+  for (const std::string& path : products_) flags.push_back({literally(path), of(path)});
+  return flags;
+}
+
+void WidthTable::broadcast() {
+  for (auto& entry : widths_) {
+    int& bits = entry.second.weight;
+    bits = static_cast<int>(distributed::broadcast(tensor<int64_t>({bits})).item<int64_t>());
+  }
 }
 
 }  // namespace commands

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +23,8 @@ struct LayerBits {
   Widths widths;
 };
 
+/// As PATTERN=W/A.
+std::string flag_text(const LayerBits& flag);
 /// Reads PATTERN=W/A, or gives nothing.
 std::optional<LayerBits> parse_layer_bits(const std::string& text);
 
@@ -40,9 +44,21 @@ class WidthTable {
   /// The fewest bits of any weight or input.
   int narrowest() const;
 
+  bool has(const std::string& product) const { return widths_.contains(product); }
+  Widths of(const std::string& product) const { return widths_.at(product); }
+  /// The products that an exception has picked.
+  const std::set<std::string>& named() const { return named_; }
+  void set_weight_bits(const std::string& product, int bits) { widths_.at(product).weight = bits; }
+  /// One exception for each product, which together give this table.
+  std::vector<LayerBits> as_flags() const;
+  /// All ranks call this, and take rank 0's widths of weights.
+  void broadcast();
+
  private:
   Widths usual_;
-  stepgrad::nn::Named<Widths> products_;
+  std::vector<std::string> products_;
+  std::map<std::string, Widths> widths_;
+  std::set<std::string> named_;
 };
 
 }  // namespace commands

@@ -1,0 +1,194 @@
+// With r the range of a channel and w the size of the weights that read it, the factor sqrt(w / r)
+// serves the activation's step and the weights' alike. A depthwise layer's steps follow any factor,
+// so before one it is 1 / r.
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
+#include <stepgrad/quant/fit.hpp>
+
+#include "fit/channel_sets.hpp"
+#include "fit/commit.hpp"
+#include "fit/matrices.hpp"
+#include "fit/replay.hpp"
+#include "passes/places.hpp"
+#include "quanters/ranges.hpp"
+
+namespace stepgrad::quant {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view kWho = "equalize";
+constexpr RecordingLimit kLimit{.bytes = int64_t{1} << 29};
+// The least size that a channel is taken to have, beside the largest.
+constexpr double kLeastShare = 1e-6;
+// A channel that a ReLU has nearly silenced on these samples may speak on others, so its range is
+// taken to be at least this share of the spread before the ReLU.
+constexpr double kShareOfSpread = 0.25;
+// Other samples may exceed a channel's range by this share of it before they meet a clamp's bound.
+constexpr double kHeadroom = 0.25;
+// Ranges that differ by up to this factor do so partly by chance, and are evened out only halfway.
+constexpr double kChanceFactor = 4;
+
+// By the call that makes a value: the extremes of each of its channels.
+using Ranges = std::map<int, Range>;
+
+Ranges channel_ranges(const std::vector<Recording>& recordings,
+                      const std::vector<ChannelSet>& sets) {
+  const Recording& first = recordings[0];
+  Ranges ranges;
+  for (const ChannelSet& set : sets) {
+    for (const int value : set.values) ranges[first.values[value].maker] = {};
+    for (const ChannelSet::Clamp& clamp : set.clamps) ranges[first.values[clamp.input].maker] = {};
+  }
+  const Variant unchanged;
+  for (const Recording& recording : recordings) {
+    if (recording.size() != first.size())
+      fail(kWho, "the model ran other ops for some batches; `run` must call the whole model");
+    Replay replay(recording, unchanged);
+    for (auto& [call, range] : ranges) {
+      const Tensor x = replay.result_of(call);
+      std::vector<int> others(x.rank() - 1);
+      std::iota(others.begin() + 1, others.end(), 2);
+      range = united(range, {min(x, others), max(x, others)});
+      if (std::isfinite(sum(range.max - range.min).item())) continue;
+      const PathScope scope(recording.calls[call].path);
+      fail_diverged(kWho, "the result holds NaN or infinity");
+    }
+  }
+  return ranges;
+}
+
+Tensor beside_largest(const Tensor& sizes) {
+  return maximum(sizes / maximum(max(sizes), kLeastStep), kLeastShare);
+}
+
+float median(const Tensor& x) {
+  std::vector<float> values = x.to_vector();
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+class Scaler {
+ public:
+  Scaler(const Recording& recording, Ranges ranges) : all_(recording), ranges_(std::move(ranges)) {}
+
+  void scale(const ChannelSet& set) {
+    const Tensor factors = within_clamps(set, wanted_factors(set));
+    const auto groups = [&](int call) { return all_.sizes(call).geometry.groups; };
+    for (const int call : set.makers) {
+      if (all_.is_product(call)) {
+        scale_weight(call, reshape(factors, {groups(call), -1, 1, 1}));
+      } else {
+        scale_vector(call, Recording::kWeight, factors);
+      }
+      scale_vector(call, Recording::kBias, factors);
+    }
+    for (const int call : set.readers)
+      scale_weight(call, reshape(1 / factors, {groups(call), 1, 1, -1}));
+  }
+
+  void commit() const { scaled_.commit(); }
+
+ private:
+  const Range& range_of(int value) const { return ranges_.at(all_.values[value].maker); }
+
+  // A product's weight as [G, O, taps, input channels of a group].
+  Tensor weight_by_channel(int call) const {
+    const ProductSizes sizes = all_.sizes(call);
+    const Tensor matrices =
+        as_matrices(scaled_.values_of(all_.state(call, Recording::kWeight)), sizes);
+    const int64_t taps = sizes.geometry.kernel.h * sizes.geometry.kernel.w;
+    return reshape(matrices, {matrices.size(0), matrices.size(1), taps, -1});
+  }
+
+  // r.
+  Tensor channel_sizes(const ChannelSet& set) const {
+    Tensor sizes = zeros({});
+    for (const int value : set.values) {
+      const Range& range = range_of(value);
+      Tensor reach = maximum(abs(range.min), abs(range.max));
+      for (const ChannelSet::Clamp& clamp : set.clamps) {
+        if (all_.only_reader(clamp.input) != all_.values[value].maker) continue;
+        const Range& before = range_of(clamp.input);
+        reach = maximum(reach, minimum((before.max - before.min) * kShareOfSpread, max(reach)));
+      }
+      sizes = maximum(sizes, beside_largest(reach));
+    }
+    return sizes;
+  }
+
+  // w, from each weight's share of the largest in its row; undefined if all readers are depthwise.
+  Tensor weight_sizes(const ChannelSet& set) const {
+    Tensor sizes;
+    for (const int call : set.readers) {
+      const Tensor weight = abs(weight_by_channel(call));
+      if (weight.size(3) == 1) continue;
+      const Tensor shares = weight / maximum(max(weight, {2, 3}, {.keepdim = true}), kLeastStep);
+      const Tensor own = beside_largest(reshape(sqrt(mean(shares * shares, {1, 2})), {-1}));
+      sizes = sizes.defined() ? maximum(sizes, own) : own;
+    }
+    return sizes;
+  }
+
+  // They leave the range of all channels together as it is.
+  Tensor wanted_factors(const ChannelSet& set) const {
+    const Tensor reach = channel_sizes(set);
+    const Tensor weights = weight_sizes(set);
+    Tensor logs = weights.defined() ? log(weights / reach) / 2 : -log(reach);
+    logs = logs - median(logs);
+    const auto by_chance = static_cast<float>(std::log(kChanceFactor));
+    const Tensor factors = exp(logs - clamp(logs, -by_chance, by_chance) / 2);
+    return factors / max(factors * reach);
+  }
+
+  // A channel that may reach a bound other than 0 stays as it is, and no other is brought there.
+  Tensor within_clamps(const ChannelSet& set, Tensor factors) const {
+    Tensor most = full(factors.shape(), INFINITY);
+    for (const ChannelSet::Clamp& clamp : set.clamps) {
+      const Range& seen = range_of(clamp.input);
+      const Tensor more = (seen.max - seen.min) * kHeadroom;
+      if (clamp.high > 0) most = minimum(most, clamp.high / maximum(seen.max + more, kLeastStep));
+      if (clamp.low < 0) most = minimum(most, clamp.low / minimum(seen.min - more, -kLeastStep));
+    }
+    const Tensor stays = cast(most < 1, DType::Float32);
+    if (sum(stays).item() > 0) factors = factors / exp(sum(log(factors) * stays) / sum(stays));
+    return where(most < 1, 1, minimum(factors, most));
+  }
+
+  void scale_vector(int call, int operand, const Tensor& factors) {
+    const Tensor vector = all_.state(call, operand);
+    if (vector.defined()) scaled_.replace(vector, scaled_.values_of(vector) * factors);
+  }
+
+  void scale_weight(int call, const Tensor& factors) {
+    const Tensor weight = all_.state(call, Recording::kWeight);
+    scaled_.replace(weight,
+                    as_weight(weight_by_channel(call) * factors, all_.sizes(call), weight.shape()));
+  }
+
+  const Recording& all_;
+  Ranges ranges_;
+  Variant scaled_;
+};
+
+}  // namespace
+
+void equalize(GraphLayer& model, const std::function<void()>& run) {
+  if (!places_of(model).empty()) fail(kWho, "the model is prepared already; equalize it before");
+  change_whole(model, [&] {
+    const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
+    const std::vector<ChannelSet> sets = channel_sets(recordings[0]);
+    Scaler scaler(recordings[0], channel_ranges(recordings, sets));
+    for (const ChannelSet& set : sets) scaler.scale(set);
+    scaler.commit();
+  });
+}
+
+}  // namespace stepgrad::quant
