@@ -7,6 +7,7 @@ dependencies:
   - fmt=12.2.0
   - libhwy=1.4.0
   - onednn=3.13.4=omp*
+  - eigen=5.0.1
   - nlohmann_json=3.12.0
   - cli11=2.7.2
   - doctest=2.5.2

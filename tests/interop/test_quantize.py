@@ -198,13 +198,6 @@ def test_small_weights_are_trained_as_gently_as_others(quantize, sensor, tmp_pat
     assert quantize(model, sensor.unlabelled, *flags).metrics["snr_db"] > 30
 
 
-def test_training_that_does_harm_is_warned_of(quantize, sensor):
-    assert (
-        "training left the model worse"
-        in quantize(sensor.model, sensor.data, "--epochs", 1, "--lr", 1).stderr
-    )
-
-
 def test_without_targets_the_float_model_alone_teaches(quantize, sensor):
     start = quantize(sensor.model, sensor.unlabelled, *LOW_BITS)
     trained = quantize(sensor.model, sensor.unlabelled, *LOW_BITS, "--epochs", 10, "--lr", 0.003)

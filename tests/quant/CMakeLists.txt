@@ -1,4 +1,5 @@
-stepgrad_tests(quant quanters/*.cpp passes/*.cpp)
+stepgrad_tests(quant quanters/*.cpp passes/*.cpp fit/*.cpp)
+target_include_directories(test_quant PRIVATE ${PROJECT_SOURCE_DIR}/quant/src)
 stepgrad_reads_source_tree(quanters/learned_ranges.cpp)
 # The models are tiny, so on a busy machine spinning threads would take most of the time.
 set_tests_properties(quant PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)

@@ -25,6 +25,7 @@ constexpr float kLowerMove = 0.6F;
 constexpr int kMostMoves = 16;
 // A move must leave at most this share of the error, or it may only suit these very samples.
 constexpr double kClearGain = 0.97;
+constexpr double kSlightLoss = 1.4;
 
 bool quantizes_an_activation(const Recording::Call& call) {
   return call.quanter != nullptr && !call.quanter->site().weight_shape;
@@ -76,36 +77,21 @@ class RangeSearch {
     cases_.push_back(std::move(added));
   }
 
-  // Each end in turn moves inwards, or else outwards, for as long as that clearly pays.
-  std::optional<Interval> best() const {
+  // Each end in turn moves inwards, or else outwards; nothing if none has moved.
+  std::optional<Interval> best() {
     const Range reach = reach_of(quanter_.grid());
-    Interval range{static_cast<float>(reach.min.item()), static_cast<float>(reach.max.item())};
-    double least = error_on(range);
-    bool moved = false;
-    const auto climb = [&](std::initializer_list<float Interval::*> ends, float factor) {
-      int moves = 0;
-      for (; moves < kMostMoves; ++moves) {
-        Interval tried = range;
-        for (const auto end : ends) tried.*end *= factor;
-        if (tried.low == range.low && tried.high == range.high) break;
-        const double error = error_on(tried);
-        if (!(error < kClearGain * least)) break;
-        range = tried;
-        least = error;
-        moved = true;
-      }
-      return moves > 0;
-    };
-    const auto search = [&](std::initializer_list<float Interval::*> ends, float factor) {
-      if (!climb(ends, factor)) climb(ends, 1 / factor);
-    };
+    range_ = {static_cast<float>(reach.min.item()), static_cast<float>(reach.max.item())};
+    const double before = least_ = error_on(range_);
     if (quanter_.spec().offset == Offset::None) {
-      search({&Interval::low, &Interval::high}, kUpperMove);
+      move_either_way(kUpperMove, kUpperMove);
     } else {
-      search({&Interval::low}, kLowerMove);
-      search({&Interval::high}, kUpperMove);
+      // The error at one end can hide a gain at the other.
+      const auto move_lower = [&] { return range_.low < 0 && move_either_way(kLowerMove, 1); };
+      move_lower();
+      while (move_either_way(1, kUpperMove) && move_lower()) {
+      }
     }
-    return moved ? std::optional(range) : std::nullopt;
+    return least_ < before ? std::optional(range_) : std::nullopt;
   }
 
   Grid grid_for(Interval range) const {
@@ -118,6 +104,31 @@ class RangeSearch {
     Horizon horizon;
     Tensors wanted;
   };
+
+  bool move_either_way(float low, float high) {
+    return move_by(low, high) || move_by(1 / low, 1 / high);
+  }
+
+  // Multiplies the ends by these factors again and again, and says whether that has paid. It goes
+  // on past a slight loss, which may only come from where the codes happen to fall.
+  bool move_by(float low, float high) {
+    const double before = least_;
+    Interval tried = range_;
+    for (int moves = 0, misses = 0; moves < kMostMoves && misses < 2; ++moves) {
+      tried = {tried.low * low, tried.high * high};
+      const double error = error_on(tried);
+      if (error < kClearGain * least_) {
+        range_ = tried;
+        least_ = error;
+        misses = 0;
+      } else if (error < kSlightLoss * least_) {
+        ++misses;
+      } else {
+        break;
+      }
+    }
+    return least_ < before;
+  }
 
   // Each value's squared error counts in units of its own mean square.
   double error_on(Interval range) const {
@@ -138,6 +149,8 @@ class RangeSearch {
   const Quanter& quanter_;
   std::vector<Case> cases_;
   std::vector<double> powers_;
+  Interval range_{};  // The best so far, and its error.
+  double least_ = 0;
 };
 
 // By quanter, in the order of their first calls: its call in each recording, if it has just one.

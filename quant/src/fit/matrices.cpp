@@ -60,7 +60,8 @@ Tensor channels_innermost(const Tensor& x, const ProductSizes& sizes) {
 
 Tensor as_matrices(const Tensor& weight, const ProductSizes& sizes) {
   const Axes axes(sizes);
-  return kernels::reshape(kernels::permute(kernels::reshape(weight, axes.shape), axes.order),
+  const Tensor arranged = kernels::permute(kernels::reshape(weight, axes.shape), axes.order);
+  return kernels::reshape(kernels::to_row_major(arranged),
                           {axes.size(0), axes.size(1), axes.size(2) * axes.size(3)});
 }
 

@@ -113,14 +113,10 @@ class Sums {
   // Adds the outer products of each of the others with `right`.
   void accumulate(const Tensor& right, const Tensor& x, const Tensor& e, const Tensor& signed_e) {
     for (Moments::Block& block : total_.blocks) {
-      const auto columns = [&](const Tensor& all) {
-        return total_.blocks.size() == 1
-                   ? all
-                   : slice(all, 2, block.begin, block.begin + block.inputs.size(1));
-      };
-      block.inputs = block.inputs + outer_sums(columns(x), columns(right));
-      block.errors = block.errors + outer_sums(e, columns(right));
-      block.chance = block.chance + outer_sums(signed_e, columns(right));
+      const Tensor own = block.columns_of(right);
+      block.inputs = block.inputs + outer_sums(block.columns_of(x), own);
+      block.errors = block.errors + outer_sums(e, own);
+      block.chance = block.chance + outer_sums(signed_e, own);
     }
   }
 
@@ -155,6 +151,10 @@ Tensor random_signs(const ProductSizes& sizes, Generator& random) {
 }
 
 }  // namespace
+
+Tensor Moments::Block::columns_of(const Tensor& all) const {
+  return inputs.size(1) == all.size(2) ? all : slice(all, 2, begin, begin + inputs.size(1));
+}
 
 Moments measure_moments(const QuantizedWeight& weight, std::span<const Replay> in_float,
                         std::span<const Replay> quantized) {

@@ -18,6 +18,9 @@ struct Moments {
     Tensor inputs;  ///< The mean of x x^T, [G, B, B].
     Tensor errors;  ///< The mean of e x^T, [G, O, B].
     Tensor chance;  ///< The same with a random sign for each sample, which leaves only its noise.
+
+    /// Its part of a tensor [G, any, K].
+    Tensor columns_of(const Tensor& all) const;
   };
 
   /// Of the calls that have one shift. They are taken out of x and e in the blocks.

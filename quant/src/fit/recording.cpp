@@ -196,9 +196,14 @@ Traits Recording::traits(int call) const {
   return calls[call].op ? calls[call].op->traits(input_types(call)) : Traits();
 }
 
+// A conv1d leaves a reshape behind that nothing reads if a BatchNorm1d takes its image instead.
 int Recording::only_reader(int value) const {
-  const Value& read = values[value];
-  return read.readers.size() == 1 && !read.is_output ? read.readers[0] : kAbsent;
+  std::vector<int> readers = values[value].readers;
+  std::erase_if(readers, [&](int call) {
+    const Value& result = values[calls[call].output];
+    return result.readers.empty() && !result.is_output && traits(call).only_reshapes;
+  });
+  return readers.size() == 1 && !values[value].is_output ? readers[0] : kAbsent;
 }
 
 std::vector<Recording> record(std::string_view pass, nn::Layer& model,

@@ -13,6 +13,7 @@
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/shape.hpp>
 
+#include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
 #include "fit/levels.hpp"
 
@@ -35,6 +36,9 @@ constexpr float kDamping = 0.01F;
 constexpr float kDampingWhenScarce = 0.5F;
 // Inputs that vary by less than this share of their power count as constant.
 constexpr float kLeastVariance = 1e-4F;
+// How hard a row's gain is drawn to that of all rows: the first, and the second over the patches.
+constexpr double kGainPrior = 0.1;
+constexpr double kGainPriorWhenScarce = 16;
 
 using RowMatrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
@@ -48,21 +52,22 @@ struct Rows {
 // One block of one group.
 class Solver::Part {
  public:
-  Part(const Moments::Block& block, int64_t group, const Shape& weight)
+  Part(const Moments::Block& block, const Tensor& errors, int64_t group, const Shape& weight)
       : columns_(block.inputs.size(1)),
         row_length_(weight[2]),
         first_(group * weight[1] * row_length_ + block.begin),
         inputs_(data(block.inputs) + group * columns_ * columns_),
-        errors_(data(block.errors) + group * weight[1] * columns_),
-        chance_(data(block.chance) + group * weight[1] * columns_) {}
+        errors_(data(errors) + group * weight[1] * columns_),
+        chance_(data(block.chance) + group * weight[1] * columns_),
+        found_(weight[1]),
+        by_chance_(weight[1]) {}
 
-  // `power` is the mean square of the means that were taken out of the inputs.
-  void factorize(int64_t patches, float power) {
+  void factorize(int64_t patches, float least_variance) {
     const Eigen::Map<const RowMatrix> moments(inputs_, columns_, columns_);
     // The columns that matter most are rounded first, while many others can make up for them.
     order_.resize(columns_);
     std::iota(order_.begin(), order_.end(), 0);
-    const float variance = std::max(moments.diagonal().mean(), kLeastVariance * power);
+    const float variance = std::max(moments.diagonal().mean(), least_variance);
     if (!std::isfinite(variance)) fail_diverged(kWho, "the product's input is not finite");
     std::ranges::stable_sort(order_, {}, [&](Index j) { return moments(j, j); });
 
@@ -76,19 +81,27 @@ class Solver::Part {
     factor_.triangularView<Eigen::StrictlyUpper>().setZero();
   }
 
-  // Adds share * E H^-1 to rows of the weight, each less the part that chance explains. Without
-  // that, a layer would learn the noise in a few samples' errors.
-  void refit(Rows rows, float share, float* weight) const {
-    MatrixXf moves = whitened(errors_, rows);
-    const MatrixXf noise = whitened(chance_, rows);
+  // Writes E H^-1 into rows of `moves`, and notes how much error that removes.
+  void solve(Rows rows, float* moves) {
+    MatrixXf solution = whitened(errors_, rows);
+    found_.segment(rows.first, rows.count) = solution.colwise().squaredNorm();
+    by_chance_.segment(rows.first, rows.count) = whitened(chance_, rows).colwise().squaredNorm();
+    factor_.triangularView<Eigen::Lower>().transpose().solveInPlace(solution);
     for (Index row = 0; row < rows.count; ++row) {
-      const float found = moves.col(row).squaredNorm();
-      const float by_chance = noise.col(row).squaredNorm();
-      moves.col(row) *= found > by_chance ? share * (1 - by_chance / found) : 0;
+      for (Index j = 0; j < columns_; ++j) moves[element(rows, row, j)] = solution(j, row);
     }
-    factor_.triangularView<Eigen::Lower>().transpose().solveInPlace(moves);
+  }
+
+  // Adds a share of those moves to rows of the weight, less the part that chance explains: a layer
+  // must not learn the noise of a few samples. All rows shrink alike, or an error that they have in
+  // common would turn into differences between them.
+  void move(Rows rows, const float* moves, float share, float* weight) const {
+    const float found = found_.sum();
+    const float by_chance = by_chance_.sum();
+    const float trusted = found > by_chance ? 1 - by_chance / found : 0;
     for (Index row = 0; row < rows.count; ++row) {
-      for (Index j = 0; j < columns_; ++j) weight[element(rows, row, j)] += moves(j, row);
+      for (Index j = 0; j < columns_; ++j)
+        weight[element(rows, row, j)] += share * trusted * moves[element(rows, row, j)];
     }
   }
 
@@ -165,6 +178,8 @@ class Solver::Part {
   const float* inputs_;
   const float* errors_;
   const float* chance_;
+  Eigen::RowVectorXf found_;  // By row.
+  Eigen::RowVectorXf by_chance_;
   std::vector<Index> order_;
   RowMatrix factor_;  // L.
 };
@@ -173,7 +188,7 @@ namespace {
 
 // Calls visit(part, rows) for all rows of all parts, in pieces that no count of threads changes.
 template <class Parts, class Visit>
-void for_all_rows(const Parts& parts, const Shape& weight, const Visit& visit) {
+void for_all_rows(Parts& parts, const Shape& weight, const Visit& visit) {
   const int64_t pieces = ceil_div(weight[1], kRowsAtOnce);
   const int64_t cost = std::min<int64_t>(weight[1], kRowsAtOnce) * weight[2] * kColumnsAtOnce;
   parallel_for(std::ssize(parts) * pieces, cost, [&](int64_t begin, int64_t end) {
@@ -184,28 +199,59 @@ void for_all_rows(const Parts& parts, const Shape& weight, const Visit& visit) {
   });
 }
 
-}  // namespace
-
-Solver::Solver(const Moments& moments, const Tensor& weight) : ideal_(clone(weight)) {
-  const int64_t groups = weight.size(0);
+// For each group, the variance below which its inputs count as constant; [G].
+Tensor least_variances(const Moments& moments, int64_t groups) {
   Tensor powers = zeros({groups});
   for (const Moments::Means& means : moments.means)
     powers = powers + mean(means.input * means.input, {1, 2}) * means.share;
+  return kLeastVariance * powers;
+}
+
+Tensor row_products(const Tensor& a, const Tensor& b) { return sum(a * b, 2, {.keepdim = true}); }
+
+// The share by which each row should grow, [G, O, 1]. Clipping makes every layer's results a little
+// too small. That is one number for a row, which few samples settle, so it is spared the damping.
+Tensor gains_of(const Moments& moments, const Tensor& weight, const Tensor& least_variance) {
+  constexpr double kTiny = 1e-30;
+  const Tensor norms = row_products(weight, weight) + kTiny;
+  Tensor lacking = zeros({});  // The mean of e y, with y the row's result; per unit of its norm.
+  Tensor present = reshape(least_variance, {-1, 1, 1}) + kTiny;  // That of y y, likewise.
   for (const Moments::Block& block : moments.blocks) {
-    for (int64_t group = 0; group < groups; ++group)
-      parts_.emplace_back(block, group, weight.shape());
+    const Tensor part = block.columns_of(weight);
+    lacking = lacking + row_products(block.errors, part) / norms;
+    present = present + row_products(matmul(part, block.inputs), part) / norms;
   }
-  const float* power = data(powers);
+  const double pull = kGainPrior + kGainPriorWhenScarce / static_cast<double>(moments.patches);
+  return (lacking + pull * mean(lacking)) / (present + pull * mean(present));
+}
+
+}  // namespace
+
+Solver::Solver(const Moments& moments, const Tensor& weight) {
+  const int64_t groups = weight.size(0);
+  const Tensor least_variance = least_variances(moments, groups);
+  const Tensor gains = gains_of(moments, weight, least_variance);
+  ideal_ = kernels::to_row_major(weight * (1 + gains));
+  for (const Moments::Block& block : moments.blocks) {
+    const Tensor explained = gains * matmul(block.columns_of(weight), block.inputs);
+    const Tensor& errors = errors_.emplace_back(kernels::to_row_major(block.errors - explained));
+    for (int64_t group = 0; group < groups; ++group)
+      parts_.emplace_back(block, errors, group, weight.shape());
+  }
+  const float* least = data(least_variance);
   const int64_t cost = moments.blocks[0].inputs.numel() / groups;
   parallel_for(std::ssize(parts_), cost, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) parts_[i].factorize(moments.patches, power[i % groups]);
+    for (int64_t i = begin; i < end; ++i) parts_[i].factorize(moments.patches, least[i % groups]);
   });
 
+  const Tensor all_moves = empty(weight.shape());
+  float* moves = mutable_data(all_moves);
+  for_all_rows(parts_, weight.shape(), [&](Part& part, Rows rows) { part.solve(rows, moves); });
   // Each block alone would try to remove all of the error.
   const float share = 1 / static_cast<float>(moments.blocks.size());
   float* ideal = mutable_data(ideal_);
   for_all_rows(parts_, weight.shape(),
-               [&](const Part& part, Rows rows) { part.refit(rows, share, ideal); });
+               [&](const Part& part, Rows rows) { part.move(rows, moves, share, ideal); });
   if (!std::isfinite(sum(ideal_).item())) fail_diverged(kWho, "the product's result is not finite");
 }
 

@@ -31,6 +31,7 @@ class Solver {
  private:
   class Part;
   std::vector<Part> parts_;
+  Tensors errors_;  // Of each block: what is left once the rows have their gains.
   Tensor ideal_;
 };
 

@@ -104,7 +104,7 @@ void WeightFit::put(const Tensor& values, Variant& variant) const {
 Tensor WeightFit::squared_error(const Tensor& difference) const {
   Tensor total = zeros({});
   for (const Moments::Block& block : moments_.blocks) {
-    const Tensor part = slice(difference, 2, block.begin, block.begin + block.inputs.size(1));
+    const Tensor part = block.columns_of(difference);
     total = total + sum(matmul(part, block.inputs) * part);
   }
   return total;
