@@ -255,13 +255,13 @@ def test_a_softmax_that_must_stay_trains_like_one_that_is_removed(quantize, pict
 
 
 def test_a_model_that_8_bits_destroy_is_called_damaged(quantize, sensor, tmp_path):
-    net = mlp(6, 16, 1)
-    # One channel dwarfs the others, though nothing reads it.
-    net[0].weight.data[0] *= 1e5
-    net[-1].weight.data[:, 0] = 0
-    nn.init.zeros_(net[-1].bias)
-    outcome = quantize(export(net, tmp_path / "m.onnx", {"x": sensor.x}), sensor.unlabelled)
-    assert outcome.metrics["snr_db"] < 1
+    net, units = mlp(6, 16, 1), np.float32([1e5, 1, 1, 1, 1, 1])
+    # One feature dwarfs the others, and no layer before it could even that out.
+    net[0].weight.data /= torch.from_numpy(units)
+    net[-1].bias.data -= net(torch.from_numpy(sensor.x * units)).mean().data
+    np.savez(tmp_path / "d.npz", x_train=sensor.x_train * units, x_test=sensor.x * units)
+    outcome = quantize(export(net, tmp_path / "m.onnx", {"x": sensor.x}), tmp_path / "d.npz")
+    assert outcome.metrics["snr_db"] < 6
     for text in (outcome.stderr, (outcome.out / "report.html").read_text()):
         assert "the quantized model is damaged" in text
         assert "dwarf the others" in text

@@ -71,7 +71,7 @@ class Net(nn.Module):
             for layer in (self.first, self.before, self.fragile, self.after):
                 nn.init.orthogonal_(layer.weight, gain=1.4)
             self.before.bias[0] = -100
-            self.fragile.weight[:, 0] = 10
+            self.fragile.weight[:, 0] = 15
 
     def forward(self, x):
         for layer in (self.first, self.before, self.fragile, self.after):

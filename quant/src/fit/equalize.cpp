@@ -1,6 +1,6 @@
-// With r the range of a channel and w the size of the weights that read it, the factor sqrt(w / r)
-// serves the activation's step and the weights' alike. A depthwise layer's steps follow any factor,
-// so before one it is 1 / r.
+// With r the range of a channel, w the size of the weights that read it and s the strength, its
+// factor is w^(1 - s) / r^s. A depthwise layer's steps follow any factor, so before one it is 1 /
+// r.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -32,7 +32,8 @@ constexpr double kLeastShare = 1e-6;
 constexpr double kShareOfSpread = 0.25;
 // Other samples may exceed a channel's range by this share of it before they meet a clamp's bound.
 constexpr double kHeadroom = 0.25;
-// Ranges that differ by up to this factor do so partly by chance, and are evened out only halfway.
+// Ranges that differ by up to this factor do so partly by chance, so only the share s is evened
+// out.
 constexpr double kChanceFactor = 4;
 
 // By the call that makes a value: the extremes of each of its channels.
@@ -77,7 +78,8 @@ float median(const Tensor& x) {
 
 class Scaler {
  public:
-  Scaler(const Recording& recording, Ranges ranges) : all_(recording), ranges_(std::move(ranges)) {}
+  Scaler(const Recording& recording, Ranges ranges, double strength)
+      : all_(recording), ranges_(std::move(ranges)), strength_(strength) {}
 
   void scale(const ChannelSet& set) {
     const Tensor factors = within_clamps(set, wanted_factors(set));
@@ -141,10 +143,11 @@ class Scaler {
   Tensor wanted_factors(const ChannelSet& set) const {
     const Tensor reach = channel_sizes(set);
     const Tensor weights = weight_sizes(set);
-    Tensor logs = weights.defined() ? log(weights / reach) / 2 : -log(reach);
+    Tensor logs =
+        weights.defined() ? (1 - strength_) * log(weights) - strength_ * log(reach) : -log(reach);
     logs = logs - median(logs);
     const auto by_chance = static_cast<float>(std::log(kChanceFactor));
-    const Tensor factors = exp(logs - clamp(logs, -by_chance, by_chance) / 2);
+    const Tensor factors = exp(logs - (1 - strength_) * clamp(logs, -by_chance, by_chance));
     return factors / max(factors * reach);
   }
 
@@ -175,17 +178,20 @@ class Scaler {
 
   const Recording& all_;
   Ranges ranges_;
+  double strength_;
   Variant scaled_;
 };
 
 }  // namespace
 
-void equalize(GraphLayer& model, const std::function<void()>& run) {
+void equalize(GraphLayer& model, const std::function<void()>& run, const EqualizeOptions& options) {
+  if (!(options.strength >= 0 && options.strength <= 1))
+    fail(kWho, "the strength must be from 0 to 1, not {}", options.strength);
   if (!places_of(model).empty()) fail(kWho, "the model is prepared already; equalize it before");
   change_whole(model, [&] {
     const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
     const std::vector<ChannelSet> sets = channel_sets(recordings[0]);
-    Scaler scaler(recordings[0], channel_ranges(recordings, sets));
+    Scaler scaler(recordings[0], channel_ranges(recordings, sets), options.strength);
     for (const ChannelSet& set : sets) scaler.scale(set);
     scaler.commit();
   });

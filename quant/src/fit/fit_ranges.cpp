@@ -90,6 +90,7 @@ class RangeSearch {
       move_lower();
       while (move_either_way(1, kUpperMove) && move_lower()) {
       }
+      if (least_ < before) move_either_way(1, std::sqrt(kUpperMove));
     }
     return least_ < before ? std::optional(range_) : std::nullopt;
   }

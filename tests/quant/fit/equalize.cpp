@@ -93,6 +93,19 @@ TEST_CASE(
   CHECK(close(outputs_of(*graph, 1.4 * x), outputs_of(net, 1.4 * x)));
 }
 
+TEST_CASE("equalize: at full strength the ranges become equal, and at none they stay") {
+  nn::Sequential net(nn::Linear(tensor({1.0F, 100.0F}, {2, 1})), nn::Linear(ones({1, 2})));
+  const Tensor x = randn({32, 1});
+  const auto gains_at = [&](double strength) {
+    const auto graph = thaw(freeze(net, x));
+    equalize(*graph, feeding(*graph, x), {.strength = strength});
+    return reshape(weight_of(*graph, "0"), {2});
+  };
+  CHECK(close(gains_at(1), tensor({100.0F, 100.0F})));
+  CHECK(close(gains_at(0), tensor({1.0F, 100.0F})));
+  CHECK(fails([&] { gains_at(1.5); }, {"strength", "from 0 to 1"}));
+}
+
 TEST_CASE("equalize: tied weights and values that are outputs stay as they are") {
   struct Net : nn::Layer {
     Tensors forward_many(const Tensors& x) override {

@@ -98,7 +98,7 @@ TEST_CASE("fit_weights: a loss of gain is made up for in full, with fewer sample
   nn::Sequential net(nn::Linear(identity), nn::Linear(200, 10));
   const Tensor unseen = randn({256, 200});
   const Tensor wanted = outputs_of(net, unseen);
-  prepare(net, {.weight = lsq({kInt8})});
+  prepare(net, {.weight = lsq({{Encoding::Signed, 8}})});
   for (const char* path : {"0.weight_quanter", "1.weight_quanter"})
     quanter_at(net, path).seed({scalar(-128), scalar(127)});
   quanter_at(net, "0.weight_quanter").freeze();

@@ -237,6 +237,9 @@ TEST_CASE_FIXTURE(Quantize, "a checkpoint of another job is refused before any m
 }
 
 TEST_CASE_FIXTURE(Quantize, "QAT that diverges says so, and writes no model") {
+  // Weights only saturate on their grids, so it takes a bias and a squared error.
+  data = table("features.csv", 90, false);
+  save(nn::Linear(3, 3), float_model);
   CHECK(ends(quantize({"--lr", "1e38", "--epochs", "20"}), 1, "try a lower --lr"));
   CHECK(!exists(model));
 }

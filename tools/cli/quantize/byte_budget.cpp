@@ -43,12 +43,14 @@ void expect_reachable(int64_t max_bytes, const quant::Model& float_model,
 }
 
 std::vector<LayerBits> narrow_to(int64_t max_bytes, const quant::Model& float_model,
-                                 quant::GraphLayer& net, WidthTable& widths,
-                                 const SampleStream& samples) {
-  place_blank_quanters(net, widths);
+                                 WidthTable& widths, const SampleStream& samples) {
+  const auto trial = quant::thaw(float_model);
+  quant::equalize(*trial, feeding(*trial, samples));
+  place_blank_quanters(*trial, widths);
   const quant::ByteBudget budget{max_bytes - WeightBytes(float_model, widths).in_float,
                                  {widths.named().begin(), widths.named().end()}};
-  for (const auto& [layer, bits] : quant::choose_weight_bits(net, budget, feeding(net, samples)))
+  for (const auto& [layer, bits] :
+       quant::choose_weight_bits(*trial, budget, feeding(*trial, samples)))
     widths.set_weight_bits(layer, bits);
   return widths.as_flags();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <stepgrad/quant/graph_layer.hpp>
+#include <stepgrad/quant/model.hpp>
 
 #include "cli/quantize/sample_stream.hpp"
 #include "cli/quantize/widths.hpp"
@@ -13,9 +13,8 @@ void expect_reachable(int64_t max_bytes, const stepgrad::quant::Model& float_mod
                       const WidthTable& widths);
 
 /// Narrows the weights that no --layer-bits names until they fit, and returns the --layer-bits that
-/// do the same. The model is left with blank quanters.
+/// do the same.
 std::vector<LayerBits> narrow_to(int64_t max_bytes, const stepgrad::quant::Model& float_model,
-                                 stepgrad::quant::GraphLayer& net, WidthTable& widths,
-                                 const SampleStream& samples);
+                                 WidthTable& widths, const SampleStream& samples);
 
 }  // namespace commands

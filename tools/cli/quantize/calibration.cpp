@@ -25,6 +25,9 @@ std::function<void()> feeding(quant::GraphLayer& net, const SampleStream& sample
 }
 
 void calibrate(quant::GraphLayer& net, const WidthTable& widths, const SampleStream& samples) {
+  // Fitting removes most of the weights' error, so at equal widths they can bear more.
+  const double strength = widths.has_coarser_weights() ? 0.5 : 0.75;
+  quant::equalize(net, feeding(net, samples), {.strength = strength});
   quant::place_quanters(net, widths.config(observed));
   quant::calibrate(net, feeding(net, samples));
   quant::prepare(net, widths.config(learned));

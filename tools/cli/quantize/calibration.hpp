@@ -10,8 +10,8 @@ namespace commands {
 /// What the library's passes call to feed the samples to the model. Both must outlive it.
 std::function<void()> feeding(stepgrad::quant::GraphLayer& net, const SampleStream& samples);
 
-/// Gives a model LSQ+ quanters with fitted ranges for its activations, and weights that round to
-/// the nearest code. It is left in evaluation mode, ready for `fit_weights`.
+/// Equalizes a float model, and gives it LSQ+ quanters with fitted ranges for its activations and
+/// weights that round to the nearest code. It is left in evaluation mode, ready for `fit_weights`.
 void calibrate(stepgrad::quant::GraphLayer& net, const WidthTable& widths,
                const SampleStream& samples);
 

@@ -84,7 +84,7 @@ class Distillation {
 
  private:
   Tensors with_logits(Tensors outputs) const {
-    constexpr double kLeastShare = 1e-12;
+    constexpr double kLeastShare = 1e-30;
     if (gives_shares_) outputs[0] = log(relu(outputs[0]) + kLeastShare);
     return outputs;
   }

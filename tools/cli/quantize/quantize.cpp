@@ -136,7 +136,6 @@ class Run {
     quant::GraphLayer& net = *job_.net;
     const SampleStream samples = job_.calibration_samples();
     fmt::print(stderr, "Calibrating on {} training samples.\n", samples.size());
-    quant::equalize(net, feeding(net, samples));
     if (job_.options.max_bytes > 0) choose_widths(samples);
     calibrate(net, job_.widths, samples);
     const StateDict unfitted = net.state_dict().clone();
@@ -232,7 +231,7 @@ class Run {
     fmt::print(stderr, "Measuring each layer at each width.\n");
     std::vector<std::string> words;
     for (const LayerBits& flag :
-         narrow_to(job_.options.max_bytes, job_.float_model, *job_.net, job_.widths, samples))
+         narrow_to(job_.options.max_bytes, job_.float_model, job_.widths, samples))
       words.insert(words.end(), {"--layer-bits", flag_text(flag)});
     chosen_flags_ = train::shell_line(words);
   }

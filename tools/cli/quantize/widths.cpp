@@ -89,6 +89,11 @@ int WidthTable::narrowest() const {
   return bits;
 }
 
+bool WidthTable::has_coarser_weights() const {
+  return std::ranges::any_of(
+      widths_, [](const auto& entry) { return entry.second.weight < entry.second.input; });
+}
+
 std::vector<LayerBits> WidthTable::as_flags() const {
   std::vector<LayerBits> flags;
   flags.reserve(products_.size());

@@ -43,6 +43,8 @@ class WidthTable {
       const;
   /// The fewest bits of any weight or input.
   int narrowest() const;
+  /// Whether any weight has fewer bits than its product's input.
+  bool has_coarser_weights() const;
 
   bool has(const std::string& product) const { return widths_.contains(product); }
   Widths of(const std::string& product) const { return widths_.at(product); }

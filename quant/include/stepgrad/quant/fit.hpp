@@ -11,8 +11,14 @@
 // in evaluation mode, and succeeds whole or leaves the model as it was.
 namespace stepgrad::quant {
 
+/// How `equalize` divides the differences between channels.
+struct EqualizeOptions {
+  double strength = 0.5;  ///< From 0, which evens out the weights, to 1, the activations.
+};
+
 /// Rescales a float model's inner channels so that they suit one step for each activation.
-void equalize(GraphLayer& model, const std::function<void()>& run);
+void equalize(GraphLayer& model, const std::function<void()>& run,
+              const EqualizeOptions& options = {});
 
 /// The most bytes that the codes of a model's weights may take.
 struct ByteBudget {
