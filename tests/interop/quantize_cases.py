@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-LOW_BITS = ["--weight-bits", 2, "--act-bits", 3]
+LOW_BITS = ["--weight-bits", 2, "--act-bits", 2]
 SCALING = ["--divisor", 255, "--mean", "0.4,0.5,0.6", "--std", 0.25]
 MEAN = np.array([0.4, 0.5, 0.6], np.float32)
 

@@ -82,12 +82,15 @@ def test_eval_and_run_apply_the_recorded_preprocessing(
     np.testing.assert_array_equal(np.load(tmp_path / "all.npy"), np.vstack([logits, logits[7]]))
 
 
-def test_training_starts_from_calibration_and_improves(quantize, calibrated, pictures, outputs_of):
-    flags = [*SCALING, *LOW_BITS, "--epochs", 8, "--lr", 0.003]
-    trained = quantize(pictures.model, pictures.data, *flags)
+def test_training_starts_from_the_fitted_model_and_improves(quantize, calibrated, pictures, outputs_of):
+    # The float model has never seen these stripes so faint, so there is something to learn.
+    faint = [*SCALING[:4], "--std", 1, *LOW_BITS]
+    start = quantize(pictures.model, pictures.data, *faint)
+    trained = quantize(pictures.model, pictures.data, *faint, "--epochs", 8, "--lr", 0.01)
     assert trained.metrics.keys() == ALWAYS | LABELLED | {"step_ms"}
-    assert_classifier_metrics(trained, outputs_of(trained.model, pictures.x)[0], pictures)
-    assert trained.metrics["snr_db"] > calibrated.metrics["snr_db"] + 1
+    answers = outputs_of(trained.model, pictures.x * 0.25)[0].argmax(1)
+    assert trained.metrics["accuracy"] == pytest.approx(100 * np.mean(answers == pictures.y))
+    assert trained.metrics["accuracy"] > start.metrics["accuracy"] + 3
     scores = load_file(trained.out / "checkpoint.safetensors")["history.test_scores"]
     assert (len(scores), scores[-1]) == (8, pytest.approx(trained.metrics["accuracy"]))
 
@@ -95,9 +98,7 @@ def test_training_starts_from_calibration_and_improves(quantize, calibrated, pic
         pictures.model, pictures.data, *SCALING, *LOW_BITS, "--max-steps", 2, "--lr", 1e-30
     )
     assert f"before training: test accuracy {calibrated.metrics['accuracy']:.2f}%" in idle.stderr
-    before, after = load_file(calibrated.model), load_file(idle.model)
-    for name in ("a.weight", "b.weight", "b.weight_quanter.scales", "b.input_quanter.scales"):
-        np.testing.assert_array_equal(after[name], before[name])
+    assert idle.bytes == calibrated.bytes
 
 
 def test_only_the_seed_and_the_training_samples_decide(quantize, calibrated, pictures, tmp_path):
@@ -144,7 +145,9 @@ def test_the_export_replaces_a_file_of_nhwc_with_softmax(
     stepgrad("export", outcome.model, "--output", tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == (outcome.out / "model.onnx").read_bytes()
     dropped_in = runtime(outcome.out / "model.onnx", **{"photo:0": x})["shares/out"]
-    np.testing.assert_allclose(dropped_in, torch.from_numpy(logits).softmax(1), atol=0.02)
+    # Its rounded biases move a few codes, which must matter less than quantizing does.
+    ours = torch.from_numpy(logits).softmax(1).numpy()
+    assert snr([ours], [dropped_in]) > max(snr([shares], [ours]), 40)
 
 
 def test_arrays_and_a_folder_of_pngs_give_the_same_model(quantize, pictures, tmp_path):
@@ -173,13 +176,14 @@ def test_arrays_and_a_table_give_the_same_model(quantize, sensor, tmp_path):
 
 
 def test_a_regressor_is_measured_by_its_error(stepgrad, quantize, sensor, outputs_of):
-    start = quantize(sensor.model, sensor.data, *LOW_BITS)
-    trained = quantize(sensor.model, sensor.data, *LOW_BITS, "--epochs", 10, "--lr", 0.003)
+    # The float model was not trained on inputs so small, so there is something to learn.
+    flags = [sensor.model, sensor.data, "--weight-bits", 4, "--divisor", 2]
+    start, trained = quantize(*flags), quantize(*flags, "--epochs", 10, "--lr", 0.003)
     assert start.metrics.keys() == ALWAYS | {"rmse", "float_rmse"}
     assert "Warning" not in start.stderr + trained.stderr
     assert trained.metrics["rmse"] < 0.8 * start.metrics["rmse"]
-    in_float = runtime(reference(sensor.model), x=sensor.x)["y"]
-    (values,) = outputs_of(trained.model, sensor.x)
+    in_float = runtime(reference(sensor.model), x=sensor.x / 2)["y"]
+    (values,) = outputs_of(trained.model, sensor.x / 2)
     for key, given in (("rmse", values), ("float_rmse", in_float)):
         assert trained.metrics[key] == pytest.approx(
             np.sqrt(np.mean((given - sensor.y) ** 2)), 1e-4
@@ -195,13 +199,16 @@ def test_small_weights_are_trained_as_gently_as_others(quantize, sensor, tmp_pat
     net[0].weight.data /= 10_000
     model = export(net, tmp_path / "m.onnx", {"x": sensor.x})
     flags = ["--divisor", 0.0001, "--epochs", 1, "--lr", 0.0003]
-    assert quantize(model, sensor.unlabelled, *flags).metrics["snr_db"] > 30
+    checkpoint = quantize(model, sensor.unlabelled, *flags).out / "checkpoint.safetensors"
+    assert load_file(checkpoint)["history.test_scores"][-1] > 80
 
 
-def test_without_targets_the_float_model_alone_teaches(quantize, sensor):
-    start = quantize(sensor.model, sensor.unlabelled, *LOW_BITS)
-    trained = quantize(sensor.model, sensor.unlabelled, *LOW_BITS, "--epochs", 10, "--lr", 0.003)
-    assert trained.metrics["snr_db"] > start.metrics["snr_db"] + 2
+def test_without_targets_the_float_model_alone_teaches(quantize, sensor, tmp_path):
+    x = np.random.default_rng(2).normal(size=(6000, 6)).astype(np.float32)
+    np.savez(tmp_path / "many.npz", x_train=x[:5000], x_test=x[5000:])
+    flags = [sensor.model, tmp_path / "many.npz", "--weight-bits", 2]
+    start, trained = quantize(*flags), quantize(*flags, "--epochs", 20)
+    assert trained.metrics["snr_db"] > start.metrics["snr_db"] + 1
     assert not start.metrics.keys() & {"accuracy", "rmse"}
 
 

@@ -92,7 +92,7 @@ def test_training_that_does_not_help_is_undone(quantize, sensor, flags):
 
 def test_the_test_samples_do_not_judge_the_training(quantize, sensor, tmp_path):
     np.savez(tmp_path / "wrong.npz", x=sensor.x, y=sensor.y[::-1])
-    flags = [sensor.model, sensor.data, "--layer-bits", "*=2/4", "--epochs", 5]
+    flags = [sensor.model, sensor.data, "--weight-bits", 4, "--divisor", 2, "--epochs", 10]
     usual, misled = quantize(*flags), quantize(*flags, "--test-data", tmp_path / "wrong.npz")
     assert "On 50 training samples set aside" in usual.stderr
     assert "Training on 450 samples" in usual.stderr

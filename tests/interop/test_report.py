@@ -71,7 +71,7 @@ class Net(nn.Module):
             for layer in (self.first, self.before, self.fragile, self.after):
                 nn.init.orthogonal_(layer.weight, gain=1.4)
             self.before.bias[0] = -100
-            self.fragile.weight[:, 0] = 15
+            self.fragile.weight[:, 0] = 10
 
     def forward(self, x):
         for layer in (self.first, self.before, self.fragile, self.after):
@@ -123,7 +123,7 @@ def test_the_fragile_layer_ranks_first_and_the_advice_helps(quantize, kind, meas
     assert f"for {more} more bytes" in page.sections["What to try"]["text"]
     assert after["snr_db"] > before["snr_db"] + 3
     if kind == "classes":
-        assert after["accuracy"] > before["accuracy"] + 3
+        assert 100 - after["accuracy"] < 0.75 * (100 - before["accuracy"])
 
 
 def test_the_tables_agree_with_the_metrics(quantize, tmp_path):

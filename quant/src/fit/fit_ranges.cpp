@@ -40,10 +40,14 @@ struct Horizon {
   Horizon(const Recording& recording, int call) : end(call + 1) {
     std::vector<int> changed = {recording.calls[call].output};
     bool behind_product = false;
+    int last_product = recording.size() - 1;
+    while (last_product > call && !recording.is_product(last_product)) --last_product;
     for (; end < recording.size(); ++end) {
       const Recording::Call& next = recording.calls[end];
       const bool is_changed = std::ranges::find_first_of(next.inputs, changed) != next.inputs.end();
       if (behind_product && (!is_changed || recording.is_product(end))) break;
+      // A final softmax or sigmoid would hide the errors of all samples that it is sure of.
+      if (behind_product && end > last_product && !recording.traits(end).stage) break;
       if (!is_changed) continue;
       behind_product = behind_product || recording.is_product(end);
       changed.push_back(next.output);

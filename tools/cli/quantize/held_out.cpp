@@ -46,14 +46,15 @@ std::string change_text(const HeldOut::Result& start, const HeldOut::Result& tra
 }
 
 bool is_better(const HeldOut::Result& trained, const HeldOut::Result& start) {
-  if (!(trained.loss < start.loss)) return false;
+  const bool lower_loss = trained.loss < start.loss;
   const Comparison& now = trained.comparison;
   const Comparison& before = start.comparison;
-  if (!now.fit.accuracy()) return true;
+  if (!now.fit.accuracy()) return lower_loss;
+  const double gain = now.score() - before.score();
   // Only samples with different answers count, each one way or the other.
   const double different = 1 - percent_alike(now.answers, before.answers).value_or(100) / 100;
-  return now.score() >=
-         before.score() - 100 * std::sqrt(different / static_cast<double>(now.samples));
+  const double by_chance = 100 * std::sqrt(different / static_cast<double>(now.samples));
+  return lower_loss ? gain >= 0 : gain > by_chance;
 }
 
 }  // namespace commands

@@ -34,7 +34,7 @@ class HeldOut {
 /// A sentence with both results.
 std::string change_text(const HeldOut::Result& start, const HeldOut::Result& trained);
 
-/// Whether the loss has fallen, and any accuracy has not fallen by more than chance explains.
+/// Whether the loss has fallen and any accuracy has not, or the accuracy has risen beyond chance.
 bool is_better(const HeldOut::Result& trained, const HeldOut::Result& start);
 
 }  // namespace commands
