@@ -19,7 +19,8 @@ class Curves:
 
 
 def panel(model: str, curves: Curves, left: int) -> list[str]:
-    sizes, scores = zip(*curves.uniform, *curves.chosen, strict=True)
+    sizes = [size for size, _ in (*curves.uniform, *curves.chosen)]
+    scores = [score for _, score in (*curves.uniform, *curves.chosen)]
     highest = max(*scores, curves.in_float)
     tick = 2 if highest - min(scores) < 12 else 10
     low, high = tick * math.floor(min(scores) / tick), tick * (math.floor(highest / tick) + 1)

@@ -47,7 +47,7 @@ def train_dscnn(data: Path, path: Path) -> None:
     steps = EPOCHS * -(-len(x) // BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
     for _ in range(EPOCHS):
-        for rows in torch.randperm(len(x)).split(BATCH):
+        for rows in torch.split(torch.randperm(len(x)), BATCH):
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(net(x[rows]), y[rows]))
             optimizer.step()

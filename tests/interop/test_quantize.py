@@ -82,7 +82,7 @@ def test_eval_and_run_apply_the_recorded_preprocessing(
     np.testing.assert_array_equal(np.load(tmp_path / "all.npy"), np.vstack([logits, logits[7]]))
 
 
-def test_training_starts_from_the_fitted_model_and_improves(quantize, calibrated, pictures, outputs_of):
+def test_training_starts_from_the_fit_and_improves(quantize, calibrated, pictures, outputs_of):
     # The float model has never seen these stripes so faint, so there is something to learn.
     faint = [*SCALING[:4], "--std", 1, *LOW_BITS]
     start = quantize(pictures.model, pictures.data, *faint)

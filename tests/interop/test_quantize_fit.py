@@ -1,4 +1,4 @@
-"""`stepgrad quantize` fits the weights, keeps to a budget of bytes, and never trains for the worse."""
+"""`stepgrad quantize` fits the weights, keeps to a budget, and never trains for the worse."""
 
 # ruff: noqa: F811  (tests name the imported fixtures as arguments)
 
