@@ -137,6 +137,32 @@ def test_too_small_a_budget_is_told_the_least_size(stepgrad, quantize, sensor, t
     assert int(re.search(r"\n  --max-bytes (\d+)", outcome.stderr)[1]) == sum(SIZES) * 3 // 8
 
 
+def test_a_budget_that_does_not_bind_is_not_raised(quantize, sensor):
+    outcome = quantize(sensor.model, sensor.data, "--max-bytes", 9000, "--weight-bits", 2)
+    assert re.search(r"\n  --(layer|weight)-bits ", outcome.stderr)
+    assert "--max-bytes" not in outcome.stderr
+
+
+class Unrolled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.inner, self.head = nn.Linear(6, 6), nn.Linear(6, 8), nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.head(self.inner(self.cell(self.cell(x).relu()).relu()).relu())
+
+
+def test_a_tied_weight_has_one_width(stepgrad, quantize, sensor, tmp_path):
+    torch.manual_seed(0)
+    given = [export(Unrolled(), tmp_path / "m.onnx", {"x": sensor.x}), sensor.unlabelled]
+    assert quantize(*given, "--weight-bits", 3).metrics["weight_bytes"] == 2 * 36 + 18 + 16
+    pinned = ["--layer-bits", "cell=4/8"]
+    least = 2 * 18 + 12 + 4
+    words = ["quantize", given[0], "--data", given[1], "--out", tmp_path, *pinned]
+    assert f"size is {least} bytes" in stepgrad(*words, "--max-bytes", 1, status=1).stderr
+    assert chosen_bits(quantize(*given, *pinned, "--max-bytes", least)) == [4, 4, 2, 2]
+
+
 def test_ranks_train_within_the_same_budget(mpirun, bin_dir, quantize, sensor, tmp_path):
     flags = ["--max-bytes", 800, "--max-steps", 6]
     words = ["quantize", sensor.model, "--data", sensor.data, "--threads", 1, "--out", tmp_path]

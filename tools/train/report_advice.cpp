@@ -181,19 +181,19 @@ std::optional<Advice> raise_budget(const std::vector<LayerCost>& layers, const O
   double share = 0;
   int64_t bytes = 0;
   for (const LayerCost& layer : layers) {
+    if (!outcome.narrowed.contains(layer.layer)) continue;
     share += curable(layer.weight);
-    if (layer.weight.bits < kWidest) bytes += layer.bytes_at(1);
+    bytes += layer.bytes_at(1);
   }
-  if (share < kWorthwhileShare)
-    return widen_all({{}, &LayerCost::weight, 0}, {layers, &LayerCost::input, outcome.act_bits}, 1);
-  return Advice{
-      fmt::format("The weights cause {:.0f}% of the error. One more bit for each takes {}.",
-                  100 * share, price(bytes)),
-      fmt::format("--max-bytes {}", outcome.max_bytes + bytes)};
+  if (share < kWorthwhileShare) return std::nullopt;
+  return Advice{fmt::format("The weights that the budget has narrowed cause {:.0f}% of the error. "
+                            "One more bit for each takes {}.",
+                            100 * share, price(bytes)),
+                fmt::format("--max-bytes {}", outcome.max_bytes + bytes)};
 }
 
 std::optional<Advice> widen(const LayerCosts& costs, const Outcome& outcome) {
-  if (outcome.max_bytes > 0) return raise_budget(costs.layers, outcome);
+  if (std::optional<Advice> advice = raise_budget(costs.layers, outcome)) return advice;
   const double missing = outcome.snr_db < kWorkingSnrDb ? kWorkingSnrDb - costs.snr_db : 0;
   const auto more_bits =
       static_cast<int>(std::clamp(std::ceil(missing / kDecibelsPerBit), 1.0, 6.0));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "train/layer_costs.hpp"
@@ -28,6 +29,7 @@ struct Outcome {
   int act_bits = 8;
   std::optional<double> rmse_of_mean = {};  ///< Of always answering with the targets' mean.
   int64_t max_bytes = 0;                    ///< What --max-bytes was, or 0.
+  std::set<std::string> narrowed = {};      ///< The layers from which it took bits.
 };
 
 /// For `stepgrad quantize`, from costs against the float model: `--layer-bits` if a few layers

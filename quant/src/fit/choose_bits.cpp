@@ -165,7 +165,7 @@ std::vector<int64_t> chosen_bits(const std::vector<Recording>& recordings,
 
 nn::Named<int> choose_weight_bits(nn::Layer& model, const ByteBudget& budget,
                                   const std::function<void()>& run) {
-  quanters_of(model, kWho);
+  expect_prepared(model, kWho);
   const NoGrad unrecorded;
   std::map<std::string, int64_t> by_layer;
   {

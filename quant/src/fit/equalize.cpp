@@ -1,6 +1,7 @@
 // With r the range of a channel, w the size of the weights that read it and s the strength, its
-// factor is w^(1 - s) / r^s. A depthwise layer's steps follow any factor, so before one it is 1 /
-// r.
+// factor is w^(1 - s) / r^s. A depthwise layer's steps follow any factor, so before one it is just
+// the inverse of r. Small differences are damped, and no channel is stretched so far that samples
+// still to come are likely to be clipped.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -30,7 +31,7 @@ constexpr double kLeastShare = 1e-6;
 // A channel that a ReLU has nearly silenced on these samples may speak on others, so its range is
 // taken to be at least this share of the spread before the ReLU.
 constexpr double kShareOfSpread = 0.25;
-// Other samples may exceed a channel's range by this share of it before they meet a clamp's bound.
+// A further share of a channel's range that is kept free before a clamp's bound.
 constexpr double kHeadroom = 0.25;
 // Ranges that differ by up to this factor do so partly by chance, so only the share s is evened
 // out.
@@ -76,13 +77,24 @@ float median(const Tensor& x) {
   return *middle;
 }
 
+Tensor magnitudes(const Range& range) { return maximum(abs(range.min), abs(range.max)); }
+
+int64_t sample_count(const std::vector<Recording>& recordings, int value) {
+  int64_t count = 0;
+  for (const Recording& recording : recordings) count += recording.values[value].type.shape()[0];
+  return count;
+}
+
 class Scaler {
  public:
-  Scaler(const Recording& recording, Ranges ranges, double strength)
-      : all_(recording), ranges_(std::move(ranges)), strength_(strength) {}
+  Scaler(const std::vector<Recording>& recordings, Ranges ranges, double strength)
+      : recordings_(recordings),
+        all_(recordings[0]),
+        ranges_(std::move(ranges)),
+        strength_(strength) {}
 
   void scale(const ChannelSet& set) {
-    const Tensor factors = within_clamps(set, wanted_factors(set));
+    const Tensor factors = with_room(set, within_clamps(set, wanted_factors(set)));
     const auto groups = [&](int call) { return all_.sizes(call).geometry.groups; };
     for (const int call : set.makers) {
       if (all_.is_product(call)) {
@@ -101,6 +113,40 @@ class Scaler {
  private:
   const Range& range_of(int value) const { return ranges_.at(all_.values[value].maker); }
 
+  // How far other samples may go beyond each channel's range. The first term follows the extremes
+  // of normal values, with neighbouring positions counting less than samples. The second is for so
+  // few samples that the spread itself is unknown.
+  Tensor slack_of(int value) const {
+    const ValueType& type = all_.values[value].type;
+    const Range& seen = range_of(value);
+    const auto samples = static_cast<double>(sample_count(recordings_, value));
+    const auto positions = static_cast<double>(type.numel() / (type.shape()[0] * type.shape()[1]));
+    const double draws = samples * std::sqrt(positions);
+    return (seen.max - seen.min) * (3 / std::pow(draws, 0.4)) +
+           max(magnitudes(seen)) * (16 / std::pow(samples, 3));
+  }
+
+  // The value from before the clamp that makes this one, if one does; else this one.
+  int unclamped(const ChannelSet& set, int value) const {
+    for (const ChannelSet::Clamp& clamp : set.clamps) {
+      if (all_.only_reader(clamp.input) == all_.values[value].maker) return clamp.input;
+    }
+    return value;
+  }
+
+  // Each value's widest channel sets its grid, and the others must stay within that.
+  Tensor with_room(const ChannelSet& set, Tensor factors) const {
+    for (const int value : set.values) {
+      const Tensor seen = magnitudes(range_of(value));
+      const int64_t widest = argmax(seen).item<int64_t>();
+      const Tensor top = slice(seen, 0, widest, widest + 1);
+      if (top.item() == 0) continue;
+      const Tensor likely = minimum(seen + slack_of(unclamped(set, value)), top);
+      factors = minimum(factors, slice(factors, 0, widest, widest + 1) * top / likely);
+    }
+    return factors;
+  }
+
   // A product's weight as [G, O, taps, input channels of a group].
   Tensor weight_by_channel(int call) const {
     const ProductSizes sizes = all_.sizes(call);
@@ -114,11 +160,9 @@ class Scaler {
   Tensor channel_sizes(const ChannelSet& set) const {
     Tensor sizes = zeros({});
     for (const int value : set.values) {
-      const Range& range = range_of(value);
-      Tensor reach = maximum(abs(range.min), abs(range.max));
-      for (const ChannelSet::Clamp& clamp : set.clamps) {
-        if (all_.only_reader(clamp.input) != all_.values[value].maker) continue;
-        const Range& before = range_of(clamp.input);
+      Tensor reach = magnitudes(range_of(value));
+      if (const int input = unclamped(set, value); input != value) {
+        const Range& before = range_of(input);
         reach = maximum(reach, minimum((before.max - before.min) * kShareOfSpread, max(reach)));
       }
       sizes = maximum(sizes, beside_largest(reach));
@@ -156,12 +200,14 @@ class Scaler {
     Tensor most = full(factors.shape(), INFINITY);
     for (const ChannelSet::Clamp& clamp : set.clamps) {
       const Range& seen = range_of(clamp.input);
-      const Tensor more = (seen.max - seen.min) * kHeadroom;
+      const Tensor more = (seen.max - seen.min) * kHeadroom + slack_of(clamp.input);
       if (clamp.high > 0) most = minimum(most, clamp.high / maximum(seen.max + more, kLeastStep));
       if (clamp.low < 0) most = minimum(most, clamp.low / minimum(seen.min - more, -kLeastStep));
     }
     const Tensor stays = cast(most < 1, DType::Float32);
-    if (sum(stays).item() > 0) factors = factors / exp(sum(log(factors) * stays) / sum(stays));
+    // Beside such a channel the others only grow, so that `with_room` leaves it alone too.
+    if (sum(stays).item() > 0)
+      factors = maximum(factors / exp(sum(log(factors) * stays) / sum(stays)), 1);
     return where(most < 1, 1, minimum(factors, most));
   }
 
@@ -176,6 +222,7 @@ class Scaler {
                     as_weight(weight_by_channel(call) * factors, all_.sizes(call), weight.shape()));
   }
 
+  const std::vector<Recording>& recordings_;
   const Recording& all_;
   Ranges ranges_;
   double strength_;
@@ -191,7 +238,7 @@ void equalize(GraphLayer& model, const std::function<void()>& run, const Equaliz
   change_whole(model, [&] {
     const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
     const std::vector<ChannelSet> sets = channel_sets(recordings[0]);
-    Scaler scaler(recordings[0], channel_ranges(recordings, sets), options.strength);
+    Scaler scaler(recordings, channel_ranges(recordings, sets), options.strength);
     for (const ChannelSet& set : sets) scaler.scale(set);
     scaler.commit();
   });

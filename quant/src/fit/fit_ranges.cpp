@@ -9,6 +9,7 @@
 #include <stepgrad/quant/fit.hpp>
 
 #include "fit/commit.hpp"
+#include "fit/grid_offer.hpp"
 #include "fit/replay.hpp"
 #include "quanters/ranges.hpp"
 
@@ -25,7 +26,10 @@ constexpr float kLowerMove = 0.6F;
 constexpr int kMostMoves = 16;
 // A move must leave at most this share of the error, or it may only suit these very samples.
 constexpr double kClearGain = 0.97;
-constexpr double kSlightLoss = 1.4;
+// The search goes on past an error of up to so many times the least.
+constexpr double kBearableLoss = 1.4;
+// The floats of the results that one range is judged on; further batches are left out.
+constexpr int64_t kMostWanted = int64_t{1} << 26;
 
 bool quantizes_an_activation(const Recording::Call& call) {
   return call.quanter != nullptr && !call.quanter->site().weight_shape;
@@ -70,6 +74,7 @@ class RangeSearch {
 
   // The replay waits at the quanter's call.
   void add(const Replay& replay, int call) {
+    if (floats_ > kMostWanted) return;
     Case added{replay, Horizon(replay.recording(), call), {}};
     Replay reference = replay;
     reference.run_to(added.horizon.end);
@@ -77,6 +82,7 @@ class RangeSearch {
     for (size_t i = 0; i < added.horizon.values.size(); ++i) {
       const Tensor& y = added.wanted.emplace_back(reference[added.horizon.values[i]]);
       powers_[i] += mean(y * y).item();
+      floats_ += y.numel();
     }
     cases_.push_back(std::move(added));
   }
@@ -115,7 +121,7 @@ class RangeSearch {
   }
 
   // Multiplies the ends by these factors again and again, and says whether that has paid. It goes
-  // on past a slight loss, which may only come from where the codes happen to fall.
+  // on past one loss, which may only come from where the codes happen to fall.
   bool move_by(float low, float high) {
     const double before = least_;
     Interval tried = range_;
@@ -126,7 +132,7 @@ class RangeSearch {
         range_ = tried;
         least_ = error;
         misses = 0;
-      } else if (error < kSlightLoss * least_) {
+      } else if (error < kBearableLoss * least_) {
         ++misses;
       } else {
         break;
@@ -154,6 +160,7 @@ class RangeSearch {
   const Quanter& quanter_;
   std::vector<Case> cases_;
   std::vector<double> powers_;
+  int64_t floats_ = 0;
   Interval range_{};  // The best so far, and its error.
   double least_ = 0;
 };
@@ -184,7 +191,7 @@ Calls single_calls(const std::vector<Recording>& recordings) {
 }  // namespace
 
 void fit_ranges(nn::Layer& model, const std::function<void()>& run) {
-  calibrated_quanters(model, kWho);
+  expect_calibrated(model, kWho);
   change_whole(model, [&] {
     const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
     const Variant unchanged;

@@ -3,6 +3,7 @@
 #include <stepgrad/quant/fit.hpp>
 
 #include "fit/commit.hpp"
+#include "fit/grid_offer.hpp"
 #include "fit/weight_fit.hpp"
 #include "passes/places.hpp"
 
@@ -32,14 +33,16 @@ double fit_weight(const QuantizedWeight& weight, Moments moments, Variant& quant
 }  // namespace
 
 nn::Named<double> fit_weights(nn::Layer& model, const std::function<void()>& run) {
-  const std::vector<Quanter*> quanters = calibrated_quanters(model, kWho);
+  expect_calibrated(model, kWho);
   nn::Named<double> errors;
   change_whole(model, [&] {
     const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
     const std::vector<QuantizedWeight> weights = quantized_weights(model, recordings);
     const Variant unchanged;
     Variant fitted;
-    for (const Quanter* quanter : quanters) fitted.grids[quanter] = quanter->grid();
+    for (const Quanter* quanter : quanters_of(model, kWho)) {
+      if (quanter->enabled()) fitted.grids[quanter] = quanter->grid();
+    }
     std::vector<Replay> in_float = replays_of(recordings, unchanged);
     std::vector<Replay> quantized = replays_of(recordings, fitted);
     for (const QuantizedWeight& weight : weights) {

@@ -17,7 +17,8 @@ using namespace detail;
 
 namespace {
 
-// The floats in all blocks of one weight, and in the patches that are multiplied at once.
+// The floats in all blocks of one weight, and in the patches or outputs that are multiplied at
+// once.
 constexpr int64_t kMostMoments = int64_t{1} << 25;
 constexpr int64_t kChunkElements = int64_t{1} << 22;
 // More patches than this say little that is new, so only a random share of them is taken.
@@ -34,6 +35,7 @@ class Sums {
     const Shape shape = as_matrices(weight.weight, sizes).shape();
     groups_ = shape[0];
     columns_ = shape[2];
+    chunk_ = std::max<int64_t>(kChunkElements / (groups_ * std::max(shape[1], columns_)), 16);
     const int64_t widest = std::max<int64_t>(kMostMoments / (groups_ * columns_), 1);
     const int64_t width = ceil_div(columns_, ceil_div(columns_, widest));
     for (int64_t begin = 0; begin < columns_; begin += width) {
@@ -45,7 +47,7 @@ class Sums {
   }
 
   int64_t columns() const { return columns_; }
-  int64_t chunk() const { return std::max<int64_t>(kChunkElements / (groups_ * columns_), 16); }
+  int64_t chunk() const { return chunk_; }
 
   // Small calls are gathered first, as each product costs a pass over the blocks.
   void add(size_t shift, const Tensor& x, const Tensor& e, const Tensor& signs) {
@@ -123,6 +125,7 @@ class Sums {
   Moments total_;
   int64_t groups_;
   int64_t columns_;
+  int64_t chunk_;  // The patches that are multiplied at once.
   std::vector<Part> parts_;
 };
 

@@ -32,6 +32,8 @@ int64_t bytes_needed(const Recording& recording, const RecordingLimit& limit) {
     if (!value.varies) continue;
     if (value.given.defined()) {
       held += bytes_of(value);
+    } else if (value.is_output) {
+      growth[value.maker + 1] += bytes_of(value);
     } else if (!value.readers.empty()) {
       growth[value.maker + 1] += bytes_of(value);
       growth[value.readers.back() + 1] -= bytes_of(value);
@@ -39,9 +41,10 @@ int64_t bytes_needed(const Recording& recording, const RecordingLimit& limit) {
   }
   int64_t live = 0;
   int64_t most = 0;
-  for (int index = 0; index < recording.size() && limit.is_pause != nullptr; ++index) {
+  for (int index = 0; index <= recording.size() && limit.is_pause != nullptr; ++index) {
     live += growth[index];
-    if (limit.is_pause(recording.calls[index])) most = std::max(most, live);
+    if (index == recording.size() || limit.is_pause(recording.calls[index]))
+      most = std::max(most, live);
   }
   return held + limit.replays * most;
 }

@@ -54,7 +54,7 @@ struct Recording {
 
 /// How much of a long run is kept.
 struct RecordingLimit {
-  int64_t bytes = 0;  ///< For the recordings, and for one replay of each that waits at a pause.
+  int64_t bytes = 0;  ///< For the recordings, and for one replay of each at a pause or at its end.
   bool (*is_pause)(const Recording::Call&) = nullptr;  ///< Null if replays never wait.
   int replays = 1;                                     ///< Or so many.
 };

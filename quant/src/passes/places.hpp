@@ -36,15 +36,21 @@ inline std::vector<Place> places_of(const nn::Named<nn::Layer*>& layers) {
 }
 inline std::vector<Place> places_of(nn::Layer& model) { return places_of(model.named_layers()); }
 
-/// All quanters of a model, in slots or not; throws in the name of `pass` if there are none.
+/// Throws in the name of `pass` if a model has no quanters.
+inline void expect_prepared(nn::Layer& model, std::string_view pass) {
+  for (const auto& entry : model.named_layers()) {
+    if (dynamic_cast<const Quanter*>(entry.second) != nullptr) return;
+  }
+  detail::fail(pass, "the {} has no quanters; it must be prepared and not yet converted",
+               model.type_name());
+}
+
+/// All quanters of a prepared model, in slots or not.
 inline std::vector<Quanter*> quanters_of(nn::Layer& model, std::string_view pass) {
+  expect_prepared(model, pass);
   std::vector<Quanter*> quanters;
   for (const auto& entry : model.named_layers()) {
     if (auto* quanter = dynamic_cast<Quanter*>(entry.second)) quanters.push_back(quanter);
-  }
-  if (quanters.empty()) {
-    detail::fail(pass, "the {} has no quanters; it must be prepared and not yet converted",
-                 model.type_name());
   }
   return quanters;
 }

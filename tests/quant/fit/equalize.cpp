@@ -84,7 +84,7 @@ TEST_CASE(
     "equalize: a channel that meets ReLU6's bound keeps its scale, and none is brought there") {
   nn::Sequential net(nn::Conv2d(tensor({10.0F, 0.01F, 0.0F}, {3, 1, 1, 1})), nn::ReLU6(),
                      nn::Conv2d(ones({3, 1, 1, 1}), {}, {.groups = 3}));
-  const Tensor x = reshape(arange(33) / 16 - 1, {-1, 1, 1, 1});
+  const Tensor x = reshape(arange(513) / 256 - 1, {-1, 1, 1, 1});
   const auto graph = thaw(freeze(net, x));
   equalize(*graph, feeding(*graph, x));
   const std::vector<float> gains = weight_of(*graph, "0").to_vector();
@@ -95,15 +95,36 @@ TEST_CASE(
 
 TEST_CASE("equalize: at full strength the ranges become equal, and at none they stay") {
   nn::Sequential net(nn::Linear(tensor({1.0F, 100.0F}, {2, 1})), nn::Linear(ones({1, 2})));
-  const Tensor x = randn({32, 1});
+  const Tensor x = randn({100'000, 1});
   const auto gains_at = [&](double strength) {
     const auto graph = thaw(freeze(net, x));
-    equalize(*graph, feeding(*graph, x), {.strength = strength});
+    equalize(*graph, feeding(*graph, x, x.size(0)), {.strength = strength});
     return reshape(weight_of(*graph, "0"), {2});
   };
-  CHECK(close(gains_at(1), tensor({100.0F, 100.0F})));
+  // But for the room that is kept for larger values.
+  CHECK(close(gains_at(1), tensor({100.0F, 100.0F}), 0.1));
   CHECK(close(gains_at(0), tensor({1.0F, 100.0F})));
   CHECK(fails([&] { gains_at(1.5); }, {"strength", "from 0 to 1"}));
+}
+
+TEST_CASE("equalize: few samples stretch no channel so far that others are clipped") {
+  for (const int64_t samples : {1, 3, 16, 100}) {
+    INFO(samples);
+    manual_seed(0);
+    nn::Sequential net(nn::Linear(20, 64), nn::ReLU6(), nn::Linear(64, 4));
+    const Tensor x = randn({samples, 20});
+    const Tensor unseen = randn({1000, 20});
+    const Tensor wanted = outputs_of(net, unseen);
+    const auto error = [&](bool equalizes) {
+      const auto graph = thaw(freeze(net, x));
+      if (equalizes) equalize(*graph, feeding(*graph, x), {.strength = 0.75});
+      CHECK(close(outputs_of(*graph, unseen), wanted));
+      prepare(*graph, {.rules = {{by_name("2"), with_weight_bits(8).activation}}});
+      calibrate_on(*graph, x);
+      return mean_square(outputs_of(*graph, unseen) - wanted);
+    };
+    CHECK(error(true) < 1.5 * error(false));
+  }
 }
 
 TEST_CASE("equalize: tied weights and values that are outputs stay as they are") {

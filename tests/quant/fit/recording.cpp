@@ -1,4 +1,5 @@
 #include "fit/replay.hpp"
+#include "fit/weight_uses.hpp"
 #include "quant/fit/fit_cases.hpp"
 
 using namespace stepgrad;
@@ -26,6 +27,14 @@ TEST_CASE("a recording keeps as many batches as its limit allows, from all over 
     CHECK(numbers[i] - numbers[i - 1] < 60);
   }
   CHECK(numbers.back() > 440);
+}
+
+TEST_CASE("a recording's limit counts the outputs, which a pass may hold for every batch") {
+  nn::Sequential net(nn::Linear(2, 1000));
+  prepare(net, with_weight_bits(4));
+  const RecordingLimit limit{.bytes = 500'000, .is_pause = quantizes_a_weight};
+  // Each batch gives 128,000 bytes.
+  CHECK(record("test", net, feeding(net, randn({320, 2})), limit).size() == 3);
 }
 
 TEST_CASE("a replay gives the float model's bits, through a user's op too") {

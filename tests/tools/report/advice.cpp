@@ -9,13 +9,13 @@ using train::LayerCost;
 using train::LayerCosts;
 using train::Outcome;
 
-constexpr Outcome kPoor{.test_samples = 1000,
-                        .snr_db = 10,
-                        .float_agreement = 80,
-                        .accuracy = 75,
-                        .float_accuracy = 90,
-                        .weight_bits = 4,
-                        .act_bits = 4};
+const Outcome kPoor{.test_samples = 1000,
+                    .snr_db = 10,
+                    .float_agreement = 80,
+                    .accuracy = 75,
+                    .float_accuracy = 90,
+                    .weight_bits = 4,
+                    .act_bits = 4};
 
 LayerCosts costs_of(std::vector<LayerCost> layers) {
   return {.layers = std::move(layers), .snr_db = 10, .changed_answers = 20};

@@ -51,7 +51,7 @@ std::vector<LayerBits> narrow_to(int64_t max_bytes, const quant::Model& float_mo
                                  {widths.named().begin(), widths.named().end()}};
   for (const auto& [layer, bits] :
        quant::choose_weight_bits(*trial, budget, feeding(*trial, samples)))
-    widths.set_weight_bits(layer, bits);
+    widths.narrow_weight(layer, bits);
   return widths.as_flags();
 }
 

@@ -37,6 +37,10 @@ double rate_share(const Tensor& parameter) {
   return size > 0 ? std::min(size / kUsualSize, 1.0) : 1;
 }
 
+const quant::QuanterSlot& weight_slot(quant::GraphLayer& net, const std::string& product) {
+  return net.find(product).as<quant::QuantedProduct>().quanter_slots()[1];
+}
+
 }  // namespace
 
 // Training has to move a weight by about a step, which halves with each further bit.
@@ -44,16 +48,9 @@ double default_rate(int bits) { return std::ldexp(3e-4, 4 - bits); }
 
 void set_paces(quant::GraphLayer& net, const WidthTable& widths, int bits, train::Options& plan) {
   const NoGrad unrecorded;
-  // A weight's step that moves takes many codes with it, and a range of 8 bits has little to learn.
-  for (const auto& entry : net.named_layers()) {
-    auto* quanter = dynamic_cast<quant::Quanter*>(entry.second);
-    if (quanter != nullptr && (quanter->site().weight_shape || quanter->spec().format.bits == 8))
-      quanter->freeze();
-  }
   Tensors weights;
-  std::vector<std::pair<Tensor, Grid>> settling;
   for (const std::string& path : net.products()) {
-    const quant::QuanterSlot& slot = net.find(path).as<quant::QuantedProduct>().quanter_slots()[1];
+    const quant::QuanterSlot& slot = weight_slot(net, path);
     const Widths own = widths.of(path);
     const double share =
         std::clamp(default_rate(std::min(own.weight, own.input)) / default_rate(bits),
@@ -61,14 +58,32 @@ void set_paces(quant::GraphLayer& net, const WidthTable& widths, int bits, train
     set_update_rule(slot.weight,
                     {.unit = channel_sizes(slot.weight, slot.site.channel_axis) * share});
     weights.push_back(slot.weight);
-    if (own.weight <= kMostSettlingBits)
-      settling.emplace_back(slot.weight, slot.child.as<quant::Quanter>().grid());
   }
   plan.rate_share = [weights](const Tensor& parameter) {
     const auto is_it = [&](const Tensor& weight) { return weight.is(parameter); };
     return std::ranges::any_of(weights, is_it) ? 1 : rate_share(parameter);
   };
-  plan.after_update = [settling](double progress) {
+}
+
+// A weight's step that moves takes many codes with it, and a range of 8 bits has little to learn.
+void freeze_fitted_grids(quant::GraphLayer& net) {
+  for (const auto& entry : net.named_layers()) {
+    auto* quanter = dynamic_cast<quant::Quanter*>(entry.second);
+    if (quanter != nullptr && (quanter->site().weight_shape || quanter->spec().format.bits == 8))
+      quanter->freeze();
+  }
+}
+
+std::function<void(double)> settling_of_codes(quant::GraphLayer& net) {
+  const NoGrad unrecorded;
+  std::vector<std::pair<Tensor, Grid>> settling;
+  for (const std::string& path : net.products()) {
+    const quant::QuanterSlot& slot = weight_slot(net, path);
+    const auto& quanter = slot.child.as<quant::Quanter>();
+    if (quanter.spec().format.bits <= kMostSettlingBits)
+      settling.emplace_back(slot.weight, quanter.grid());
+  }
+  return [settling](double progress) {
     if (progress <= kSettlingPoint) return;
     const NoGrad also_unrecorded;
     for (const auto& [weight, grid] : settling) weight.copy_from(fake_quantize(weight, grid));

@@ -43,7 +43,7 @@ struct Job {
       : options(flags),
         interface(given.interface()),
         net(std::move(given).into_layer()),
-        widths(net->products(), flags.widths, flags.layer_bits),
+        widths(*net, flags.widths, flags.layer_bits),
         data(datasets::read_for(interface, flags.request)),
         // Real targets are for the outputs as they are, softmax and all.
         dropped_softmax(!has(Targets::Reals) && net->drop_final_softmax()),
@@ -86,6 +86,8 @@ train::History train_together(Job& job, const train::Objective& objective,
   job.widths.broadcast();
   if (distributed::rank() > 0) place_blank_quanters(*job.net, job.widths);
   nn::make_data_parallel(*job.net);
+  freeze_fitted_grids(*job.net);
+  job.plan.after_update = settling_of_codes(*job.net);
   set_paces(*job.net, job.widths, bits_for_rate(job.options, job.widths, job.float_model),
             job.plan);
   // BatchNorm's statistics stay frozen, as they rest on far more samples than a batch has.
@@ -265,6 +267,7 @@ class Run {
     if (!chosen_flags_.empty()) summary_.results.push_back({"chosen widths", chosen_flags_});
     train::Outcome outcome = results_.outcome(job_.options.widths);
     outcome.max_bytes = job_.options.max_bytes;
+    outcome.narrowed = job_.widths.narrowed();
     summary_.advice = train::advise_layer_bits(summary_.costs, outcome);
     summary_.kernels = results_.kernels;
     if (test.answers.empty()) return;

@@ -28,6 +28,20 @@ std::string literally(const std::string& path) {
   return pattern;
 }
 
+// For each product, all that have its weight.
+std::map<std::string, std::vector<std::string>> sharers_of(quant::GraphLayer& net) {
+  std::vector<std::pair<std::string, Tensor>> weights;
+  for (const std::string& path : net.products())
+    weights.emplace_back(path, net.find(path).named_parameters().front().second);
+  std::map<std::string, std::vector<std::string>> sharers;
+  for (const auto& [path, weight] : weights) {
+    for (const auto& [other, its_weight] : weights) {
+      if (weight.is(its_weight)) sharers[path].push_back(other);
+    }
+  }
+  return sharers;
+}
+
 }  // namespace
 
 std::string flag_text(const LayerBits& flag) {
@@ -44,27 +58,31 @@ std::optional<LayerBits> parse_layer_bits(const std::string& text) {
   return LayerBits{text.substr(0, sign), {bits[0] - '0', bits[2] - '0'}};
 }
 
-WidthTable::WidthTable(const std::vector<std::string>& products, Widths usual,
+WidthTable::WidthTable(quant::GraphLayer& net, Widths usual,
                        const std::vector<LayerBits>& exceptions)
-    : usual_(usual), products_(products) {
-  if (products.empty()) throw Error("the model has no convolution or linear layer to quantize");
-  for (const std::string& path : products) {
-    const bool outer = path == products.front() || path == products.back();
-    widths_[path] = outer ? Widths() : usual;
-  }
+    : usual_(usual), products_(net.products()) {
+  if (products_.empty()) throw Error("the model has no convolution or linear layer to quantize");
+  const auto sharers = sharers_of(net);
+  const auto set = [&](const std::string& path, Widths widths) {
+    widths_[path] = widths;
+    for (const std::string& sharer : sharers.at(path)) widths_[sharer].weight = widths.weight;
+  };
+  for (const std::string& path : products_) widths_[path] = usual;
+  set(products_.front(), Widths());
+  set(products_.back(), Widths());
   for (const LayerBits& exception : exceptions) {
     bool matched = false;
-    for (auto& [path, widths] : widths_) {
+    for (const std::string& path : products_) {
       if (!picks(exception.pattern, path)) continue;
-      widths = exception.widths;
-      named_.insert(path);
+      set(path, exception.widths);
+      named_.insert(sharers.at(path).begin(), sharers.at(path).end());
       matched = true;
     }
     if (matched) continue;
     detail::fail("--layer-bits",
                  "{} matches no convolution or linear layer; those are {}. `stepgrad inspect` "
                  "lists them too",
-                 datasets::cited(exception.pattern), datasets::listed(products, 60));
+                 datasets::cited(exception.pattern), datasets::listed(products_, 60));
   }
 }
 
@@ -99,6 +117,13 @@ std::vector<LayerBits> WidthTable::as_flags() const {
   flags.reserve(products_.size());
   for (const std::string& path : products_) flags.push_back({literally(path), of(path)});
   return flags;
+}
+
+void WidthTable::narrow_weight(const std::string& product, int bits) {
+  int& present = widths_.at(product).weight;
+  if (bits >= present) return;
+  present = bits;
+  narrowed_.insert(product);
 }
 
 void WidthTable::broadcast() {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <stepgrad/quant/config.hpp>
+#include <stepgrad/quant/graph_layer.hpp>
 
 // How many bits each product gets.
 namespace commands {
@@ -32,8 +33,9 @@ std::optional<LayerBits> parse_layer_bits(const std::string& text);
 class WidthTable {
  public:
   /// The first and last product get 8 bits and the others `usual`; then each exception applies in
-  /// turn. One that matches no product is an error.
-  WidthTable(const std::vector<std::string>& products, Widths usual,
+  /// turn. One that matches no product is an error. What sets a weight's width sets it for all
+  /// products that share the weight.
+  WidthTable(stepgrad::quant::GraphLayer& net, Widths usual,
              const std::vector<LayerBits>& exceptions);
 
   /// The config in which `method` finds each range: activations are unsigned with a zero point,
@@ -48,9 +50,12 @@ class WidthTable {
 
   bool has(const std::string& product) const { return widths_.contains(product); }
   Widths of(const std::string& product) const { return widths_.at(product); }
-  /// The products that an exception has picked.
+  /// The products whose weights have their width from an exception.
   const std::set<std::string>& named() const { return named_; }
-  void set_weight_bits(const std::string& product, int bits) { widths_.at(product).weight = bits; }
+  /// Gives a weight at most so many bits.
+  void narrow_weight(const std::string& product, int bits);
+  /// The products that have lost bits by that.
+  const std::set<std::string>& narrowed() const { return narrowed_; }
   /// One exception for each product, which together give this table.
   std::vector<LayerBits> as_flags() const;
   /// All ranks call this, and take rank 0's widths of weights.
@@ -61,6 +66,7 @@ class WidthTable {
   std::vector<std::string> products_;
   std::map<std::string, Widths> widths_;
   std::set<std::string> named_;
+  std::set<std::string> narrowed_;
 };
 
 }  // namespace commands
