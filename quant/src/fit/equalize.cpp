@@ -79,12 +79,6 @@ float median(const Tensor& x) {
 
 Tensor magnitudes(const Range& range) { return maximum(abs(range.min), abs(range.max)); }
 
-int64_t sample_count(const std::vector<Recording>& recordings, int value) {
-  int64_t count = 0;
-  for (const Recording& recording : recordings) count += recording.values[value].type.shape()[0];
-  return count;
-}
-
 class Scaler {
  public:
   Scaler(const std::vector<Recording>& recordings, Ranges ranges, double strength)
@@ -114,14 +108,16 @@ class Scaler {
   const Range& range_of(int value) const { return ranges_.at(all_.values[value].maker); }
 
   // How far other samples may go beyond each channel's range. The first term follows the extremes
-  // of normal values, with neighbouring positions counting less than samples. The second is for so
-  // few samples that the spread itself is unknown.
+  // of so many normal values. The second is for so few samples that the spread itself is unknown.
   Tensor slack_of(int value) const {
-    const ValueType& type = all_.values[value].type;
     const Range& seen = range_of(value);
-    const auto samples = static_cast<double>(sample_count(recordings_, value));
-    const auto positions = static_cast<double>(type.numel() / (type.shape()[0] * type.shape()[1]));
-    const double draws = samples * std::sqrt(positions);
+    double samples = 0;
+    double draws = 0;  // The values of one channel.
+    for (const Recording& recording : recordings_) {
+      const ValueType& type = recording.values[value].type;
+      samples += static_cast<double>(type.shape()[0]);
+      draws += static_cast<double>(type.numel()) / static_cast<double>(type.shape()[1]);
+    }
     return (seen.max - seen.min) * (3 / std::pow(draws, 0.4)) +
            max(magnitudes(seen)) * (16 / std::pow(samples, 3));
   }
