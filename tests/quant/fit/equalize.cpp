@@ -67,8 +67,8 @@ TEST_CASE("equalize: channels that were scaled apart quantize about as well as b
     const double balanced = int8_error(*thaw(freeze(net, x)), x, wanted);
     {
       const NoGrad unrecorded;
-      const nn::Conv2d& maker = net[0].as<nn::Conv2d>();
-      const Tensor& reader = net[2].as<nn::Conv2d>().weight;
+      const nn::Conv2d& maker = net[0]->as<nn::Conv2d>();
+      const Tensor& reader = net[2]->as<nn::Conv2d>().weight;
       maker.weight.copy_from(maker.weight * reshape(factors, {8, 1, 1, 1}));
       maker.bias.copy_from(maker.bias * factors);
       reader.copy_from(reader / reshape(factors, {groups, -1, 1, 1}));
