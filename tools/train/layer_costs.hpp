@@ -10,6 +10,8 @@
 #include <stepgrad/nn/data.hpp>
 #include <stepgrad/nn/layer.hpp>
 
+#include "core/packed_size.hpp"
+
 // How much each layer's rounding moves a model's outputs; docs/report.md has the method.
 namespace train {
 
@@ -39,7 +41,7 @@ struct LayerCost {
 
   double share() const { return weight.share + input.share; }
   /// What its weight's codes take at that width.
-  int64_t bytes_at(int bits) const { return (weights * bits + 7) / 8; }
+  int64_t bytes_at(int bits) const { return stepgrad::detail::packed_size(weights, bits); }
 };
 
 /// What the errors are measured against.

@@ -8,9 +8,9 @@
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/quant/fit.hpp>
 
+#include "core/packed_size.hpp"
 #include "fit/knapsack.hpp"
 #include "fit/weight_fit.hpp"
-#include "model/packing.hpp"
 #include "passes/places.hpp"
 #include "passes/sharding.hpp"
 

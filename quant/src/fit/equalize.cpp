@@ -77,8 +77,6 @@ float median(const Tensor& x) {
   return *middle;
 }
 
-Tensor magnitudes(const Range& range) { return maximum(abs(range.min), abs(range.max)); }
-
 class Scaler {
  public:
   Scaler(const std::vector<Recording>& recordings, Ranges ranges, double strength)

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/packed_size.hpp"
 #include "model/model_content.hpp"
-#include "model/packing.hpp"
 #include "plan/plan.hpp"
 
 namespace stepgrad::quant {

@@ -6,6 +6,7 @@
 #include <stepgrad/quant/converted.hpp>
 
 #include "core/kernels/quantize.hpp"
+#include "core/packed_size.hpp"
 #include "model/json_values.hpp"
 #include "model/packing.hpp"
 #include "passes/places.hpp"

@@ -1,11 +1,12 @@
 #include "model/packing.hpp"
 
+#include "core/packed_size.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace stepgrad::quant {
 
 Tensor pack(const Tensor& codes, int bits) {
-  Tensor packed = detail::empty({packed_size(codes.numel(), bits)}, DType::UInt8);
+  Tensor packed = detail::empty({detail::packed_size(codes.numel(), bits)}, DType::UInt8);
   auto* out = detail::mutable_data<uint8_t>(packed);
   unsigned pending = 0;
   int held = 0;

@@ -4,9 +4,6 @@
 
 namespace stepgrad::quant {
 
-/// The bytes that `count` codes take.
-constexpr int64_t packed_size(int64_t count, int bits) { return (count * bits + 7) / 8; }
-
 /// Integer codes in row-major order as one uint8 vector: code i is bits [i * b, (i + 1) * b) of it,
 /// counted from the lowest bit of the first byte, in two's complement if signed.
 Tensor pack(const Tensor& codes, int bits);

@@ -10,8 +10,8 @@
 #include <stepgrad/quant/converted.hpp>
 
 #include "core/dtype_table.hpp"
+#include "core/packed_size.hpp"
 #include "core/text_table.hpp"
-#include "model/packing.hpp"
 #include "nn/layer_access.hpp"
 #include "passes/edit.hpp"
 #include "passes/places.hpp"

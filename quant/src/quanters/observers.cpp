@@ -14,7 +14,7 @@ namespace stepgrad::quant {
 namespace {
 
 Range symmetric(const Range& range) {
-  const Tensor magnitude = maximum(abs(range.min), abs(range.max));
+  const Tensor magnitude = magnitudes(range);
   return {-magnitude, magnitude};
 }
 

@@ -53,6 +53,8 @@ Range united(const Range& a, const Range& b) {
   return a.min.defined() ? Range{minimum(a.min, b.min), maximum(a.max, b.max)} : b;
 }
 
+Tensor magnitudes(const Range& range) { return maximum(abs(range.min), abs(range.max)); }
+
 Range reach_of(const Grid& grid) {
   const auto value_of = [&](float code) {
     const Tensor level = code - (grid.zero_points.defined() ? round(grid.zero_points) : zeros({}));

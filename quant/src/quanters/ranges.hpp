@@ -38,6 +38,9 @@ Grid covering(const Spec& spec, const Range& range);
 /// The least range that holds both; `a` may be undefined.
 Range united(const Range& a, const Range& b);
 
+/// How far each range reaches from 0, on either side.
+Tensor magnitudes(const Range& range);
+
 /// The values of a grid's lowest and highest code.
 Range reach_of(const Grid& grid);
 

@@ -6,6 +6,7 @@
 
 #include "cli/quantize/calibration.hpp"
 #include "core/fail.hpp"
+#include "core/packed_size.hpp"
 
 using namespace stepgrad;
 
@@ -21,7 +22,7 @@ struct WeightBytes {
         continue;
       }
       const int bits = widths.named().contains(kernel.layer) ? widths.of(kernel.layer).weight : 2;
-      least += (kernel.bytes / int64_t{sizeof(float)} * bits + 7) / 8;
+      least += detail::packed_size(kernel.bytes / int64_t{sizeof(float)}, bits);
     }
   }
 
