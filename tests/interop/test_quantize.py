@@ -39,13 +39,15 @@ ALWAYS = {"snr_db", "weight_bytes", "model_bytes"}
 LABELLED = {"accuracy", "float_accuracy", "float_agreement"}
 
 
-def assert_classifier_metrics(outcome, logits, pictures):
-    answers, float_answers = logits.argmax(1), pictures.logits.argmax(1)
+def assert_classifier_metrics(outcome, logits, pictures, float_logits=None):
+    if float_logits is None:
+        float_logits = pictures.logits
+    answers, float_answers = logits.argmax(1), float_logits.argmax(1)
     expected = {
         "accuracy": 100 * np.mean(answers == pictures.y),
         "float_accuracy": 100 * np.mean(float_answers == pictures.y),
         "float_agreement": 100 * np.mean(answers == float_answers),
-        "snr_db": snr([pictures.logits], [logits]),
+        "snr_db": snr([float_logits], [logits]),
         "model_bytes": len(outcome.bytes),
     }
     assert {key: outcome.metrics[key] for key in expected} == pytest.approx(expected, abs=0.01)
@@ -88,7 +90,11 @@ def test_training_starts_from_the_fit_and_improves(quantize, calibrated, picture
     start = quantize(pictures.model, pictures.data, *faint)
     trained = quantize(pictures.model, pictures.data, *faint, "--epochs", 8, "--lr", 0.01)
     assert trained.metrics.keys() == ALWAYS | LABELLED | {"step_ms"}
-    answers = outputs_of(trained.model, pictures.x * 0.25)[0].argmax(1)
+    x = pictures.x * 0.25
+    (logits,) = outputs_of(trained.model, x)
+    in_float = runtime(reference(pictures.model), x=x)["y"]
+    assert_classifier_metrics(trained, logits, pictures, in_float)
+    answers = logits.argmax(1)
     assert trained.metrics["accuracy"] == pytest.approx(100 * np.mean(answers == pictures.y))
     assert trained.metrics["accuracy"] > start.metrics["accuracy"] + 3
     scores = load_file(trained.out / "checkpoint.safetensors")["history.test_scores"]
@@ -145,8 +151,9 @@ def test_the_export_replaces_a_file_of_nhwc_with_softmax(
     stepgrad("export", outcome.model, "--output", tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == (outcome.out / "model.onnx").read_bytes()
     dropped_in = runtime(outcome.out / "model.onnx", **{"photo:0": x})["shares/out"]
-    # Its rounded biases move a few codes, which must matter less than quantizing does.
     ours = torch.from_numpy(logits).softmax(1).numpy()
+    np.testing.assert_allclose(dropped_in, ours, atol=0.02)
+    # Its rounded biases move a few codes, which must matter less than quantizing does.
     assert snr([ours], [dropped_in]) > max(snr([shares], [ours]), 40)
 
 
