@@ -7,15 +7,15 @@ using namespace stepgrad;
 namespace models {
 namespace {
 
-// A padded convolution without bias, and BatchNorm.
+// A convolution without bias, padded unless it is given, and BatchNorm.
 struct ConvNorm : nn::Layer {
+  ConvNorm(nn::Conv2d given, int64_t out)
+      : conv(child("conv", std::move(given))), norm(child("norm", nn::BatchNorm2d(out))) {}
   ConvNorm(int64_t in, int64_t out, int64_t kernel = 3, int64_t stride = 1, int64_t groups = 1)
-      : conv(
-            child("conv",
-                  nn::Conv2d(
-                      in, out, kernel,
-                      {.stride = stride, .padding = kernel / 2, .groups = groups, .bias = false}))),
-        norm(child("norm", nn::BatchNorm2d(out))) {}
+      : ConvNorm(
+            nn::Conv2d(in, out, kernel,
+                       {.stride = stride, .padding = kernel / 2, .groups = groups, .bias = false}),
+            out) {}
   Tensor forward(const Tensor& x) override { return norm(conv(x)); }
 
   nn::Child conv;
@@ -28,6 +28,14 @@ struct Part : nn::Layer {
   Tensor act(const Tensor& x) const { return options.activation(x); }
   Options options;
 };
+
+// Halves each side that has more than one pixel left.
+Tensor pool(const Tensor& x) {
+  return max_pool2d(x, {std::min<int64_t>(x.size(2), 2), std::min<int64_t>(x.size(3), 2)});
+}
+Pair halved(Pair size) {
+  return {std::max<int64_t>(size.h / 2, 1), std::max<int64_t>(size.w / 2, 1)};
+}
 
 struct Mlp : Part {
   using Part::Part;
@@ -42,20 +50,38 @@ struct ConvNet : Part {
   using Part::Part;
   nn::Child block1 = child("block1", ConvNorm(options.channels, 32));
   nn::Child block2 = child("block2", ConvNorm(32, 64));
-  nn::Child fc1 =
-      child("fc1", nn::Linear(64 * pooled(options.image.h) * pooled(options.image.w), 128));
+  Pair pooled = halved(halved(options.image));
+  nn::Child fc1 = child("fc1", nn::Linear(64 * pooled.h * pooled.w, 128));
   nn::Child fc2 = child("fc2", nn::Linear(128, options.classes));
 
   Tensor forward(const Tensor& x) override {
     const Tensor y = pool(act(block2(pool(act(block1(x))))));
     return fc2(act(fc1(flatten(y, 1))));
   }
+};
 
-  // Halves each side that has more than one pixel left.
-  static Tensor pool(const Tensor& x) {
-    return max_pool2d(x, {std::min<int64_t>(x.size(2), 2), std::min<int64_t>(x.size(3), 2)});
+// Small enough for a microcontroller with 16 KiB of flash and 4 KiB of RAM.
+struct Tiny : Part {
+  using Part::Part;
+  Pair size = halved(options.image);  // Of the images behind the members so far.
+  nn::Child block1 = child("block1", ConvNorm(options.channels, 8));
+  nn::Child block2 = child("block2", shrinking(8, 16));
+  nn::Child block3 = child("block3", shrinking(16, 24));
+  nn::Child block4 = child("block4", shrinking(24, 32, halved(size)));
+  nn::Child fc = child("fc", nn::Linear(32 * size.h * size.w, options.classes));
+
+  Tensor forward(const Tensor& x) override {
+    const Tensor y = pool(act(block3(act(block2(pool(act(block1(x))))))));
+    return fc(flatten(act(block4(y)), 1));
   }
-  static int64_t pooled(int64_t side) { return std::max<int64_t>(side / 4, 1); }
+
+  ConvNorm shrinking(int64_t in, int64_t out) { return shrinking(in, out, size); }
+  // A 3x3 convolution that pads only a side of fewer than 3 pixels.
+  ConvNorm shrinking(int64_t in, int64_t out, Pair from) {
+    const Pair padding = {from.h < 3 ? 1 : 0, from.w < 3 ? 1 : 0};
+    size = {from.h + 2 * padding.h - 2, from.w + 2 * padding.w - 2};
+    return {nn::Conv2d(in, out, 3, {.padding = padding, .bias = false}), out};
+  }
 };
 
 struct BasicBlock : Part {
@@ -135,12 +161,15 @@ std::shared_ptr<nn::Layer> make(const std::string& name, const Options& options)
   if (name == "convnet") return std::make_shared<ConvNet>(options);
   if (name == "resnet20") return std::make_shared<PooledNet>(resnet20(options));
   if (name == "mobilenet") return std::make_shared<PooledNet>(mobilenet(options));
-  throw Error("there is no model \"" + name + "\"; choose mlp, convnet, resnet20 or mobilenet");
+  if (name == "tiny") return std::make_shared<Tiny>(options);
+  throw Error("there is no model \"" + name +
+              "\"; choose mlp, convnet, resnet20, mobilenet or tiny");
 }
 
 std::pair<std::string, std::string> outer_layers(const std::string& name) {
   if (name == "mlp") return {"fc1", "fc3"};
   if (name == "convnet") return {"block1.conv", "fc2"};
+  if (name == "tiny") return {"block1.conv", "fc"};
   return {"stem.conv", "head"};
 }
 

@@ -6,7 +6,7 @@
 
 #include <stepgrad/stepgrad.hpp>
 
-/// The four reference models, written with the public API alone.
+/// The five reference models, written with the public API alone.
 namespace models {
 
 struct Options {
@@ -16,7 +16,7 @@ struct Options {
   int64_t channels = 1;
 };
 
-/// "mlp", "convnet", "resnet20" or "mobilenet", for images [N, C, H, W].
+/// "mlp", "convnet", "resnet20", "mobilenet" or "tiny", for images [N, C, H, W].
 std::shared_ptr<stepgrad::nn::Layer> make(const std::string& name, const Options& options = {});
 
 /// The paths of a model's first and last layer with weights, which stay at 8 bits.

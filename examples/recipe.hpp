@@ -20,4 +20,7 @@ inline stepgrad::quant::Config recipe(
                     {quant::by_name(last), activation(8), weight(8)}}};
 }
 
+/// The share of each label that mnist_qat spreads over all classes.
+inline float label_smoothing(const std::string& name) { return name == "tiny" ? 0.05F : 0; }
+
 }  // namespace models

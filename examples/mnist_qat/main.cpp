@@ -28,7 +28,7 @@ int main(int argc, char** argv) {
                "Under mpirun, normalize by the statistics of the whole batch");
   app.option_defaults()->always_capture_default();
   app.add_option("--model", settings.model, "The architecture")
-      ->check(CLI::IsMember({"mlp", "convnet", "resnet20", "mobilenet"}));
+      ->check(CLI::IsMember({"mlp", "convnet", "resnet20", "mobilenet", "tiny"}));
   add_width_flags(app, settings.weight_bits, settings.act_bits);
   app.add_option("--epochs", settings.training.epochs, "Passes over the training data")
       ->check(positive_count());

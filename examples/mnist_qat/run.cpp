@@ -79,8 +79,9 @@ void run(const Settings& settings) {
   if (leads)
     fmt::print(stderr, "Training {} on {} images, with {}.\n", title, data.train.size(),
                train::workers());
-  const train::History history = train::fit(*net, data.train.dataset(), train::classification,
-                                            training_options(settings, data));
+  const train::History history = train::fit(
+      *net, data.train.dataset(), train::classification(models::label_smoothing(settings.model)),
+      training_options(settings, data));
   if (!leads) return;
   folder->note_checkpoint();
   const train::Metrics exchange = train::exchange_metrics(*net, history);

@@ -136,6 +136,68 @@ TEST_CASE("transforms draw for each image, alike for its channels") {
   CHECK(outcomes(nn::random_crop({3, 2}, {1, 0})) == Set{{0, 0, 1, 2, 3, 4}, {1, 2, 3, 4, 0, 0}});
 }
 
+// Bilinear sampling is exact on the planes y and x, so two channels of them, seen around the centre
+// of each result, give the map that was drawn: {dy/dy, dy/dx, dx/dy, dx/dx, y, x} of the source.
+std::vector<std::array<float, 6>> drawn_maps(const nn::AffineOptions& most) {
+  const Tensor places = arange(21) - 10;
+  const Tensor planes = concat({reshape(places, {1, 1, 21, 1}) * ones({1, 1, 1, 21}),
+                                reshape(places, {1, 1, 1, 21}) * ones({1, 1, 21, 1})},
+                               1);
+  Generator random(5);
+  const Numbers all = nn::random_affine(most)(planes * ones({400, 1, 1, 1}), random).to_vector();
+  std::vector<std::array<float, 6>> maps;
+  for (size_t first = 0; first < all.size(); first += size_t{2} * 441) {
+    const float* y = &all[first + 220];
+    const float* x = y + 441;
+    maps.push_back({y[21] - *y, y[1] - *y, x[21] - *x, x[1] - *x, *y, *x});
+  }
+  return maps;
+}
+
+TEST_CASE("random_affine draws each change over its whole range, and no other") {
+  using Map = std::array<float, 6>;
+  // `expected` is the map that a value of the change stands for, and `measure` is its inverse.
+  const auto check = [](const nn::AffineOptions& most, float low, float high,
+                        const std::function<float(const Map&)>& measure,
+                        const std::function<Map(float)>& expected) {
+    Numbers values;
+    float worst = 0;
+    for (const Map& map : drawn_maps(most)) {
+      values.push_back(measure(map));
+      for (size_t i = 0; i < map.size(); ++i)
+        worst = std::max(worst, std::abs(map[i] - expected(values.back())[i]));
+    }
+    CHECK(worst < 1e-4);
+    CHECK(std::abs(std::ranges::min(values) - low) < (high - low) / 50);
+    CHECK(std::abs(std::ranges::max(values) - high) < (high - low) / 50);
+  };
+  check(
+      {.degrees = 30}, -0.5236F, 0.5236F, [](const Map& m) { return std::asin(m[2]); },
+      [](float a) { return Map{std::cos(a), -std::sin(a), std::sin(a), std::cos(a), 0, 0}; });
+  check(
+      {.scale = 0.2F}, 0.8F, 1.2F, [](const Map& m) { return 1 / m[0]; },
+      [](float s) { return Map{1 / s, 0, 0, 1 / s, 0, 0}; });
+  check(
+      {.shear_degrees = 30}, -0.5774F, 0.5774F, [](const Map& m) { return m[2]; },
+      [](float t) { return Map{1, 0, t, 1, 0, 0}; });
+  check(
+      {.shift = {3, 0}}, -3, 3, [](const Map& m) { return m[4]; },
+      [](float y) { return Map{1, 0, 0, 1, y, 0}; });
+}
+
+TEST_CASE("random_affine fills with zeros and refuses what it cannot do") {
+  Generator random;
+  const Tensor image = rand({2, 3, 4, 5});
+  CHECK(identical(nn::random_affine({})(image, random), image));
+  const Tensor moved = nn::random_affine({.shift = {0, 2}})(ones({200, 1, 1, 3}), random);
+  CHECK(min(moved).item() == 0);
+  CHECK(min(sum(moved, {3})).item() == doctest::Approx(1).epsilon(0.05));
+  CHECK(fails([] { nn::random_affine({.scale = 1.1F}); }, {"scale is 1.1"}));
+  CHECK(fails([] { nn::random_affine({.degrees = NAN}); }, {"degrees"}));
+  CHECK(fails([] { nn::random_affine({.shear_degrees = 90}); }, {"shear_degrees"}));
+  CHECK(fails([&] { nn::random_affine({})(zeros({2, 3}), random); }, {"[2, 3]"}));
+}
+
 TEST_CASE("transforms keep the dtype and refuse what they cannot do") {
   Generator random;
   CHECK(identical(nn::random_horizontal_flip(1)(tensor<uint8_t>({1, 2}, {1, 1, 1, 2}), random),

@@ -10,11 +10,22 @@ namespace {
 
 int64_t longest_shift(int64_t side) { return side < 4 ? 0 : std::max<int64_t>(side / 8, 1); }
 
-nn::Transform shift(const std::vector<float>& blank) {
+Tensor shift(const Tensor& images, Generator& random) {
+  const Pair most(longest_shift(images.size(2)), longest_shift(images.size(3)));
+  return nn::random_shift(most)(images, random);
+}
+
+Tensor affine(const Tensor& images, Generator& random) {
+  const Pair most(images.size(2) / 14, images.size(3) / 14);
+  return nn::random_affine({.degrees = 10, .scale = 0.1F, .shear_degrees = 6, .shift = most})(
+      images, random);
+}
+
+// Makes a transform that fills with zeros fill with `blank`.
+nn::Transform filling(const std::vector<float>& blank, const nn::Transform& transform) {
   const Tensor fill = tensor(blank, {1, std::ssize(blank), 1, 1});
-  return [fill](const Tensor& images, Generator& random) {
-    const Pair most(longest_shift(images.size(2)), longest_shift(images.size(3)));
-    return nn::random_shift(most)(images - fill, random) + fill;
+  return [fill, transform](const Tensor& images, Generator& random) {
+    return transform(images - fill, random) + fill;
   };
 }
 
@@ -26,13 +37,15 @@ nn::Transform for_channels_last(const nn::Transform& transform) {
 
 }  // namespace
 
-std::vector<std::string> augmentation_kinds() { return {"shift", "flip"}; }
+std::vector<std::string> augmentation_kinds() { return {"shift", "flip", "affine"}; }
 
 std::vector<nn::Transform> transforms_for(const Augmentation& augmentation) {
   std::vector<nn::Transform> transforms;
-  if (augmentation.kinds.contains("shift")) transforms.push_back(shift(augmentation.blank));
-  if (augmentation.kinds.contains("flip")) transforms.push_back(nn::random_horizontal_flip());
-  if (augmentation.channel_axis == 3) {
+  const auto& [kinds, channel_axis, blank] = augmentation;
+  if (kinds.contains("shift")) transforms.push_back(filling(blank, shift));
+  if (kinds.contains("flip")) transforms.push_back(nn::random_horizontal_flip());
+  if (kinds.contains("affine")) transforms.push_back(filling(blank, affine));
+  if (channel_axis == 3) {
     for (nn::Transform& transform : transforms) transform = for_channels_last(transform);
   }
   return transforms;

@@ -172,9 +172,12 @@ double count_correct(const Tensor& logits, const Tensor& labels) {
   return logits.numel() == 0 ? 0 : sum(cast(argmax(logits, 1) == labels, DType::Float32)).item();
 }
 
-Score classification(nn::Layer& net, const nn::Example& batch) {
-  const Tensor logits = net(batch.input);
-  return {cross_entropy(logits, batch.target), count_correct(logits, batch.target)};
+Objective classification(float label_smoothing) {
+  return [label_smoothing](nn::Layer& net, const nn::Example& batch) {
+    const Tensor logits = net(batch.input);
+    return Score{cross_entropy(logits, batch.target, {.label_smoothing = label_smoothing}),
+                 count_correct(logits, batch.target)};
+  };
 }
 
 History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,

@@ -29,7 +29,7 @@ using Objective =
 double count_correct(const stepgrad::Tensor& logits, const stepgrad::Tensor& labels);
 
 /// The objective for logits [N, classes] and int64 labels [N]: cross-entropy.
-Score classification(stepgrad::nn::Layer& net, const stepgrad::nn::Example& batch);
+Objective classification(float label_smoothing);
 
 /// How to score a model after each epoch. Rank 0 does so alone, in evaluation mode.
 struct Test {
