@@ -1,21 +1,31 @@
-/* Stands in for a camera: reads raw 28x28 byte images from stdin and prints a line of logits each.
+/* Generated C in use, with stdin for a camera: it reads samples of one byte an element, and prints
+ * each one's class and outputs.
+ *
+ *   stepgrad export out/model.safetensors --output out/model.c
+ *   cc -std=c99 -O2 -Iout out/model.c examples/firmware/main.c -o classify
  */
 #include <stdio.h>
 
-#include "convnet.h"
+#include "model.h"
+
+static uint64_t arena[model_arena_bytes / 8];
+static uint8_t sample[model_input_size];
+static int32_t sums[model_output_size];
+static float outputs[model_output_size];
 
 int main(void) {
-  unsigned char pixels[CONVNET_PIXELS];
-  float image[CONVNET_PIXELS], logits[CONVNET_CLASSES];
   size_t count;
-  while ((count = fread(pixels, 1, sizeof pixels, stdin)) == sizeof pixels) {
-    for (int i = 0; i < CONVNET_PIXELS; ++i) image[i] = pixels[i] / 255.0f;
-    convnet(image, logits);
-    /* Nine digits tell any two floats apart. */
-    for (int i = 0; i < CONVNET_CLASSES; ++i)
-      printf("%.9g%c", logits[i], i + 1 < CONVNET_CLASSES ? ' ' : '\n');
+  while ((count = fread(sample, 1, sizeof sample, stdin)) == sizeof sample) {
+    model_encode_bytes(sample, sample);
+    model_run(sample, sums, arena);
+    printf("%d:", model_classify(sums));
+
+    /* Only a program that wants the floats needs this. Nine digits tell any two apart. */
+    model_decode(sums, outputs);
+    for (size_t i = 0; i < model_output_size; ++i) printf(" %.9g", outputs[i]);
+    printf("\n");
   }
   if (count == 0) return 0;
-  fprintf(stderr, "error: the last image has %zu of %zu bytes\n", count, sizeof pixels);
+  fprintf(stderr, "error: the last sample has %zu of %zu bytes\n", count, sizeof sample);
   return 1;
 }

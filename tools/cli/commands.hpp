@@ -26,7 +26,13 @@ struct BenchOptions {
   bool json = false;
 };
 
-/// Prints the inputs, outputs, metadata, kernels and totals.
+struct CExportOptions {
+  std::string prefix = "model";
+  int64_t test_samples = 0;
+  datasets::Request request = {};  ///< Where they come from; without `data` they are made up.
+};
+
+/// Prints the inputs, outputs, metadata, kernels and totals, and the steps of generated C.
 void inspect(const Model& model);
 /// Prints the accuracy or the error on a dataset's test samples.
 void evaluate(const GivenModel& model, const datasets::Request& request);
@@ -35,6 +41,8 @@ bool has_printable_answers(const GivenModel& model);
 /// Runs the model on .npy files, pictures or datasets. Without outputs to write, it prints the
 /// classes or the values.
 void run(GivenModel& model, const RunOptions& options);
+/// Writes generated C, and prints the memory that it needs.
+void export_c(const GivenModel& given, const std::string& path, const CExportOptions& options);
 /// Prints the time of a call on random inputs.
 void bench(const Model& model, const BenchOptions& options);
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <stepgrad/core/error.hpp>
+
 #include "cli/commands.hpp"
 #include "core/text_table.hpp"
 #include "data/text.hpp"
@@ -51,7 +53,26 @@ std::string totals_table(const std::vector<quant::KernelInfo>& kernels, int64_t 
   return text_table(rows, {Left, Left});
 }
 
+std::string c_tables(const Model& model) {
+  const GeneratedC c(model);
+  if (!c.info) return fmt::format("no generated C: {}\n", printable(c.refusal));
+  TextRows rows = {{"in generated C", "kernel", "form", "flash"}};
+  for (const quant::CStepInfo& step : c.info->steps)
+    rows.push_back({printable(step.layer), step.kernel, step.form, std::to_string(step.flash_bytes)});
+  const TextRows totals = {{"flash for data", fmt::format("{} bytes", c.info->flash_bytes)},
+                           {"RAM for the arena", fmt::format("{} bytes", c.info->arena_bytes)}};
+  return text_table(rows, {Left, Left, Left, Right}) + "\n" + text_table(totals, {Left, Left});
+}
+
 }  // namespace
+
+GeneratedC::GeneratedC(const Model& model) {
+  try {
+    info = model.c_info();
+  } catch (const Error& error) {
+    refusal = error.what();
+  }
+}
 
 Totals::Totals(const std::vector<quant::KernelInfo>& kernels) {
   for (const quant::KernelInfo& kernel : kernels) {
@@ -65,8 +86,8 @@ Totals::Totals(const std::vector<quant::KernelInfo>& kernels) {
 
 void inspect(const Model& model) {
   const std::vector<quant::KernelInfo> kernels = model.kernels();
-  fmt::print("{}\n{}\n{}", interface_table(model), kernel_table(kernels),
-             totals_table(kernels, model.peak_activation_bytes()));
+  fmt::print("{}\n{}\n{}\n{}", interface_table(model), kernel_table(kernels),
+             totals_table(kernels, model.peak_activation_bytes()), c_tables(model));
 }
 
 }  // namespace commands

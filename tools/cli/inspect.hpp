@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include <stepgrad/quant/model.hpp>
@@ -15,6 +17,14 @@ struct Totals {
   int64_t multiply_accumulates = 0;
   int64_t float_kernels = 0;
   int64_t float_multiply_accumulates = 0;
+};
+
+/// What generated C would need, or why there is none.
+struct GeneratedC {
+  explicit GeneratedC(const stepgrad::quant::Model& model);
+
+  std::optional<stepgrad::quant::CInfo> info;
+  std::string refusal;
 };
 
 /// Prints what `inspect` does as one JSON object, whose keys docs/deployment.md lists.

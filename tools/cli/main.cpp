@@ -24,7 +24,7 @@ struct Flags {
   std::vector<std::string> more_inputs;
   std::string exported;
   stepgrad::quant::OnnxOptions onnx;
-  stepgrad::quant::HeaderOptions header;
+  commands::CExportOptions c;
   commands::BenchOptions bench;
   int threads = 0;
 };
@@ -32,15 +32,19 @@ struct Flags {
 void export_model(const CLI::App& command, const Flags& flags) {
   const std::filesystem::path extension = std::filesystem::path(flags.exported).extension();
   refuse_overwriting(flags.exported, flags.model, "the model");
-  if (extension != ".onnx" && extension != ".h" && extension != ".npz")
-    throw CLI::ValidationError("--output must end in .npz, .onnx or .h");
-  if (extension != ".h" && command.count("--prefix") > 0)
-    throw CLI::ValidationError("--prefix is for .h only");
+  if (extension != ".onnx" && extension != ".c" && extension != ".h" && extension != ".npz")
+    throw CLI::ValidationError("--output must end in .c, .npz, .onnx or .h");
+  if (extension != ".c" && extension != ".h" && command.count("--prefix") > 0)
+    throw CLI::ValidationError("--prefix is for .c and .h only");
+  if (extension != ".c" && flags.c.test_samples > 0)
+    throw CLI::ValidationError("--test-vector is for .c only");
   if (extension != ".onnx" && flags.onnx.int4)
     throw CLI::ValidationError("--int4 is for .onnx only");
-  const Model model = GivenModel(flags.model).frozen();
+  const GivenModel given(flags.model);
+  if (extension == ".c") return commands::export_c(given, flags.exported, flags.c);
+  const Model model = given.frozen();
   if (extension == ".onnx") return model.export_onnx(flags.exported, flags.onnx);
-  if (extension == ".h") model.export_header(flags.exported, flags.header);
+  if (extension == ".h") model.export_header(flags.exported, {flags.c.prefix});
   if (extension == ".npz") model.export_npz(flags.exported);
   note_float_products(model);
 }
@@ -149,12 +153,18 @@ int main(int argc, char** argv) {
   add_preprocessing_flags(*run, flags.run.request.preprocessing);
 
   CLI::App* exporting =
-      add("export", "Write ONNX, a C header or NumPy arrays",
-          {" --output model.onnx", " --output model.h --prefix digits", " --output model.npz"});
-  exporting->add_option("--output", flags.exported, "NAME.onnx, NAME.h or NAME.npz")->required();
+      add("export", "Write C for a microcontroller, ONNX, a C header of numbers, or NumPy arrays",
+          {" --output model.c", " --output digits.c --prefix digits --test-vector 4 --data data/mnist",
+           " --output model.onnx", " --output model.h", " --output model.npz"});
+  exporting->add_option("--output", flags.exported, "NAME.c, NAME.onnx, NAME.h or NAME.npz")->required();
   exporting->add_flag("--int4", flags.onnx.int4, "In ONNX, store weights of up to 4 bits as int4");
-  exporting->add_option("--prefix", flags.header.prefix, "In C, the start of every identifier")
+  exporting->add_option("--prefix", flags.c.prefix, "In C, the start of every identifier")
       ->capture_default_str();
+  CLI::Option* test_vector = exporting->add_option("--test-vector", flags.c.test_samples,
+      "With NAME.c, write so many inputs and the engine's outputs to NAME_test.h")->check(CLI::Range(1, 10'000));
+  exporting->add_option("--data", flags.c.request.data,
+      "A dataset whose first test samples those are (default: made-up ones)")->needs(test_vector);
+  add_data_flags(*exporting, flags.c.request.options);
 
   CLI::App* bench = add("bench", "Time the engine on random inputs", {" --batch-size 128"});
   bench->option_defaults()->always_capture_default();

@@ -7,6 +7,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(datasets STATIC ${sources})
 stepgrad_flags(datasets)
-target_include_directories(datasets PUBLIC .. PRIVATE ${PROJECT_SOURCE_DIR}/core/internal)
+target_include_directories(datasets PUBLIC .. ${PROJECT_SOURCE_DIR}/quant/internal
+  PRIVATE ${PROJECT_SOURCE_DIR}/core/internal)
 target_include_directories(datasets SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(datasets PUBLIC stepgrad::stepgrad PRIVATE pictures ${UTF8PROC_LIBRARY})

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "data/model_data.hpp"
-#include "data/normalizer.hpp"
+#include "data/options.hpp"
 
 namespace datasets {
 

@@ -4,7 +4,6 @@
 
 #include "core/fail.hpp"
 #include "data/keys.hpp"
-#include "data/preprocessing_text.hpp"
 #include "data/shapes.hpp"
 #include "data/text.hpp"
 
@@ -14,12 +13,12 @@ namespace datasets {
 namespace {
 
 bool has_record(const Consumer& model) {
-  return !model.is_onnx && model.metadata.contains(keys::kPreprocessing);
+  return !model.is_onnx && model.metadata.contains(stepgrad::detail::kPreprocessingKey);
 }
 
 Preprocessing under_flags(const Consumer& model, const Preprocessing& flags) {
   Preprocessing settings;
-  if (has_record(model)) settings = parse_record(model.metadata.at(keys::kPreprocessing));
+  if (has_record(model)) settings = stepgrad::detail::parse_record(model.metadata.at(stepgrad::detail::kPreprocessingKey));
   if (flags.divisor) settings.divisor = flags.divisor;
   if (!flags.mean.empty()) settings.mean = flags.mean;
   if (!flags.std.empty()) settings.std = flags.std;

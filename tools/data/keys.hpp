@@ -11,7 +11,5 @@ inline constexpr const char* kHeldOutFrom = "held_out_from";
 inline constexpr const char* kPredicts = "predicts";
 /// "removed", if `quantize` has left logits where the model gave a softmax of them.
 inline constexpr const char* kFinalSoftmax = "final_softmax";
-/// The record. Its prefix keeps it apart from what users have put into their own files.
-inline constexpr const char* kPreprocessing = "stepgrad_preprocessing";
 
 }  // namespace datasets::keys

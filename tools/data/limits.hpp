@@ -18,7 +18,6 @@ inline constexpr size_t kLabelBytes = 200;
 inline constexpr size_t kFiles = 20'000'000;
 inline constexpr size_t kDepth = 32;
 inline constexpr int kVisits = 8;
-inline constexpr int kResize = 16'384;
 /// A split of more values is not read ahead to be ordered by its content.
 inline constexpr int64_t kOrderedValues = int64_t{1} << 30;
 

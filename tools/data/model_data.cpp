@@ -11,7 +11,6 @@
 #include "data/keys.hpp"
 #include "data/order.hpp"
 #include "data/picture_input.hpp"
-#include "data/preprocessing_text.hpp"
 #include "data/shapes.hpp"
 #include "data/stored.hpp"
 #include "data/targets.hpp"
@@ -39,7 +38,7 @@ void feed_pictures(Feed& feed, const Stored& stored, const Intake& intake) {
 void feed_arrays(Feed& feed, const Stored& stored, const Intake& intake) {
   std::optional<Normalizer> from_levels;
   if (intake.as_pixels())
-    from_levels.emplace(Preprocessing{.divisor = 255}, intake.model.inputs[0]);
+    from_levels.emplace(detail::kUnrecordedPixels, intake.model.inputs[0]);
   feed.stored = [arrays = stored.inputs, inputs = intake.model.inputs,
                  from_levels](std::span<const int64_t> indices) {
     Tensors batch;
@@ -72,7 +71,7 @@ class Assembly {
     if (model.inputs.size() == 1 && is_float(model.inputs[0])) {
       data.channel_axis = channel_axis_of(model.inputs[0].shape);
       if (data.channel_axis && normalizers_[0].axis()) data.channel_axis = normalizers_[0].axis();
-      data.stored_zero = normalizers_[0].zero();
+      data.stored_zero = normalizers_[0].of(0);
     }
   }
 
@@ -124,7 +123,7 @@ class Assembly {
   // on getting them.
   Metadata with_record(Metadata metadata) const {
     const Options& options = intake.request.options;
-    if (!intake.as_pixels()) metadata[keys::kPreprocessing] = record_of(intake.preprocessing);
+    if (!intake.as_pixels()) metadata[detail::kPreprocessingKey] = record_of(intake.preprocessing);
     if (options.pixel_max > 0) metadata[keys::kPixelMax] = fmt::format("{}", options.pixel_max);
     if (data.classes != numbered_classes(std::ssize(data.classes)))
       metadata[keys::kClasses] = joined(data.classes);

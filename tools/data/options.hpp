@@ -1,10 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
 #include <stepgrad/core/pair.hpp>
+
+#include "quant/preprocessing.hpp"
 
 namespace datasets {
 
@@ -15,12 +15,7 @@ struct Options {
   double pixel_max = 0;           ///< The value of white.
 };
 
-/// The flags that say how stored values become a model's: (x / divisor - mean) / std.
-struct Preprocessing {
-  std::optional<double> divisor = {};
-  std::vector<double> mean = {};  ///< Empty, one number, or one for each channel; `std` likewise.
-  std::vector<double> std = {};
-  std::optional<int64_t> resize = {};  ///< The length of a picture's shorter side before the cut.
-};
+using stepgrad::detail::Normalizer;
+using stepgrad::detail::Preprocessing;
 
 }  // namespace datasets

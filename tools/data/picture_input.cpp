@@ -6,7 +6,6 @@
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
-#include "data/normalizer.hpp"
 #include "data/shapes.hpp"
 #include "data/text.hpp"
 #include "pictures/window.hpp"

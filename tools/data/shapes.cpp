@@ -10,8 +10,6 @@ using namespace stepgrad;
 namespace datasets {
 namespace {
 
-bool is_grey_or_colour(int64_t channels) { return channels == 1 || channels == 3; }
-
 // The sizes of a sample's axes but those of 1, which do not affect the order of its values.
 Shape long_axes(const Shape& shape) {
   Shape sizes(shape.begin() + 1, shape.end());
@@ -50,15 +48,9 @@ Shape batch_shape(Shape shape, int64_t count) {
   return shape;
 }
 
-std::optional<int> channel_axis_of(const Shape& shape) {
-  if (shape.size() != 4) return std::nullopt;
-  if (is_grey_or_colour(shape[1])) return 1;
-  return is_grey_or_colour(shape[3]) || shape[3] < std::min(shape[1], shape[2]) ? 3 : 1;
-}
-
 bool is_image_shape(const Shape& shape) {
   const std::optional<int> axis = channel_axis_of(shape);
-  return axis && is_grey_or_colour(shape[*axis]);
+  return axis && detail::is_grey_or_colour(shape[*axis]);
 }
 
 std::optional<Fit> fit(const Tensor& samples, const Shape& wanted) {

@@ -4,6 +4,8 @@
 
 #include <stepgrad/quant/model.hpp>
 
+#include "quant/preprocessing.hpp"
+
 // How stored samples fit the shape of a model's input or output, whose first axis is the batch.
 namespace datasets {
 
@@ -22,10 +24,9 @@ int64_t class_count(const std::vector<stepgrad::quant::ValueInfo>& outputs);
 /// The shape for so many samples.
 stepgrad::Shape batch_shape(stepgrad::Shape shape, int64_t count);
 
-/// The channels' axis of [N, C, H, W] or [N, H, W, C], by which looks more like it.
-std::optional<int> channel_axis_of(const stepgrad::Shape& shape);
+using stepgrad::detail::channel_axis_of;
 
-/// Whether it is one of those with 1 or 3 channels.
+/// Whether it is [N, C, H, W] or [N, H, W, C] with 1 or 3 channels.
 bool is_image_shape(const stepgrad::Shape& shape);
 
 struct Fit {

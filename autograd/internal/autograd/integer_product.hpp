@@ -28,6 +28,13 @@ bool sums_exactly(const ProductSizes& sizes, const ValueType& x, const ValueType
 /// The input's step times the weight's, for each output channel.
 std::vector<float> multipliers(const ProductSizes& sizes, const Grid& input, const Grid& weight);
 
+/// Any product as a convolution that is not transposed, with its weight's codes less their zeros.
+struct PlainConv {
+  kernels::IntegerConvSpec spec;
+  Tensor levels;
+};
+PlainConv plain_conv(const ProductSizes& sizes, const Grid& input, const Coded& weight);
+
 std::unique_ptr<kernels::IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,
                                                   const Coded& weight);
 

@@ -10,6 +10,7 @@
 #include "autograd/value_type.hpp"
 #include "core/fail.hpp"
 #include "core/kernels/epilogue.hpp"
+#include "core/kernels/pooling.hpp"
 
 namespace stepgrad::detail {
 
@@ -92,6 +93,11 @@ class Op {
   virtual Traits traits(const Types& /*inputs*/) const { return {}; }
   /// Sets its stage of an epilogue, from its inputs after the first.
   virtual void join(Epilogue& /*epilogue*/, const Tensors& /*inputs*/) const {}
+
+  /// Of a pooling, its windows over an input of that shape.
+  virtual std::optional<kernels::Windows> windows(const Shape& /*input*/) const { return {}; }
+  /// Of a reduction, the axes that it takes away.
+  virtual std::vector<int> reduced_axes(const Shape& /*input*/) const { return {}; }
 
   /// Computes the output from inputs that `infer` has accepted.
   virtual Tensor forward(Context& context, const Tensors& inputs) const = 0;

@@ -31,7 +31,7 @@ Tensor levels_of(const Coded& weight) {
 
 // A transposed convolution is the plain one of its input spread out by the stride, with each
 // group's kernel turned by half a circle and its two channel axes swapped.
-std::unique_ptr<IntegerConv> transposed_conv(const ConvGeometry& g, const Tensor& levels,
+PlainConv transposed_conv(const ConvGeometry& g, const Tensor& levels,
                                              Format input, int zero_point) {
   const Pair given = g.output();
   const Pair spread = {(given.h - 1) * g.stride.h + 1, (given.w - 1) * g.stride.w + 1};
@@ -43,7 +43,7 @@ std::unique_ptr<IntegerConv> transposed_conv(const ConvGeometry& g, const Tensor
   const Tensor groups = reshape(levels, {g.groups, g.out_channels / g.groups,
                                          g.in_channels / g.groups, std::ssize(backwards)});
   const Tensor turned = permute(take(groups, 3, backwards), {0, 2, 1, 3});
-  return pack({plain, input, zero_point, g.stride}, reshape(turned, plain.weight_shape()));
+  return {{plain, input, zero_point, g.stride}, reshape(turned, plain.weight_shape())};
 }
 
 }  // namespace
@@ -70,13 +70,18 @@ std::vector<float> multipliers(const ProductSizes& sizes, const Grid& input, con
   return scale;
 }
 
-std::unique_ptr<IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,
-                                         const Coded& weight) {
+PlainConv plain_conv(const ProductSizes& sizes, const Grid& input, const Coded& weight) {
   const ConvGeometry& g = sizes.geometry;
   const auto zero_point = static_cast<int>(Lattices(input)[0].zero_point);
   const Tensor levels = reshape(levels_of(weight), g.weight_shape());
   return sizes.transposed ? transposed_conv(g, levels, input.format, zero_point)
-                          : pack({g, input.format, zero_point}, levels);
+                          : PlainConv{{g, input.format, zero_point}, levels};
+}
+
+std::unique_ptr<IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,
+                                         const Coded& weight) {
+  const PlainConv conv = plain_conv(sizes, input, weight);
+  return pack(conv.spec, conv.levels);
 }
 
 }  // namespace stepgrad::detail

@@ -35,14 +35,14 @@ struct Pool : Op {
   static int64_t size_along(int64_t Pair::*axis, const Shape& shape) {
     return Pair(shape[2], shape[3]).*axis;
   }
-  kernels::Windows windows(const Shape& shape) const {
+  std::optional<kernels::Windows> windows(const Shape& shape) const override {
     const auto along = [&](int64_t Pair::*axis) {
       std::vector<Window> list(count_along(axis, shape));
       for (int64_t i = 0; i < std::ssize(list); ++i)
         list[i] = window(axis, size_along(axis, shape), i);
       return list;
     };
-    return {along(&Pair::h), along(&Pair::w), steps().h, steps().w};
+    return kernels::Windows{along(&Pair::h), along(&Pair::w), steps().h, steps().w};
   }
   // About the elements that all windows along an axis read; the middle one is the least cut off.
   int64_t taps(int64_t Pair::*axis, const Shape& shape) const {
@@ -77,7 +77,7 @@ struct Pool : Op {
     if (picks_codes(x)) {
       const auto coded = Coded::of(x);
       context.save({coded->codes});
-      return Coded::tensor(kernels::max_pool_codes(coded->codes, windows(x.shape())), coded->grid);
+      return Coded::tensor(kernels::max_pool_codes(coded->codes, *windows(x.shape())), coded->grid);
     }
     if (halves(x.shape())) {
       Fused fused = Fused::extend(context, in, 0, Stage::Pool);
@@ -85,18 +85,18 @@ struct Pool : Op {
       return std::move(fused).finish(context);
     }
     context.save({pooling == Pooling::Max ? x : Tensor()});
-    return kernels::pool(pooling, x, windows(x.shape()));
+    return kernels::pool(pooling, x, *windows(x.shape()));
   }
   // For OnTotals.
   Tensor average_codes(Context& context, const kernels::Lattice& lattice,
                        const Tensor& codes) const {
     context.save({Tensor()});
-    return kernels::average_codes(lattice, codes, windows(codes.shape()));
+    return kernels::average_codes(lattice, codes, *windows(codes.shape()));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     if (context.state) return Fused::backward(context, grad);
     const Shape& shape = context.shape(0);
-    return {kernels::pool_gradient(pooling, shape, context.saved(0), windows(shape), grad)};
+    return {kernels::pool_gradient(pooling, shape, context.saved(0), *windows(shape), grad)};
   }
 
   Pooling pooling;

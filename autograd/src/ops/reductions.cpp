@@ -23,7 +23,7 @@ struct Reduce : Op {
     field("keepdim", keepdim);
   }
 
-  std::vector<int> resolved(const Shape& shape) const {
+  std::vector<int> reduced_axes(const Shape& shape) const override {
     const int rank = static_cast<int>(shape.size());
     std::vector<int> list = axes.empty() ? row_major(rank) : axes;
     for (int& axis : list) axis = wrap_axis(name(), axis, rank);
@@ -33,7 +33,7 @@ struct Reduce : Op {
   }
   double count(const Shape& shape) const {
     double product = 1;
-    for (const int axis : resolved(shape)) product *= static_cast<double>(shape[axis]);
+    for (const int axis : reduced_axes(shape)) product *= static_cast<double>(shape[axis]);
     return product;
   }
 
@@ -42,7 +42,7 @@ struct Reduce : Op {
     Shape shape = in[0].shape();
     if (needs_values() && count(shape) == 0)
       refuse("shape {} has no values along the axes", to_string(shape));
-    for (const int axis : resolved(shape)) {
+    for (const int axis : reduced_axes(shape)) {
       shape[axis] = 1;
       if (!keepdim) shape.erase(shape.begin() + axis);
     }
@@ -52,13 +52,13 @@ struct Reduce : Op {
   virtual bool needs_values() const { return false; }
 
   Tensor over_axes(Reduction reduction, const Tensor& x) const {
-    return kernels::reduce(reduction, x, resolved(x.shape()));
+    return kernels::reduce(reduction, x, reduced_axes(x.shape()));
   }
   Tensor shaped(const Context& context, const Tensor& kept) const {
     return keepdim ? kept : kernels::reshape(kept, context.result.shape());
   }
   Tensor kept(const Tensor& grad, Shape input) const {
-    for (const int axis : resolved(input)) input[axis] = 1;
+    for (const int axis : reduced_axes(input)) input[axis] = 1;
     return kernels::reshape(grad, input);
   }
 
@@ -83,10 +83,10 @@ struct Sum final : Reduce {
   Tensor average_codes(Context& context, const kernels::Lattice& lattice,
                        const Tensor& codes) const {
     if (context.needs(0)) context.state = std::make_shared<Order>(order_of(codes));
-    return shaped(context, kernels::average_codes(lattice, codes, resolved(codes.shape())));
+    return shaped(context, kernels::average_codes(lattice, codes, reduced_axes(codes.shape())));
   }
   bool averages_images(const Types& in) const {
-    return in[0].rank() == 4 && in[0].numel() > 0 && resolved(in[0].shape()) == std::vector{3, 2};
+    return in[0].rank() == 4 && in[0].numel() > 0 && reduced_axes(in[0].shape()) == std::vector{3, 2};
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Shape& shape = context.shape(0);
@@ -150,7 +150,7 @@ struct Argmax final : Reduce {
     return {DType::Int64, Reduce::infer(in).shape()};
   }
   Tensor forward(Context& context, const Tensors& in) const override {
-    return shaped(context, kernels::argmax(in[0], resolved(in[0].shape())[0]));
+    return shaped(context, kernels::argmax(in[0], reduced_axes(in[0].shape())[0]));
   }
 };
 

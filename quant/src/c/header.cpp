@@ -1,11 +1,10 @@
 // A model's numbers as C99. Names from the model appear in identifiers only, never in comments.
 #include <array>
-#include <charconv>
-#include <cmath>
 #include <set>
 
 #include <stepgrad/core/files.hpp>
 
+#include "c/text.hpp"
 #include "core/kernels/layout.hpp"
 #include "model/model_content.hpp"
 #include "model/packing.hpp"
@@ -15,8 +14,6 @@ namespace stepgrad::quant {
 using namespace detail;
 
 namespace {
-
-constexpr size_t kLineWidth = 100;
 
 // @ stands for the prefix.
 constexpr std::string_view kPreamble = R"(/* Written by stepgrad. A pointer to nothing is null. */
@@ -62,21 +59,6 @@ typedef struct {
 } @_constant;
 )";
 
-bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-bool is_word(char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; }
-
-std::string literal(double value, std::string_view type) {
-  if (type != "float") return fmt::format("{}", static_cast<int64_t>(value));
-  // A freestanding compiler has no <math.h>.
-  if (std::isnan(value)) return "(0.0f / 0.0f)";
-  if (std::isinf(value)) return value < 0 ? "(-1.0f / 0.0f)" : "(1.0f / 0.0f)";
-  // Unlike printf's %a, this takes no decimal point from the locale.
-  std::array<char, 32> digits{};
-  const double size = std::abs(static_cast<float>(value));
-  char* end = std::to_chars(digits.begin(), digits.end(), size, std::chars_format::hex).ptr;
-  return fmt::format("{}0x{}f", std::signbit(value) ? "-" : "", std::string(digits.data(), end));
-}
-
 std::string braced(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w); }
 
 class HeaderWriter {
@@ -84,7 +66,7 @@ class HeaderWriter {
   HeaderWriter(const Plan& plan, std::string prefix) : plan_(plan), prefix_(std::move(prefix)) {}
 
   std::string write() {
-    for (const char c : kPreamble) text_ += c == '@' ? prefix_ : std::string(1, c);
+    text_ = c::with_prefix(kPreamble, prefix_);
     for (const char* name : {"H", "grid", "weight", "product", "constant"}) claim(name);
     const std::string largest = claim("largest_input");
     text_ += "\n/* The elements of one sample. */\n";
@@ -124,9 +106,8 @@ class HeaderWriter {
   }
 
   // An identifier that nothing else has.
-  std::string claim(std::string name) {
-    std::ranges::replace_if(name, std::not_fn(is_word), '_');
-    std::string identifier = fmt::format("{}_{}", prefix_, name);
+  std::string claim(const std::string& name) {
+    std::string identifier = fmt::format("{}_{}", prefix_, c::as_word(name));
     const auto [wanted, is_new] = uses_.emplace(identifier, 1);
     if (is_new) return identifier;
     while (!uses_.emplace(identifier, 1).second)
@@ -143,18 +124,10 @@ class HeaderWriter {
   std::string array(const std::string& name, std::string_view type, const Tensor& values) {
     if (!values.defined() || values.numel() == 0) return "0";
     std::string identifier = claim(name);
-    text_ += fmt::format("\nstatic const {} {}[{}] = {{", type, identifier, values.numel());
-    size_t column = kLineWidth;
-    for (const double value : kernels::cast(values, DType::Float64).read<double>()) {
-      const std::string word = " " + literal(value, type) + ",";
-      if (column + word.size() > kLineWidth) {
-        text_ += "\n ";
-        column = 1;
-      }
-      text_ += word;
-      column += word.size();
-    }
-    text_ += "\n};\n";
+    std::vector<std::string> items;
+    for (const double value : kernels::cast(values, DType::Float64).read<double>())
+      items.push_back(type == "float" ? c::float_literal(value) : std::to_string(static_cast<int64_t>(value)));
+    text_ += c::array_definition(type, identifier, items);
     return identifier;
   }
 
@@ -227,7 +200,7 @@ class HeaderWriter {
     const Graph::Node& node = graph_.nodes[index];
     if (!analysis_.varies(node.output) || folded_.contains(index)) return;
     const double eps = std::get<double>(node.attributes.at("eps"));
-    text_ += fmt::format("\n#define {} {}\n", claim(name_of(node) + "_eps"), literal(eps, "float"));
+    text_ += fmt::format("\n#define {} {}\n", claim(name_of(node) + "_eps"), c::float_literal(eps));
   }
 
   // The ops that add something of their own.
@@ -303,10 +276,8 @@ class HeaderWriter {
 }  // namespace
 
 void Model::export_header(const std::filesystem::path& path, const HeaderOptions& options) const {
-  const std::string& prefix = options.prefix;
-  if (prefix.empty() || !is_letter(prefix[0]) || !std::ranges::all_of(prefix, is_word))
-    fail("export_header", "the prefix \"{}\" is no C identifier that starts with a letter", prefix);
-  write_file(path, HeaderWriter(*content_->plan(), prefix).write());
+  c::check_prefix("export_header", options.prefix);
+  write_file(path, HeaderWriter(*content_->plan(), options.prefix).write());
 }
 
 }  // namespace stepgrad::quant

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/parallel.hpp"
+#include "plan/blocks.hpp"
 #include "plan/plan.hpp"
 
 namespace stepgrad::quant {
@@ -11,23 +12,17 @@ namespace {
 // In whole cache lines.
 int64_t room(const PlanBuffer* buffer) { return detail::ceil_div(buffer->bytes(), 64) * 64; }
 
-// Largest first, each at the lowest offset from `start` on that is free for its whole life. Returns
-// the end of them all.
+// Largest first, from `start` on. Returns the end of them all.
 int64_t pack(std::vector<PlanBuffer*> waiting, int64_t start) {
   std::ranges::stable_sort(waiting, std::greater(), room);
-  std::vector<const PlanBuffer*> placed;  // By offset.
-  int64_t end = start;
-  for (PlanBuffer* buffer : waiting) {
-    buffer->at = start;
-    for (const PlanBuffer* other : placed) {
-      const bool coexist =
-          other->first_step <= buffer->last_step && buffer->first_step <= other->last_step;
-      if (coexist && other->at < buffer->at + room(buffer))
-        buffer->at = std::max(buffer->at, other->at + room(other));
-    }
-    placed.insert(std::ranges::upper_bound(placed, buffer->at, {}, &PlanBuffer::at), buffer);
-    end = std::max(end, buffer->at + room(buffer));
+  std::vector<Block> blocks(waiting.size());
+  std::vector<Block*> order;
+  for (size_t i = 0; i < waiting.size(); ++i) {
+    blocks[i] = {room(waiting[i]), waiting[i]->first_step, waiting[i]->last_step};
+    order.push_back(&blocks[i]);
   }
+  const int64_t end = place(order, start);
+  for (size_t i = 0; i < waiting.size(); ++i) waiting[i]->at = blocks[i].at;
   return end;
 }
 

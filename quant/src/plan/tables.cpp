@@ -3,10 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <set>
 
-#include "core/kernels/layout.hpp"
+#include "plan/region.hpp"
 
 namespace stepgrad::quant {
 
@@ -14,12 +12,9 @@ using namespace detail;
 
 namespace {
 
-// Longer functions are left to their ops, which keeps planning in proportion to the graph.
-constexpr size_t kMostNodes = 32;
-
 // Whether a node does the same to each element, wherever that lies.
 bool is_uniform(const Plan& plan, int node) {
-  if (node == kNone || dynamic_cast<const ElementwiseOp*>(plan.analysis.ops[node].get()) == nullptr)
+  if (dynamic_cast<const ElementwiseOp*>(plan.analysis.ops[node].get()) == nullptr)
     return false;
   const Graph::Node& entry = plan.analysis.graph.nodes[node];
   const Types& types = plan.inferred.types;
@@ -31,40 +26,28 @@ bool is_uniform(const Plan& plan, int node) {
 
 std::optional<TableRegion> region_before(const Plan& plan, int quantizer) {
   const Analysis& analysis = plan.analysis;
-  std::set<int> nodes = {quantizer};
-  std::set<int> sources;
-  std::vector<int> open = {analysis.graph.nodes[quantizer].inputs[0]};
-  while (!open.empty()) {
-    const int value = open.back();
-    open.pop_back();
-    if (!analysis.varies(value)) continue;
-    if (plan.grids[value] && plan.grids[value]->fixed) {
-      sources.insert(value);
-      continue;
-    }
-    const int node = analysis.producer[value];
-    if (!is_uniform(plan, node) || analysis.is_output(value) || nodes.size() > kMostNodes)
-      return std::nullopt;
-    const std::vector<int>& inputs = analysis.graph.nodes[node].inputs;
-    if (nodes.insert(node).second) open.insert(open.end(), inputs.begin(), inputs.end());
-  }
-  const auto is_inside = [&](int node) { return nodes.contains(node); };
-  const auto stays_inside = [&](int node) {
-    return node == quantizer ||
-           std::ranges::all_of(analysis.consumers[analysis.graph.nodes[node].output], is_inside);
+  Region region(plan, analysis.graph.nodes[quantizer].inputs[0], [&](int node) {
+    return is_uniform(plan, node) && !analysis.is_output(analysis.graph.nodes[node].output);
+  });
+  const auto is_inside = [&](int node) {
+    return node == quantizer || std::ranges::binary_search(region.nodes, node);
   };
-  if (sources.size() != 1 || nodes.size() == 1 || !std::ranges::all_of(nodes, stays_inside))
+  const auto stays_inside = [&](int node) {
+    return std::ranges::all_of(analysis.consumers[analysis.graph.nodes[node].output], is_inside);
+  };
+  if (region.obstacle || region.sources.size() != 1 || region.nodes.empty() ||
+      !std::ranges::all_of(region.nodes, stays_inside))
     return std::nullopt;
-  return TableRegion{*sources.begin(), {nodes.begin(), nodes.end()}, {}};
+  region.nodes.push_back(quantizer);
+  return TableRegion{region.sources[0], region.nodes, {}};
 }
 
 // Returns false if some code has no result. That is an error only if the code occurs.
 bool fill(const Plan& plan, TableRegion& region, Tensors& values) {
   const Grid& grid = plan.grids[region.source]->grid;
-  std::vector<float> levels(static_cast<size_t>(grid.format.highest() - grid.format.lowest()) + 1);
-  std::iota(levels.begin(), levels.end(), grid.format.lowest());
-  const Tensor codes = kernels::cast(tensor(levels), grid.format.dtype());
-  values[region.source] = Coded::tensor(codes, grid);
+  const auto count = static_cast<int64_t>(grid.format.highest() - grid.format.lowest()) + 1;
+  values[region.source] = on_grid(arange(count), grid);
+  const Tensor codes = Coded::of(values[region.source])->codes;
   Tensor result;
   for (const int node : region.nodes) {
     const auto is_nan = [](float x) { return std::isnan(x); };
@@ -73,7 +56,7 @@ bool fill(const Plan& plan, TableRegion& region, Tensors& values) {
     values[plan.analysis.graph.nodes[node].output] = result;
   }
   const Tensor results = Coded::of(result)->codes;
-  for (size_t i = 0; i < levels.size(); ++i)
+  for (int64_t i = 0; i < count; ++i)
     region.table.codes.at(data<uint8_t>(codes)[i]) = data<uint8_t>(results)[i];
   return true;
 }

@@ -34,8 +34,9 @@ Tensor pool_gradient(Pooling pooling, const Shape& shape, const Tensor& x, const
 /// The greatest integer code of each window.
 Tensor max_pool_codes(const Tensor& codes, const Windows& windows);
 
-// An average of integer codes is float(total) / float(count) * step, where the total of their
-// levels is exact. So it does not depend on the order of its terms. The lattice has no offset.
+/// The average of integer codes from the exact total of their levels, so that it does not depend on
+/// the order of its terms. The lattices below have no offset.
+inline float average_of(float total, float count, float step) { return total / count * step; }
 
 /// Of each window of [N, C, H, W].
 Tensor average_codes(const Lattice& lattice, const Tensor& codes, const Windows& windows);

@@ -70,7 +70,7 @@ void average_as(const Lattice& lattice, const Window& row, const Window& column,
     }
 #pragma omp simd
     for (int64_t c = 0; c < block; ++c)
-      means[first + c] = static_cast<float>(totals[c]) / count * step;
+      means[first + c] = average_of(static_cast<float>(totals[c]), count, step);
   }
 }
 

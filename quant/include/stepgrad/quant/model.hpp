@@ -61,6 +61,28 @@ struct HeaderOptions {
   std::string prefix = "model";
 };
 
+/// Every name that generated C shows starts with `prefix`.
+struct COptions {
+  std::string prefix = "model";
+  /// A batch of inputs, or none: NAME_test.h gets them with the engine's outputs.
+  Tensor test_inputs = {};
+};
+
+/// One step of generated C.
+struct CStepInfo {
+  std::string layer;
+  std::string kernel;  ///< What runs, such as "product+max_pool".
+  std::string form;    ///< How its sums become codes, such as "32-bit" or "table".
+  int64_t flash_bytes = 0;
+};
+
+/// What generated C needs on a device, beside its instructions and a small stack.
+struct CInfo {
+  int64_t flash_bytes = 0;  ///< Of weights, tables and all other arrays.
+  int64_t arena_bytes = 0;
+  std::vector<CStepInfo> steps;
+};
+
 /// A self-contained model on the integer engine; any number of threads may call it at once.
 class Model {
  public:
@@ -72,6 +94,10 @@ class Model {
   void export_onnx(const std::filesystem::path& path, OnnxOptions options = {}) const;
   /// Writes a C99 header with the packed codes, steps, zero points, multipliers and shifts.
   void export_header(const std::filesystem::path& path, const HeaderOptions& options = {}) const;
+  /// Writes NAME.c and NAME.h, which compute the engine's very bits on integers alone.
+  CInfo export_c(const std::filesystem::path& path, const COptions& options = {}) const;
+  /// What `export_c` would return, or the error that it would throw for this model.
+  CInfo c_info() const;
   /// Writes the graph, unpacked codes, steps, zero points, multipliers and shifts for NumPy.
   void export_npz(const std::filesystem::path& path) const;
 

@@ -1,7 +1,7 @@
 /* convnet at any bit width, with no heap and no library:
  *
  *   stepgrad export out/model.safetensors --output out/model.h
- *   cc -std=c99 -O2 -Iout examples/firmware/convnet.c examples/firmware/main.c -o convnet
+ *   cc -std=c99 -O2 -Iout examples/c_header/convnet.c examples/c_header/main.c -o convnet
  *
  * An activation is held as one byte, its code less the lowest code.
  */

@@ -1,16 +1,11 @@
-#include "data/normalizer.hpp"
-
 #include <algorithm>
 #include <cmath>
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
-#include "data/shapes.hpp"
-#include "data/text.hpp"
+#include "quant/preprocessing.hpp"
 
-using namespace stepgrad;
-
-namespace datasets {
+namespace stepgrad::detail {
 namespace {
 
 // The first or the last axis of a sample; if both have that size, the likelier.
@@ -30,8 +25,15 @@ std::vector<float> spread(const std::vector<double>& given, size_t count, float 
 
 }  // namespace
 
-Normalizer::Normalizer(const Preprocessing& preprocessing, const quant::ValueInfo& input)
-    : run_(sample_size(input.shape)) {
+std::optional<int> channel_axis_of(const Shape& shape) {
+  if (shape.size() != 4) return std::nullopt;
+  if (is_grey_or_colour(shape[1])) return 1;
+  return is_grey_or_colour(shape[3]) || shape[3] < std::min(shape[1], shape[2]) ? 3 : 1;
+}
+
+Normalizer::Normalizer(const Preprocessing& preprocessing, const quant::ValueInfo& input) {
+  for (size_t axis = 1; axis < input.shape.size(); ++axis)
+    run_ *= std::max<int64_t>(input.shape[axis], 0);
   if (input.dtype != DType::Float32) return;
   const size_t means = preprocessing.mean.size();
   const size_t deviations = preprocessing.std.size();
@@ -46,9 +48,9 @@ Normalizer::Normalizer(const Preprocessing& preprocessing, const quant::ValueInf
     axis_ = axis_of_size(input.shape, static_cast<int64_t>(count));
     if (!axis_) {
       throw Error(fmt::format(
-          "{} has {} numbers, but the model's input {} is {}; give one, or one "
+          "{} has {} numbers, but the model's input {:?} is {}; give one, or one "
           "for each channel",
-          means == count ? "--mean" : "--std", count, cited(input.name), to_string(input.shape)));
+          means == count ? "--mean" : "--std", count, input.name.substr(0, 40), to_string(input.shape)));
     }
     run_ = *axis_ == 1 ? run_ / input.shape[1] : 1;
   }
@@ -64,7 +66,7 @@ Tensor Normalizer::operator()(const Tensor& stored) const {
   const Tensor result = zeros(stored.shape());
   const auto from = stored.read<float>();
   const auto to = result.write<float>();
-  detail::parallel_for(stored.numel() / run_, run_, [&](int64_t first, int64_t last) {
+  parallel_for(stored.numel() / run_, run_, [&](int64_t first, int64_t last) {
     size_t channel = first % mean_.size();
     for (int64_t start = first * run_; start < last * run_; start += run_) {
       for (int64_t i = start; i < start + run_; ++i) to[i] = apply(from[i], channel);
@@ -76,10 +78,10 @@ Tensor Normalizer::operator()(const Tensor& stored) const {
   return result;
 }
 
-std::vector<float> Normalizer::zero() const {
+std::vector<float> Normalizer::of(float stored) const {
   std::vector<float> values(mean_.size());
-  for (size_t channel = 0; channel < values.size(); ++channel) values[channel] = apply(0, channel);
+  for (size_t channel = 0; channel < values.size(); ++channel) values[channel] = apply(stored, channel);
   return values;
 }
 
-}  // namespace datasets
+}  // namespace stepgrad::detail

@@ -1,0 +1,66 @@
+/* An elementwise function of two buffers of codes, such as a residual sum or a gate. The first lies
+ * like the result, which may take its place; the second may repeat. */
+#pragma once
+
+#include "requantize.h"
+
+typedef struct {
+  uint32_t slot, bits;
+  int32_t zero;
+  int32_t weight; /* In a sum, its step on the scale of the line. */
+  uint32_t step;  /* As a float; negative if it is subtracted. */
+} operand;
+
+typedef struct {
+  uint32_t count;
+  operand first, second;
+  cycle repeats;
+  uint32_t multiplies;
+  const uint8_t* table; /* By both codes; without one, they are added or multiplied. */
+  uint32_t output_slot;
+  const requantizer* requantize; /* With neither, both codes are left to the decoding. */
+} join;
+
+APART int32_t exact_join_code(const join* j, int32_t a, int32_t b) {
+  const uint32_t x = float_multiply(float_of(a), j->first.step);
+  const uint32_t y = float_multiply(float_of(b), j->second.step);
+  return code_of_float(j->requantize, j->multiplies ? float_multiply(x, y) : float_add(x, y));
+}
+
+INLINE uint32_t joined(const join* j, uint32_t first, uint32_t second) {
+  if (j->table)
+    return j->table[(first & mask_of(j->first.bits)) << j->second.bits | (second & mask_of(j->second.bits))];
+  const requantizer* r = j->requantize;
+  if (!r) return first << 8 | second;
+  const int32_t a = (int32_t)first - j->first.zero, b = (int32_t)second - j->second.zero;
+  const uint32_t sum = j->multiplies ? (uint32_t)(a * b)
+                                     : (uint32_t)a * (uint32_t)j->first.weight +
+                                           (uint32_t)b * (uint32_t)j->second.weight;
+  const int32_t estimate = along(r, r->lines[0], sum);
+  return finished(r, is_in_doubt(r, estimate) ? exact_join_code(j, a, b) : estimate >> r->shift);
+}
+
+INLINE void run_join(const join* j, const uint8_t* first, const uint8_t* second, uint8_t* out) {
+  /* Where all lie alike, two at a time make whole bytes of 4-bit codes. */
+  if (j->repeats.count == j->count && j->count % 2 == 0 && j->output_slot < 32) {
+    for (uint32_t i = 0; i < j->count / 2; ++i) {
+      uint32_t codes = 0;
+      UNROLLED for (uint32_t k = 0; k < 2; ++k) {
+        codes |= joined(j, get(first, j->first.slot, 2 * i + k), get(second, j->second.slot, 2 * i + k))
+                 << k * j->output_slot;
+      }
+      if (j->output_slot == 8) {
+        out[2 * i] = (uint8_t)codes;
+        out[2 * i + 1] = (uint8_t)(codes >> 8);
+      } else {
+        put(out, 2 * j->output_slot, i, codes);
+      }
+    }
+    return;
+  }
+  for (uint32_t i = 0, turn = 0; i < j->count; turn = turn + 1 < j->repeats.count ? turn + 1 : 0) {
+    const uint32_t code = get(second, j->second.slot, turn);
+    for (const uint32_t end = i + j->repeats.run; i < end; ++i)
+      put(out, j->output_slot, i, joined(j, get(first, j->first.slot, i), code));
+  }
+}

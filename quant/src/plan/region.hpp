@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "plan/plan.hpp"
+
+namespace stepgrad::quant {
+
+/// The nodes that make a value from codes on fixed grids.
+struct Region {
+  /// Goes back from `value` through nodes that `belongs` accepts. It gives up at any other, and on
+  /// a region so long that planning would be out of proportion to the graph.
+  Region(const Plan& plan, int value, const std::function<bool(int node)>& belongs);
+
+  std::vector<int> sources;     ///< The values that are codes.
+  std::vector<int> nodes;       ///< In order.
+  std::optional<int> obstacle;  ///< The value at which it gave up.
+};
+
+/// A value on this grid for each of the `codes`, which count from the format's lowest.
+Tensor on_grid(const Tensor& codes, const Grid& grid);
+
+}  // namespace stepgrad::quant
