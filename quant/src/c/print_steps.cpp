@@ -149,15 +149,18 @@ class StepPrinter {
       form->lines = padded_to_fours(form->lines, conv);
       form->floats = padded_to_fours(form->floats, conv, 2);
     }
+    std::vector<std::string> chunks;
+    for (const auto [steps, bias] : layout.chunks) chunks.push_back(braced(steps, bias));
     describe("product",
-             {{"input", image(conv.input)},
+             {{"input", "{" + image(conv.input)},
               {"rows", sliding(conv, &Pair::h)},
               {"columns", sliding(conv, &Pair::w)},
-              {"groups, inputs, outputs", list(g.groups, g.in_channels / g.groups, g.out_channels / g.groups)},
-              {"zero, highest", list(zero_code(conv.coding), highest_code(conv.coding))},
-              {"by_words, pixels, pools, steps", list(layout.by_words, layout.pixels, conv.pools, layout.steps)},
+              {"inputs, zero, by_words", list(g.in_channels / g.groups, zero_code(conv.coding), layout.by_words)},
+              {"pixels, steps", list(layout.pixels, layout.steps) + "}"},
+              {"groups, outputs", list(g.groups, g.out_channels / g.groups)},
+              {"highest, pools", list(highest_code(conv.coding), conv.pools)},
               {"bits, slot", list(layout.bits, layout.slot)},
-              {"lane_chunk, lane_bias", list(layout.lane_chunk, layout.lane_bias)},
+              {"chunks", source_.array("lane_chunk", name_ + "_chunks", chunks, 4)},
               {"weights", source_.array(name_ + "_weights", layout.weights)},
               {"weight_zeros", source_.array(name_ + "_zeros", layout.weight_zeros)},
               {"offsets", source_.array(name_ + "_offsets", layout.offsets)},

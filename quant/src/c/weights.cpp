@@ -15,7 +15,7 @@ namespace {
 
 using Levels = std::span<const int16_t>;
 
-// The most steps of a chunk; see chunk_of in kernels/product.h.
+// MOST_CHUNK in kernels/product.h.
 constexpr int64_t kMostChunk = 128;
 
 Levels row_of(const Convolution& conv, int64_t channel) {
@@ -55,19 +55,33 @@ void pair_halves(std::span<int16_t> taps, int64_t per_word) {
   }
 }
 
-// The bias with which every chunk of every even channel stays within 12 bits, if there is one.
-std::optional<int64_t> lane_bias_for(Levels all, int64_t taps, int64_t chunk, int64_t highest) {
-  int64_t below = 0;
-  int64_t above = 0;
-  for (int64_t row = 0; row < std::ssize(all); row += 2 * taps) {
-    for (int64_t first = 0; first < taps; first += 2 * chunk) {
-      const auto [negative, positive] = weight_by_sign(all.subspan(row + first, std::min(2 * chunk, taps - first)));
-      below = std::max(below, negative * highest);
-      above = std::max(above, positive * highest);
-      if (below + above >= 1 << 12) return std::nullopt;
+// The longest chunk from step `first` on within which every even channel's sum spans 12 bits.
+ProductLayout::Chunk longest_chunk(Levels all, int64_t steps, int64_t first, int64_t highest) {
+  std::vector<std::pair<int64_t, int64_t>> totals(all.size() / steps / 4);
+  ProductLayout::Chunk chunk = {0, 0};
+  while (first + chunk.steps < steps && chunk.steps < kMostChunk) {
+    int64_t below = 0;
+    int64_t above = 0;
+    for (size_t pair = 0; pair < totals.size(); ++pair) {
+      const auto [negative, positive] = weight_by_sign(all.subspan(2 * (2 * pair * steps + first + chunk.steps), 8));
+      below = std::max(below, (totals[pair].first += negative) * highest);
+      above = std::max(above, (totals[pair].second += positive) * highest);
     }
+    if (below + above >= 1 << 12) break;
+    chunk = {chunk.steps + 4, below};
   }
-  return below;
+  return chunk;
+}
+
+// None if they would be so short as to cost more than the lanes save.
+std::vector<ProductLayout::Chunk> lane_chunks(Levels all, int64_t steps, int64_t highest) {
+  constexpr int64_t kFewestSteps = 8;
+  std::vector<ProductLayout::Chunk> chunks;
+  for (int64_t first = 0; first < steps; first += chunks.back().steps) {
+    chunks.push_back(longest_chunk(all, steps, first, highest));
+    if (chunks.back().steps == 0 || std::ssize(chunks) > ceil_div(steps, kFewestSteps)) return {};
+  }
+  return chunks;
 }
 
 // Four channels' levels as words of slots; the inverse of rotation_of in kernels/multiply.h.
@@ -138,34 +152,26 @@ ProductLayout::ProductLayout(const Convolution& conv, int input_slot)
   offsets = unless_all_zero(padded_to_fours(offsets, conv));
   for (size_t first = 0; first < stored.size(); first += 8 * steps)
     append_narrowed(slotted(Levels(stored).subspan(first, 8 * steps), bits, slot), bits, slot, weights);
-
-  // Chunks of fewer than 8 steps would cost more than the lanes save.
-  for (int64_t chunk = std::min(steps, kMostChunk); slot == 4 && chunk >= std::min<int64_t>(steps, 8); chunk -= 4) {
-    if (const auto bias = lane_bias_for(stored, 2 * steps, chunk, highest_code(conv.coding))) {
-      lane_chunk = chunk;
-      lane_bias = *bias;
-      break;
-    }
-  }
+  if (slot == 4) chunks = lane_chunks(stored, steps, highest_code(conv.coding));
 }
 
 int64_t ProductLayout::scratch_words() const {
-  const int64_t seeds = lane_chunk > 0 ? ceil_div(steps, lane_chunk) * pixels : 0;
-  return steps * pixels + (bits < slot ? steps / 4 * slot : 0) + seeds;
+  const int64_t seeds = std::ssize(chunks) * (1 + pixels);
+  return steps * pixels + (bits < slot ? std::min(steps, kMostChunk) / 4 * slot : 0) + seeds;
 }
 
 DepthwiseLayout::DepthwiseLayout(const Convolution& conv) {
   const detail::kernels::ConvGeometry& g = conv.spec.geometry;
-  for (int count = 2; count <= 3 && count <= g.kernel.w && g.dilation.w == 1; ++count) {
+  for (int count = 2; count <= 3 && count <= g.kernel.h && g.dilation.h == 1; ++count) {
     bool fits = true;
     for (int64_t c = 0; c < g.out_channels; ++c)
       fits = fits && fits_together(row_of(conv, c), count, highest_code(conv.coding));
     if (fits) together = count;
   }
-  const int64_t per_row = ceil_div(g.kernel.w, together);
-  ring = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(g.reach().h)));
-  width = (g.output().w - 1) * g.stride.w + (per_row - 1) * together * g.dilation.w + together;
-  words = g.kernel.h * per_row;
+  const int64_t bands = ceil_div(g.kernel.h, together);
+  ring = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((bands - 1) * together * g.dilation.h + 1)));
+  width = (g.output().w - 1) * g.stride.w + g.reach().w;
+  words = bands * g.kernel.w;
 
   const std::vector<int16_t> zeros = zeros_of(conv);
   std::vector<uint8_t> codes;

@@ -7,6 +7,11 @@
 namespace stepgrad::quant::c {
 
 struct ProductLayout {
+  struct Chunk {
+    int64_t steps;
+    int64_t bias;
+  };
+
   /// `input_slot` is 0 if the input may not be read by words.
   ProductLayout(const Convolution& conv, int input_slot);
   int64_t scratch_words() const;
@@ -16,8 +21,7 @@ struct ProductLayout {
   int bits;
   int slot;
   int64_t steps;
-  int64_t lane_chunk = 0;
-  int64_t lane_bias = 0;
+  std::vector<Chunk> chunks;
   std::vector<uint32_t> weights;
   std::vector<int16_t> weight_zeros;  ///< Empty if all are 0; `offsets` likewise.
   std::vector<int32_t> offsets;

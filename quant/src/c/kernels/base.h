@@ -24,11 +24,23 @@
 #define APART static inline
 #endif
 
-/* Before a loop of a few constant turns. Clang unrolls those unasked. */
+/* Before a loop of a few constant turns, or of any number. Clang unrolls unasked. */
 #if defined(WITH_EXTENSIONS) && defined(__OPTIMIZE__) && __GNUC__ >= 8
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 32")
+#define BY_EIGHTS _Pragma("GCC unroll 8")
 #else
 #define UNROLLED
+#define BY_EIGHTS
+#endif
+
+/* The cores with SMLAD, such as the M4, M7 and M33, and those with only Thumb-1, such as the M0. */
+#if defined(WITH_EXTENSIONS) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__)
+#define WITH_DSP 1
+#else
+#define WITH_DSP 0
+#endif
+#if defined(WITH_EXTENSIONS) && defined(__THUMBEL__) && !defined(__thumb2__)
+#define THUMB_1
 #endif
 
 /* The arena is only ever touched as these and as bytes, whatever type the caller declared. */
@@ -42,17 +54,34 @@ INLINE uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
 INLINE uint32_t mask_of(uint32_t bits) { return 0xFFFFFFFFu >> (32 - bits); }
 INLINE uint32_t rotated(uint32_t v, uint32_t by) { return v >> by | v << ((0 - by) & 31); }
 
-/* Four aligned bytes, the first of them lowest. */
+/* Four or two aligned bytes, the first of them lowest. */
 #if defined(WITH_EXTENSIONS) && defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+typedef uint16_t __attribute__((may_alias)) half_word;
 INLINE uint32_t load_word(const uint8_t* at) { return *(const word*)(const void*)at; }
 INLINE void store_word(uint8_t* at, uint32_t v) { *(word*)(void*)at = v; }
+INLINE void store_half(uint8_t* at, uint32_t v) { *(half_word*)(void*)at = (uint16_t)v; }
 #else
 INLINE uint32_t load_word(const uint8_t* at) {
   return at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24;
 }
-INLINE void store_word(uint8_t* at, uint32_t v) {
-  for (uint32_t i = 0; i < 4; ++i) at[i] = (uint8_t)(v >> 8 * i);
+INLINE void store_half(uint8_t* at, uint32_t v) {
+  at[0] = (uint8_t)v;
+  at[1] = (uint8_t)(v >> 8);
 }
+INLINE void store_word(uint8_t* at, uint32_t v) {
+  store_half(at, v);
+  store_half(at + 2, v >> 16);
+}
+#endif
+
+/* These keep an Arm compiler from reordering an unrolled loop, for which the registers are too few,
+ * and from recomputing a value that it should hold in one. */
+#if defined(WITH_EXTENSIONS) && defined(__arm__)
+#define IN_ORDER __asm__ volatile("" ::: "memory")
+#define KEEP(v) __asm__ volatile("" : "+r"(v))
+#else
+#define IN_ORDER (void)0
+#define KEEP(v) (void)0
 #endif
 
 /* Element i of a buffer. Each has a slot of 2, 4 or 8 bits, counted from the lowest bit of the
@@ -70,6 +99,14 @@ INLINE void put(uint8_t* buffer, uint32_t slot, uint32_t i, uint32_t value) {
     const uint32_t shift = i * slot % 8;
     *byte = (uint8_t)((*byte & ~(mask_of(slot) << shift)) | value << shift);
   }
+}
+
+/* Elements i to i + 3, where i is a multiple of 4, from their slots side by side. */
+INLINE void put_four(uint8_t* buffer, uint32_t slot, uint32_t i, uint32_t values) {
+  uint8_t* at = buffer + i / 4 * (slot / 2);
+  if (slot == 8) store_word(at, values);
+  if (slot == 4) store_half(at, values);
+  if (slot == 2) *at = (uint8_t)values;
 }
 
 /* Which of `count` things belongs to element i, where each serves `run` elements in turn. */

@@ -1,8 +1,8 @@
 /* A depthwise convolution, one channel at a time, so that its result may take its input's place.
  *
- * The rows under the kernel are kept unpacked. A word of them holds the code at its position and
- * up to two more to its right. Times as many weights in reverse order, its top bits are the sum of
- * their products; it is proved that this fits, and that what lies below does not reach it. */
+ * The rows under the kernel are kept unpacked. A word holds the code at its position and up to two
+ * more from above it. Times as many weights in reverse order, its top bits are the sum of their
+ * products; it is proved that this fits, and that what lies below does not reach it. */
 #pragma once
 
 #include "requantize.h"
@@ -23,29 +23,29 @@ typedef struct {
 
 INLINE uint32_t lane_bits(const depthwise* d) { return d->together == 3 ? 11 : 16; }
 INLINE uint32_t top_lane(const depthwise* d) { return lane_bits(d) * (d->together - 1); }
-INLINE uint32_t words_per_row(const depthwise* d) { return (d->columns.taps - 1) / d->together + 1; }
+INLINE uint32_t bands(const depthwise* d) { return (d->rows.taps - 1) / d->together + 1; }
 
 typedef struct {
   uint32_t start;  /* Keeps the top lane from going below 0, and what is below from borrowing. */
   uint32_t excess; /* Of the top lane over the true sum. */
 } lane_offsets;
 
-APART lane_offsets unpack_weights(const depthwise* d, uint32_t channel, word* to) {
+/* A word for each column of each band of `together` rows. The first band may be short. */
+INLINE lane_offsets unpack_weights(const depthwise* d, uint32_t channel, word* to) {
   const int32_t zero = (1 << (d->bits - 1)) + (d->weight_zeros ? d->weight_zeros[channel] : 0);
-  const uint32_t lane = lane_bits(d), top = top_lane(d);
+  const uint32_t top = top_lane(d), missing = bands(d) * d->together - d->rows.taps;
   uint32_t bit = channel * d->rows.taps * d->columns.taps * d->bits, total = 0, negative = 0;
-  for (uint32_t i = 0; i < d->rows.taps; ++i) {
-    for (uint32_t j = 0; j < d->columns.taps; j += d->together, ++to) {
-      uint32_t weights = 0, shift = top;
-      for (uint32_t k = j; k < smaller(j + d->together, d->columns.taps); ++k, shift -= lane) {
-        const uint32_t bytes = d->weights[bit / 8] | (uint32_t)d->weights[bit / 8 + 1] << 8;
-        const int32_t weight = (int32_t)(bytes >> bit % 8 & mask_of(d->bits)) - zero;
-        bit += d->bits;
-        weights += (uint32_t)weight << shift;
-        total += (uint32_t)weight;
-        if (weight < 0) negative -= (uint32_t)weight;
-      }
-      *to = weights;
+  for (uint32_t i = 0; i < bands(d) * d->columns.taps; ++i) to[i] = 0;
+  for (uint32_t i = missing; i < missing + d->rows.taps; ++i) {
+    word* band = to + i / d->together * d->columns.taps;
+    const uint32_t shift = top - i % d->together * lane_bits(d);
+    for (uint32_t j = 0; j < d->columns.taps; ++j, bit += d->bits) {
+      const uint8_t* at = d->weights + bit / 8;
+      const uint32_t bytes = 8 % d->bits == 0 ? at[0] : at[0] | (uint32_t)at[1] << 8;
+      const int32_t weight = (int32_t)(bytes >> bit % 8 & mask_of(d->bits)) - zero;
+      band[j] += (uint32_t)weight << shift;
+      total += (uint32_t)weight;
+      if (weight < 0) negative -= (uint32_t)weight;
     }
   }
   const lane_offsets offsets = {(d->highest * negative << top) + ((1u << top) >> 1),
@@ -53,67 +53,101 @@ APART lane_offsets unpack_weights(const depthwise* d, uint32_t channel, word* to
   return offsets;
 }
 
-/* Unpacks a row, padding included. The first words of it hold too few codes, and are not used. */
-INLINE void unpack_row(const depthwise* d, const uint8_t* in, uint32_t channel, uint32_t row,
-                       word* to) {
+/* The words of a row, which counts from the top of the padding. */
+INLINE word* row_in(const depthwise* d, word* ring, uint32_t row) { return ring + row % d->ring * d->width; }
+
+/* Puts a row's codes on top of the words of the row before it. The padding at the sides stays. */
+INLINE void unpack_row(const depthwise* d, const uint8_t* in, uint32_t channel, uint32_t row, word* ring) {
   const image* from = &d->input;
-  const uint32_t lane = lane_bits(d), top = top_lane(d);
+  const uint32_t top = top_lane(d), y = row - (uint32_t)d->rows.padding;
   const uint32_t before = smaller((uint32_t)d->columns.padding, d->width);
-  const word* end = to + d->width;
-  uint32_t codes = 0;
-  if (row < d->rows.inputs) {
-    uint32_t at = from->first + channel * from->channel_pitch + row * from->row_pitch;
-    for (uint32_t i = 0; i < before; ++i) *to++ = codes = (top ? codes >> lane : 0) | d->zero << top;
-    const uint32_t count = smaller(d->columns.inputs, d->width - before);
-    if (from->column_pitch * from->slot % 8 == 0) {
-      /* The channel has the same bits of every byte. */
-      const uint32_t shift = at * from->slot % 8;
-      UNROLLED for (uint32_t i = 0; i < count; ++i) {
-        const uint32_t byte = (in + at / (8 / from->slot))[i * (from->column_pitch * from->slot / 8)];
-        *to++ = codes = (top ? codes >> lane : 0) | (byte >> shift & mask_of(from->slot)) << top;
-      }
-    } else {
-      for (uint32_t i = 0; i < count; ++i, at += from->column_pitch)
-        *to++ = codes = (top ? codes >> lane : 0) | get(in, from->slot, at) << top;
+  const uint32_t count = smaller(d->columns.inputs, d->width - before);
+  const uint32_t first = from->first + channel * from->channel_pitch, at = first + y * from->row_pitch;
+  const word* above = row_in(d, ring, row - 1) + before;
+  word* to = row_in(d, ring, row) + before;
+  if (y >= d->rows.inputs) {
+    for (uint32_t x = 0; x < count; ++x) to[x] = (top ? above[x] >> lane_bits(d) : 0) | d->zero << top;
+  } else if ((from->row_pitch | from->column_pitch) * from->slot % 8 == 0) {
+    /* The channel has the same bits of every pixel's byte. */
+    const uint8_t* bytes = in + first / (8 / from->slot) + y * (from->row_pitch * from->slot / 8);
+    const uint32_t lift = (32 + first * from->slot % 8 - top) % 32;
+    BY_EIGHTS for (uint32_t x = 0; x < count; ++x) {
+      const uint32_t code = rotated(bytes[x * (from->column_pitch * from->slot / 8)], lift) & mask_of(from->slot) << top;
+      to[x] = (top ? above[x] >> lane_bits(d) : 0) | code;
     }
+  } else {
+    for (uint32_t x = 0; x < count; ++x)
+      to[x] = (top ? above[x] >> lane_bits(d) : 0) | get(in, from->slot, at + x * from->column_pitch) << top;
   }
-  while (to != end) *to++ = codes = (top ? codes >> lane : 0) | d->zero << top;
 }
 
-INLINE uint32_t window_sum(const depthwise* d, const word* ring, const word* weights, uint32_t row,
-                           uint32_t column, uint32_t sum) {
-  UNROLLED for (uint32_t i = 0; i < d->rows.taps; ++i) {
-    const word* codes = ring + (row + i * d->rows.dilation) % d->ring * d->width + d->together - 1;
-    UNROLLED for (uint32_t j = 0; j < words_per_row(d); ++j) sum +=
-        codes[column + j * d->together * d->columns.dilation] * *weights++;
+/* What the outputs of one channel share. */
+typedef struct {
+  uint32_t channel;
+  line requantize;
+  lane_offsets offsets;
+} channel_state;
+
+/* Writes `count` outputs from column `x` on, whose windows end in `row`. */
+INLINE void write_run(const depthwise* d, channel_state state, word* ring, uint32_t row, uint32_t x,
+                      uint32_t count, uint32_t pixel, uint8_t* out) {
+  const word* weights = ring + d->ring * d->width;
+  uint32_t lanes[7];
+  UNROLLED for (uint32_t k = 0; k < count; ++k) lanes[k] = state.offsets.start;
+  UNROLLED for (uint32_t i = 0; i < bands(d); ++i, weights += d->columns.taps) {
+    const word* codes = row_in(d, ring, row - (bands(d) - 1 - i) * d->together * d->rows.dilation) + x * d->columns.stride;
+    UNROLLED for (uint32_t k = 0; k < count; ++k) {
+      UNROLLED for (uint32_t j = 0; j < d->columns.taps; ++j) {
+        lanes[k] += codes[k * d->columns.stride + j * d->columns.dilation] * weights[j];
+        KEEP(lanes[k]);
+      }
+    }
+    IN_ORDER;
   }
-  return sum;
+
+  const uint32_t c = state.channel, channels = d->channels * d->copies, slot = d->output_slot;
+  uint8_t* bytes = out + (pixel * channels + c) / (8 / slot);
+  KEEP(bytes);
+  UNROLLED for (uint32_t k = 0; k < count; ++k) {
+    KEEP(lanes[k]);
+    const uint32_t sum = (lanes[k] >> top_lane(d)) - state.offsets.excess;
+    const uint32_t code = product_code(d->requantize, c, state.requantize, sum);
+    if (channels * slot % 8 == 0) {
+      put(bytes + k * channels * slot / 8, slot, c % (8 / slot), code);
+    } else {
+      put(out, slot, (pixel + k) * channels + c, code);
+    }
+    IN_ORDER;
+  }
 }
 
-/* The scratch holds the ring of rows and one channel's weights. */
-INLINE void run_depthwise(const depthwise* d, const uint8_t* in, uint8_t* out, word* scratch) {
-  const uint32_t channels = d->channels * d->copies, slot = d->output_slot;
-  const uint32_t reach = (d->rows.taps - 1) * d->rows.dilation + 1;
-  word* weights = scratch + d->ring * d->width;
-  for (uint32_t c = 0; c < channels; ++c) {
-    const lane_offsets offsets = unpack_weights(d, c, weights);
-    const line l = d->requantize->lines[c];
-    uint32_t unpacked = 0, at = c;
-    for (uint32_t y = 0; y < d->rows.outputs; ++y) {
-      const uint32_t row = y * d->rows.stride;
-      for (; unpacked < row + reach; ++unpacked) {
-        unpack_row(d, in, c / d->copies, unpacked - (uint32_t)d->rows.padding,
-                   scratch + unpacked % d->ring * d->width);
-      }
-      for (uint32_t x = 0; x < d->columns.outputs; ++x, at += channels) {
-        const uint32_t lanes = window_sum(d, scratch, weights, row, x * d->columns.stride, offsets.start);
-        const uint32_t code = product_code(d->requantize, c, l, (lanes >> top_lane(d)) - offsets.excess);
-        if (channels * slot % 8 == 0) {
-          put(out + (at - c) / (8 / slot), slot, c, code);
-        } else {
-          put(out, slot, at, code);
-        }
-      }
+INLINE channel_state start_channel(const depthwise* d, uint32_t c, word* weights) {
+  channel_state state = {c, d->requantize->lines[c], unpack_weights(d, c, weights)};
+  if (!d->requantize->wide && !d->requantize->guard) {
+    /* Nothing needs the true sum, so the line takes the excess on. */
+    state.requantize.intercept = along(d->requantize, state.requantize, 0 - state.offsets.excess);
+    state.offsets.excess = 0;
+  }
+  return state;
+}
+
+/* The scratch holds the ring of rows and one channel's weights. What a channel leaves in the ring
+ * is harmless to the next: it meets weights of 0. */
+INLINE void run_depthwise(const depthwise* d, const uint8_t* in, uint8_t* out, word* ring) {
+  const uint32_t width = d->columns.outputs, last_tap = (d->rows.taps - 1) * d->rows.dilation;
+  /* A row is runs of 4 outputs and a last one of up to 7, unless that would take much code. */
+  const uint32_t run = bands(d) * d->columns.taps > 25 ? 1 : 4, last_run = smaller(width, run + width % run);
+  word* weights = ring + d->ring * d->width;
+  for (word* at = ring; at != weights; ++at) *at = d->zero * (d->together == 3 ? 0x400801u : d->together == 2 ? 0x10001u : 1);
+  for (uint32_t c = 0; c < d->channels * d->copies; ++c) {
+    const channel_state state = start_channel(d, c, weights);
+    for (uint32_t row = 0, y = 0; y < d->rows.outputs; ++row) {
+      unpack_row(d, in, c / d->copies, row, ring);
+      if (row != y * d->rows.stride + last_tap) continue;
+      uint32_t x = 0;
+      for (; x < width - (last_run == run ? 0 : last_run); x += run) write_run(d, state, ring, row, x, run, y * width + x, out);
+      if (last_run != run) write_run(d, state, ring, row, x, last_run, y * width + x, out);
+      ++y;
     }
   }
 }

@@ -26,7 +26,7 @@ typedef struct {
 } requantizer;
 
 INLINE int32_t upper_half(int32_t a, int32_t b) {
-#if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1
+#ifdef THUMB_1
   /* These cores have no long multiplication, and the library's is slow. */
   const int32_t a_high = a >> 16, a_low = a & 0xFFFF, b_high = b >> 16, b_low = b & 0xFFFF;
   const int32_t middle = a_high * b_low + (int32_t)((uint32_t)a_low * (uint32_t)b_low >> 16);
