@@ -27,10 +27,13 @@ class Run:
     lines: list[tuple[float, str]]  # of its output, each with the second at which it came
 
 
-def run_trainer(command: Sequence[object], env: Mapping[str, str] | None = None) -> Run:
+def run_trainer(
+    command: Sequence[object], env: Mapping[str, str] | None = None, out: Path | None = None
+) -> Run:
     """Runs a program that writes metrics.json into --out; exits with its output if it fails."""
-    with tempfile.TemporaryDirectory() as out:
-        words = [*map(str, command), "--out", out]
+    with tempfile.TemporaryDirectory() as temporary:
+        out = out or Path(temporary)
+        words = [*map(str, command), "--out", str(out)]
         start = time.monotonic()
         process = subprocess.Popen(
             words,
@@ -47,7 +50,7 @@ def run_trainer(command: Sequence[object], env: Mapping[str, str] | None = None)
         if process.returncode != 0:
             log = "".join(line for _, line in lines)
             sys.exit(f"{log}error: {shlex.join(words)} ended with {process.returncode}")
-        metrics = json.loads((Path(out) / "metrics.json").read_text())
+        metrics = json.loads((out / "metrics.json").read_text())
     return Run(metrics, usage.ru_maxrss * 1024 / 1e6, lines)
 
 

@@ -2,57 +2,24 @@
 """Measures `stepgrad quantize` on pretrained networks, beside ONNX Runtime's quantizer."""
 
 import argparse
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 from bytes_chart import Curves, draw
-from launch import ROOT, STEPGRAD, Run, cpu_name, run_trainer
+from launch import ROOT, Run, cpu_name, run_trainer
 from markdown_table import print_table
-from pretrained import NETWORKS
+from pretrained import HERE, Folders, add_folder_flags, checked_folders
 
-HERE = Path(__file__).resolve().parent
 PARTS = ("fitting", "training", "budget")
 SEEDS = (0, 1, 2)
 
 
-@dataclass(frozen=True)
-class Folders:
-    data: Path
-    models: Path
-    made: Path
-
-    def data_of(self, name: str) -> Path:
-        return self.data / NETWORKS[name].data
-
-    def model(self, name: str) -> Path:
-        given, made = self.models / f"{name}.onnx", self.made / f"{name}.onnx"
-        sources = {
-            "resnet18": ["--timm", "resnet18.a1_in1k"],
-            "digits": ["--dscnn", str(self.data_of(name))],
-        }
-        if given.exists() or name not in sources:
-            return given
-        if not made.exists():
-            script = [sys.executable, str(HERE / "float_models.py")]
-            subprocess.run([*script, str(made), *sources[name]], check=True)
-        return made
-
-    def quantize(self, name: str, *flags: object) -> Run:
-        data = ["--data", self.data_of(name), *NETWORKS[name].flags()]
-        run = run_trainer([STEPGRAD, "quantize", self.model(name), *data, *flags])
-        if not any(re.match(r"left in float +nothing", line) for _, line in run.lines):
-            sys.exit(f"error: {name} computes in float with the flags {flags}")
-        return run
-
-    def peer(self, name: str) -> Run:
-        script = [sys.executable, HERE / "ort_quantizer.py"]
-        return run_trainer([*script, name, self.model(name), "--data", self.data_of(name)])
+def peer(folders: Folders, name: str) -> Run:
+    script = [sys.executable, HERE / "ort_quantizer.py"]
+    return run_trainer([*script, name, folders.model(name), "--data", folders.data_of(name)])
 
 
 def score(run: Run) -> str:
@@ -77,7 +44,7 @@ def fitting(folders: Folders) -> None:
                 name,
                 f"{runs[0].metrics['float_accuracy']:.1f}",
                 *map(score, runs),
-                f"({folders.peer(name).metrics['float_agreement']:.1f})",
+                f"({peer(folders, name).metrics['float_agreement']:.1f})",
                 f"{max(map(seconds_of_work, runs)):.0f}",
                 f"{max(run.peak_mb for run in runs):.0f}",
             ]
@@ -139,21 +106,17 @@ def budget(folders: Folders) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="see bench/README.md")
-    parser.add_argument("--models", type=Path, help="default: the folder `models` beside --data")
+    add_folder_flags(parser)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--jobs", type=int, default=1, help="trainings side by side")
     args = parser.parse_args()
-    models = args.models or args.data.resolve().parent / "models"
-    for folder in (args.data, models):
-        if not folder.is_dir():
-            parser.error(f"{folder} is not a folder")
+    data, models = checked_folders(parser, args)
     if args.jobs < 1:
         parser.error("--jobs must be positive")
 
     print(f"Accuracy in percent, and in brackets the agreement with float; {cpu_name()}\n")
     with tempfile.TemporaryDirectory() as made:
-        folders = Folders(args.data, models, Path(made))
+        folders = Folders(data, models, Path(made))
         if "fitting" in args.parts:
             fitting(folders)
         if "training" in args.parts:

@@ -30,6 +30,7 @@ data     gzip                   command       gzip
 data     coreutils              command       md5sum
 lint     git                    command       git
 lint     clang-format           command       clang-format
+lint     libnewlib-dev          path          /usr/include/newlib/string.h
 sanitize clang                  command       clang++
 sanitize libomp-dev             clang_header  omp.h
 lint     shellcheck             command       shellcheck
@@ -39,6 +40,9 @@ fashion  dataset-fashion-mnist  path          /usr/share/datasets/fashion-mnist
 package  dpkg-dev               command       dpkg-shlibdeps
 package  file                   command       file
 cache    ccache                 command       ccache
+firmware gcc-arm-none-eabi      command       arm-none-eabi-gcc
+firmware libnewlib-arm-none-eabi arm_header   string.h
+firmware qemu-system-arm        command       qemu-system-arm
 aarch64  g++-aarch64-linux-gnu  command       aarch64-linux-gnu-g++
 aarch64  qemu-user              command       qemu-aarch64
 aarch64  mmdebstrap             command       mmdebstrap
@@ -57,6 +61,8 @@ has_header() {
 }
 
 has_clang_header() { CXX=clang++ has_header "$1"; }
+
+has_arm_header() { CXX=arm-none-eabi-gcc has_header "$1"; }
 
 has_mpi_header() { mpicxx -E -xc++ -include "$1" /dev/null &>/dev/null; }
 

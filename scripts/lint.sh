@@ -15,19 +15,20 @@ for file; do
 done
 cd "$root"
 
-cpp=() shell=() python=() typed=()
+cpp=() c=() shell=() python=() typed=()
 while IFS= read -r -d '' file; do
   # git still lists a file that was deleted but not yet staged.
   [[ -e $file ]] || continue
   case $file in
     *.cpp | *.hpp) cpp+=("$file") ;;
+    *.c | *.h) c+=("$file") ;;
     *.sh | run | .ci/run) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac
 done < <(git ls-files -z --cached --others --exclude-standard -- "${named[@]}")
-if ((${#cpp[@]} + ${#shell[@]} + ${#python[@]} == 0)); then
-  echo "error: found no C++, shell or Python file of this clone to check" >&2
+if ((${#cpp[@]} + ${#c[@]} + ${#shell[@]} + ${#python[@]} == 0)); then
+  echo "error: found no C++, C, shell or Python file of this clone to check" >&2
   exit 1
 fi
 
@@ -37,6 +38,19 @@ check() {
   shift
   echo "== $name" >&2
   "$@" || failed+=("$name")
+}
+
+# For each kind of core that the kernels of generated C tell apart. Programs that include a model's
+# header are left to the tests, which compile them with warnings as errors.
+tidy_c() {
+  local tidy target files
+  tidy=$(scripts/conda-prefix.sh clang-tidy)/bin/clang-tidy
+  mapfile -t files < <(grep --files-without-match '^#include "model' "$@")
+  ((${#files[@]} > 0)) || return 0
+  for target in thumbv6m thumbv7m thumbv7em; do
+    "$tidy" --quiet "${files[@]}" -- -x c -std=c99 -O2 -w --target=$target-none-eabi \
+      -isystem /usr/include/newlib || return
+  done
 }
 
 if ((${#shell[@]} > 0)); then
@@ -52,6 +66,11 @@ fi
 if ((${#cpp[@]} > 0)); then
   check clang-format clang-format --dry-run --Werror "${cpp[@]}"
   check clang-tidy scripts/python-env.sh python scripts/clang_tidy.py build/release "${cpp[@]}"
+fi
+
+if ((${#c[@]} > 0)); then
+  check "clang-format on C" clang-format --dry-run --Werror "${c[@]}"
+  check "clang-tidy on C" tidy_c "${c[@]}"
 fi
 
 if ((${#failed[@]} > 0)); then

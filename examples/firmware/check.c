@@ -1,5 +1,6 @@
 /* Runs the test vector on the board, and prints a line for each sample: whether all agreed with the
- * engine, the instructions of model_run and model_classify, and the bytes of stack that they took. */
+ * engine, the instructions of model_run and model_classify, and the bytes of stack that they took.
+ */
 #include "board/board.h"
 #include "model_test.h"
 
@@ -23,9 +24,9 @@ int main(void) {
     uint8_t* codes = room.bytes + 1;
     model_encode(model_test_inputs + sample * model_input_size, codes);
     const board_cost cost = board_measure(classify);
-    const int right =
-        memcmp(codes, model_test_codes + sample * model_input_size, model_input_size) == 0 &&
-        model_test_sample(sample, sums, outputs, arena);
+    int right = model_test_sample(sample, sums, outputs, arena);
+    for (uint32_t i = 0; i < model_input_size; ++i)
+      right = right && codes[i] == model_test_codes[sample * model_input_size + i];
     wrong += !right;
     board_print(right ? "right" : "wrong");
     board_print_number(cost.instructions);

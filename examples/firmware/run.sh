@@ -2,20 +2,23 @@
 # Usage: run.sh FOLDER CORE...
 # Builds FOLDER/model.c for emulated Cortex-M cores (m0, m3, m4), runs FOLDER/model_test.h on each,
 # and prints what that took. It fails unless every sample gives the engine's bits.
-# FIRMWARE_CFLAGS takes the place of -O2.
+# FIRMWARE_CFLAGS takes the place of -O2, and FIRMWARE_CC that of GCC for model.c.
 set -euo pipefail
 
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 folder=$1
 read -ra optimization <<<"${FIRMWARE_CFLAGS:--O2}"
+read -ra model_compiler <<<"${FIRMWARE_CC:-arm-none-eabi-gcc}"
 
+# Calls the given compiler with the flags for this core.
 compile() {
-  arm-none-eabi-gcc -mthumb -mcpu="cortex-$core" -mfloat-abi=soft -std=c99 -pedantic -Wall -Wextra \
-    -Werror "${optimization[@]}" -ffunction-sections -fdata-sections -I"$folder" "$@"
+  "$@" -mthumb -mcpu="cortex-$core" -mfloat-abi=soft -std=c99 -pedantic -Wall -Wextra -Werror \
+    "${optimization[@]}" -ffunction-sections -fdata-sections -I"$folder"
 }
 
 link_with() {
-  compile -nostartfiles -T "$here/board/board.ld" -Wl,--gc-sections -o "$folder/$1-$core.elf" \
+  compile arm-none-eabi-gcc -nostartfiles -T "$here/board/board.ld" -Wl,--gc-sections \
+    -o "$folder/$1-$core.elf" \
     "$here/$1.c" "$here/board/start.c" "$here/board/board.c" "$folder/model-$core.o"
 }
 
@@ -36,7 +39,7 @@ row() { printf '%-10s %8s %13s %8s %8s %6s\n' "$@"; }
 
 row core samples instructions flash RAM stack
 for core in "${@:2}"; do
-  compile -c "$folder/model.c" -o "$folder/model-$core.o"
+  compile "${model_compiler[@]}" -c "$folder/model.c" -o "$folder/model-$core.o"
   link_with least
   if ! link_with check; then
     echo "error: the model and its samples must fit the board's 4 MiB of flash and of RAM" >&2

@@ -83,6 +83,7 @@ void read_model(Path path) {
   succeeds([&] { model.export_onnx(temporary("out")); });
   succeeds([&] { model.export_onnx(temporary("out"), {.int4 = true}); });
   succeeds([&] { model.export_header(temporary("out")); });
+  succeeds([&] { model.c_info(); });
   succeeds([&] { model.save(temporary("out")); });
 }
 

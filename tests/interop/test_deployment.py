@@ -203,7 +203,7 @@ def test_numpy_reproduces_the_engine(name, bits, trained, engine, repo_root, dat
 
 @pytest.mark.parametrize("bits", [8, 4, 3, 2])
 def test_c_reproduces_the_engine(bits, stepgrad, trained, engine, repo_root, data, tmp_path):
-    model, sources = trained(bits=bits), repo_root / "examples" / "firmware"
+    model, sources = trained(bits=bits), repo_root / "examples" / "c_header"
     stepgrad("export", model, "--output", tmp_path / "model.h")
     part, program = tmp_path / "convnet.o", tmp_path / "convnet"
     freestanding = ["-O2", "-ffreestanding", "-fno-stack-protector", "-I", tmp_path]
@@ -218,7 +218,7 @@ def test_c_refuses_another_network(stepgrad, bin_dir, repo_root, data, tmp_path)
     flags = ["--data", data, "--max-steps", 1, "--activation", "swish", "--out", tmp_path]
     run(bin_dir / "mnist_qat", *flags)
     stepgrad("export", tmp_path / "model.safetensors", "--output", tmp_path / "model.h")
-    source = repo_root / "examples" / "firmware" / "convnet.c"
+    source = repo_root / "examples" / "c_header" / "convnet.c"
     words = [*STRICT_C, "-fsyntax-only", "-I", tmp_path, source]
     result = subprocess.run(words, capture_output=True, text=True)
     assert result.returncode != 0

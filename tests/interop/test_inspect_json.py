@@ -28,7 +28,7 @@ def inspect(bin_dir):
 
 def test_it_lists_the_interface_the_kernels_and_their_totals(train, inspect):
     found = json.loads(inspect(train("--weight-bits", "4", "--act-bits", "4")))
-    assert list(found) == ["inputs", "outputs", "metadata", "kernels", "totals"]
+    assert list(found) == ["inputs", "outputs", "metadata", "kernels", "totals", "c"]
     assert found["inputs"] == [{"name": "input", "dtype": "float32", "shape": [-1, 1, 28, 28]}]
     assert [output["shape"] for output in found["outputs"]] == [[-1, 10]]
     assert [kernel for kernel in found["kernels"] if kernel["format"]] == [
@@ -50,6 +50,17 @@ def test_it_lists_the_interface_the_kernels_and_their_totals(train, inspect):
         "float_kernels": 0,
         "float_multiply_accumulates": 0,
     }
+
+
+def test_it_lists_the_steps_of_generated_c_or_why_there_is_none(train, inspect):
+    c = json.loads(inspect(train("--weight-bits", "4", "--act-bits", "4")))["c"]
+    assert [step["layer"] for step in c["steps"]] == ["", *WEIGHTS, ""]
+    assert c["flash_bytes"] == sum(step["flash_bytes"] for step in c["steps"])
+    weights = sum(count * bits // 8 for count, bits in WEIGHTS.values())
+    assert weights < c["flash_bytes"] < weights + 24 * (256 + 256 + 12) + 1024
+    assert all("-bit" in step["form"] for step in c["steps"][1:3])
+    assert 256 // 2 < c["arena_bytes"] < 2048
+    assert "sums in float" in json.loads(inspect(train("--float")))["c"]["refusal"]
 
 
 def test_a_float_model_does_all_its_work_in_float(train, inspect):

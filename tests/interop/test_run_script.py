@@ -58,7 +58,7 @@ def system(clone, tmp_path):
 def test_help_lists_every_command(system, flag):
     result = system.run(flag)
     assert result.returncode == 0
-    for command in ("mnist", "test", "build", "data", "bench", "interop", "lint"):
+    for command in ("mnist", "firmware", "test", "build", "data", "bench", "interop", "lint"):
         assert f"\n  {command} " in result.stdout
 
 

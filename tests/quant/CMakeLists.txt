@@ -4,7 +4,7 @@ stepgrad_reads_source_tree(quanters/learned_ranges.cpp)
 # The models are tiny, so on a busy machine spinning threads would take most of the time.
 set_tests_properties(quant PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-stepgrad_tests(model nets/*.cpp model/*.cpp plan/*.cpp engine/*.cpp c/*.cpp graph/*.cpp
+stepgrad_tests(model nets/*.cpp model/*.cpp plan/*.cpp engine/*.cpp c/header.cpp graph/*.cpp
   import/*.cpp npz/*.cpp)
 target_link_libraries(test_model PRIVATE reference_models)
 
@@ -18,3 +18,15 @@ set_tests_properties(model model_exactness_AVX2 PROPERTIES TIMEOUT 1800)
 add_executable(make_released_files EXCLUDE_FROM_ALL model/released/make_files.cpp)
 stepgrad_test_flags(make_released_files)
 stepgrad_reads_source_tree(model/released_files.cpp)
+
+# These compile what they generate, with cc.
+stepgrad_tests(generated_c nets/nets.cpp nets/random_net.cpp c/generated/*.cpp)
+target_include_directories(test_generated_c PRIVATE ${PROJECT_SOURCE_DIR}/quant/src)
+target_link_libraries(test_generated_c PRIVATE reference_models)
+stepgrad_reads_source_tree(c/generated/on_host.cpp)
+set_tests_properties(generated_c PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive TIMEOUT 1800)
+
+# Exports the same random networks for tests/interop, which has more compilers and the emulator.
+add_executable(c_driver c/driver.cpp c/generated/device_net.cpp nets/random_net.cpp)
+stepgrad_test_flags(c_driver)
+target_compile_definitions(c_driver PRIVATE DOCTEST_CONFIG_DISABLE)

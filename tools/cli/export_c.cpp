@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/core/random.hpp>
 
 #include "cli/commands.hpp"
@@ -21,8 +22,9 @@ Tensor made_up_inputs(const Model& model, int64_t count) {
   const auto first = std::ranges::find(nodes, "fake_quantize", &quant::NodeInfo::op);
   if (first == nodes.end()) return Generator().normal(shape);
   const Grid grid = model.quantized(first->output).grid;
-  const float zero = grid.zero_points.defined() ? grid.zero_points.item() : 0;
-  return Generator().uniform(shape, grid.format.lowest() - zero - 1, grid.format.highest() - zero + 1) *
+  const float zero = grid.zero_points.defined() ? cast(grid.zero_points, DType::Float32).item() : 0;
+  return Generator().uniform(shape, grid.format.lowest() - zero - 1,
+                             grid.format.highest() - zero + 1) *
          grid.scales.item();
 }
 
@@ -45,9 +47,10 @@ void export_c(const GivenModel& given, const std::string& path, const CExportOpt
     chosen.test_inputs = test_inputs(given, options);
   }
   const quant::CInfo info = model.export_c(path, chosen);
-  fmt::print("flash  {} bytes of data, and the code\n"
-             "RAM    {} bytes of arena, the input's codes, the sums and the stack\n",
-             info.flash_bytes, info.arena_bytes);
+  fmt::print(
+      "flash  {} bytes of data, and the code\n"
+      "RAM    {} bytes of arena, the input's codes, the sums and the stack\n",
+      info.flash_bytes, info.arena_bytes);
 }
 
 }  // namespace commands

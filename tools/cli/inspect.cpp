@@ -58,7 +58,8 @@ std::string c_tables(const Model& model) {
   if (!c.info) return fmt::format("no generated C: {}\n", printable(c.refusal));
   TextRows rows = {{"in generated C", "kernel", "form", "flash"}};
   for (const quant::CStepInfo& step : c.info->steps)
-    rows.push_back({printable(step.layer), step.kernel, step.form, std::to_string(step.flash_bytes)});
+    rows.push_back(
+        {printable(step.layer), step.kernel, step.form, std::to_string(step.flash_bytes)});
   const TextRows totals = {{"flash for data", fmt::format("{} bytes", c.info->flash_bytes)},
                            {"RAM for the arena", fmt::format("{} bytes", c.info->arena_bytes)}};
   return text_table(rows, {Left, Left, Left, Right}) + "\n" + text_table(totals, {Left, Left});

@@ -36,9 +36,13 @@ Json c_json(const quant::Model& model) {
   if (!c.info) return {{"refusal", c.refusal}};
   Json steps = Json::array();
   for (const quant::CStepInfo& step : c.info->steps) {
-    steps.push_back({{"layer", step.layer}, {"kernel", step.kernel}, {"form", step.form}, {"flash_bytes", step.flash_bytes}});
+    steps.push_back({{"layer", step.layer},
+                     {"kernel", step.kernel},
+                     {"form", step.form},
+                     {"flash_bytes", step.flash_bytes}});
   }
-  return {{"flash_bytes", c.info->flash_bytes}, {"arena_bytes", c.info->arena_bytes}, {"steps", steps}};
+  return {
+      {"flash_bytes", c.info->flash_bytes}, {"arena_bytes", c.info->arena_bytes}, {"steps", steps}};
 }
 
 }  // namespace
@@ -57,7 +61,7 @@ void inspect_json(const quant::Model& model) {
                       {"float_kernels", totals.float_kernels},
                       {"float_multiply_accumulates", totals.float_multiply_accumulates},
                       {"peak_activation_bytes", model.peak_activation_bytes()}}},
- {"c", c_json(model)}};
+                    {"c", c_json(model)}};
   // In ASCII, so that no name can steer a terminal. Bytes that are not UTF-8 become U+FFFD.
   constexpr bool kAsciiOnly = true;
   fmt::print("{}\n", all.dump(2, ' ', kAsciiOnly, Json::error_handler_t::replace));

@@ -152,18 +152,24 @@ int main(int argc, char** argv) {
   add_data_flags(*run, flags.run.request.options);
   add_preprocessing_flags(*run, flags.run.request.preprocessing);
 
-  CLI::App* exporting =
-      add("export", "Write C for a microcontroller, ONNX, a C header of numbers, or NumPy arrays",
-          {" --output model.c", " --output digits.c --prefix digits --test-vector 4 --data data/mnist",
-           " --output model.onnx", " --output model.h", " --output model.npz"});
-  exporting->add_option("--output", flags.exported, "NAME.c, NAME.onnx, NAME.h or NAME.npz")->required();
+  CLI::App* exporting = add(
+      "export", "Write C for a microcontroller, ONNX, a C header of numbers, or NumPy arrays",
+      {" --output model.c", " --output digits.c --prefix digits --test-vector 4 --data data/mnist",
+       " --output model.onnx", " --output model.h", " --output model.npz"});
+  exporting->add_option("--output", flags.exported, "NAME.c, NAME.onnx, NAME.h or NAME.npz")
+      ->required();
   exporting->add_flag("--int4", flags.onnx.int4, "In ONNX, store weights of up to 4 bits as int4");
   exporting->add_option("--prefix", flags.c.prefix, "In C, the start of every identifier")
       ->capture_default_str();
-  CLI::Option* test_vector = exporting->add_option("--test-vector", flags.c.test_samples,
-      "With NAME.c, write so many inputs and the engine's outputs to NAME_test.h")->check(CLI::Range(1, 10'000));
-  exporting->add_option("--data", flags.c.request.data,
-      "A dataset whose first test samples those are (default: made-up ones)")->needs(test_vector);
+  CLI::Option* test_vector =
+      exporting
+          ->add_option("--test-vector", flags.c.test_samples,
+                       "With NAME.c, write so many inputs and the engine's outputs to NAME_test.h")
+          ->check(CLI::Range(1, 10'000));
+  exporting
+      ->add_option("--data", flags.c.request.data,
+                   "A dataset whose first test samples those are (default: made-up ones)")
+      ->needs(test_vector);
   add_data_flags(*exporting, flags.c.request.options);
 
   CLI::App* bench = add("bench", "Time the engine on random inputs", {" --batch-size 128"});

@@ -18,7 +18,9 @@ bool has_record(const Consumer& model) {
 
 Preprocessing under_flags(const Consumer& model, const Preprocessing& flags) {
   Preprocessing settings;
-  if (has_record(model)) settings = stepgrad::detail::parse_record(model.metadata.at(stepgrad::detail::kPreprocessingKey));
+  if (has_record(model))
+    settings =
+        stepgrad::detail::parse_record(model.metadata.at(stepgrad::detail::kPreprocessingKey));
   if (flags.divisor) settings.divisor = flags.divisor;
   if (!flags.mean.empty()) settings.mean = flags.mean;
   if (!flags.std.empty()) settings.std = flags.std;

@@ -37,8 +37,7 @@ void feed_pictures(Feed& feed, const Stored& stored, const Intake& intake) {
 
 void feed_arrays(Feed& feed, const Stored& stored, const Intake& intake) {
   std::optional<Normalizer> from_levels;
-  if (intake.as_pixels())
-    from_levels.emplace(detail::kUnrecordedPixels, intake.model.inputs[0]);
+  if (intake.as_pixels()) from_levels.emplace(detail::kUnrecordedPixels, intake.model.inputs[0]);
   feed.stored = [arrays = stored.inputs, inputs = intake.model.inputs,
                  from_levels](std::span<const int64_t> indices) {
     Tensors batch;

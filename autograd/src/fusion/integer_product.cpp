@@ -31,8 +31,8 @@ Tensor levels_of(const Coded& weight) {
 
 // A transposed convolution is the plain one of its input spread out by the stride, with each
 // group's kernel turned by half a circle and its two channel axes swapped.
-PlainConv transposed_conv(const ConvGeometry& g, const Tensor& levels,
-                                             Format input, int zero_point) {
+PlainConv transposed_conv(const ConvGeometry& g, const Tensor& levels, Format input,
+                          int zero_point) {
   const Pair given = g.output();
   const Pair spread = {(given.h - 1) * g.stride.h + 1, (given.w - 1) * g.stride.w + 1};
   ConvGeometry plain{g.out_channels, g.in_channels, g.groups, spread, g.kernel, 1, g.dilation};

@@ -21,8 +21,12 @@ class OnTotals final : public Op {
     all.averages_images = all.on_totals && ordinary_.averages_images(in);
     return all;
   }
-  std::optional<kernels::Windows> windows(const Shape& in) const override { return ordinary_.windows(in); }
-  std::vector<int> reduced_axes(const Shape& in) const override { return ordinary_.reduced_axes(in); }
+  std::optional<kernels::Windows> windows(const Shape& in) const override {
+    return ordinary_.windows(in);
+  }
+  std::vector<int> reduced_axes(const Shape& in) const override {
+    return ordinary_.reduced_axes(in);
+  }
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const auto coded = Coded::of(in[0]);

@@ -86,7 +86,8 @@ struct Sum final : Reduce {
     return shaped(context, kernels::average_codes(lattice, codes, reduced_axes(codes.shape())));
   }
   bool averages_images(const Types& in) const {
-    return in[0].rank() == 4 && in[0].numel() > 0 && reduced_axes(in[0].shape()) == std::vector{3, 2};
+    return in[0].rank() == 4 && in[0].numel() > 0 &&
+           reduced_axes(in[0].shape()) == std::vector{3, 2};
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Shape& shape = context.shape(0);

@@ -7,6 +7,7 @@
 #include <stepgrad/autograd/math.hpp>
 
 #include "c/forms.hpp"
+#include "c/refusals.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::quant::c {
@@ -15,8 +16,7 @@ using namespace detail;
 
 namespace {
 
-// The proof takes time and memory for each channel, and placing the buffers for each pair of steps.
-constexpr int64_t kMostChannels = 32'768;
+// Placing the buffers takes time for each pair of steps.
 constexpr size_t kMostSteps = 4096;
 
 std::vector<Range> ranges_of(const Convolution& conv) {
@@ -55,11 +55,6 @@ Pooling::Axis windows_of(const std::vector<kernels::Window>& windows, int64_t st
 
 }  // namespace
 
-void Builder::refuse(int node, std::string_view cause, std::string_view remedy) const {
-  const PathScope scope(plan_.analysis.paths[node]);
-  fail(node_at(node).op, "it cannot become integer C: {}; {}", cause, remedy);
-}
-
 int Builder::add_buffer(Buffer buffer) {
   program_.buffers.push_back(buffer);
   return static_cast<int>(program_.buffers.size()) - 1;
@@ -69,7 +64,8 @@ int Builder::add(Step step, Buffer output) { return add(std::move(step), add_buf
 
 int Builder::add(Step step, int output) {
   if (program_.steps.size() >= kMostSteps)
-    refuse(step.node, fmt::format("there are over {} steps", kMostSteps), "use a smaller model");
+    refuse(plan_, step.node, fmt::format("there are over {} steps", kMostSteps),
+           "use a smaller model");
   return program_.steps.emplace_back(std::move(step)).output = output;
 }
 
@@ -120,8 +116,6 @@ View Builder::product(int node, const View& x, const Epilogue& scaling, const Ep
   const auto weight = Coded::of(plan_.constants[node_at(node).inputs[1]]);
   auto [spec, levels] = plain_conv(sizes, *operands.input, *weight);
   kernels::ConvGeometry& g = spec.geometry;
-  if (g.out_channels > kMostChannels)
-    refuse(node, fmt::format("it has over {} outputs", kMostChannels), "use a smaller layer");
 
   // The rows of a linear layer are the pixels of one image.
   View input = x;
@@ -131,7 +125,7 @@ View Builder::product(int node, const View& x, const Epilogue& scaling, const Ep
     input.places = kernels::permute(kernels::reshape(x.places, {1, sizes.images, 1, g.in_channels}),
                                     {0, 3, 1, 2});
   } else if (sizes.images != 1) {
-    refuse(node, "it gets several images for one sample", "keep the batch on axis 0 alone");
+    refuse(plan_, node, "it gets several images for one sample", "keep the batch on axis 0 alone");
   }
   // One row may lie in any order, such as a flattened image's: the weights are put in the same.
   const Indices row = indices_of(input.places);
@@ -149,7 +143,7 @@ View Builder::product(int node, const View& x, const Epilogue& scaling, const Ep
       rounding != nullptr && g.groups > 1 && g.groups == g.in_channels && !sizes.transposed;
   const std::vector<Range> ranges = ranges_of(conv);
   if (!stays_finite(ranges, scaling))
-    refuse(node, "its scale or bias lets floats overflow", "train it again");
+    refuse(plan_, node, "its scale or bias lets floats overflow", "train it again");
   Step step{std::move(conv), node, {input.buffer}};
   if (rounding != nullptr) {
     Epilogue both = *rounding;
@@ -174,16 +168,21 @@ Pooling Builder::pooling(int node, View& x, bool averages) {
     const std::vector<int> axes = op.reduced_axes(shape);
     Order order = row_major(x.places.rank());
     const auto kept = [&](int axis) { return std::ranges::count(axes, axis) == 0; };
-    std::ranges::stable_partition(order, kept);
+    std::stable_partition(order.begin(), order.end(), kept);
     const int64_t channels = numel(shape_of(node_at(node).output));
     const int64_t count = numel(shape) / channels;
     x.places = kernels::reshape(kernels::permute(x.places, order), {1, channels, 1, count});
     windows = {{{0, 1, 1}}, {{0, count, count}}};
   }
-  Pooling work{image(node, x), x.coding, windows_of(windows->rows, windows->row_step, averages),
-          windows_of(windows->columns, windows->column_step, averages), x.places.size(1), averages};
-  if (std::ranges::max(work.rows.divisors) * std::ranges::max(work.columns.divisors) > kMostElements)
-    refuse(node, "its windows are too large", "use smaller ones");
+  Pooling work{image(node, x),
+               x.coding,
+               windows_of(windows->rows, windows->row_step, averages),
+               windows_of(windows->columns, windows->column_step, averages),
+               x.places.size(1),
+               averages};
+  if (std::ranges::max(work.rows.divisors) * std::ranges::max(work.columns.divisors) >
+      kMostElements)
+    refuse(plan_, node, "its windows are too large", "use smaller ones");
   return work;
 }
 
@@ -192,9 +191,10 @@ View Builder::pooled(int node, const View& x, const Pooling& work, std::optional
   const Shape result = {1, work.channels, std::ssize(work.rows.windows),
                         std::ssize(work.columns.windows)};
   const Lattice coding = form ? form->lattice : x.coding;
-  return {add({work, node, {x.buffer}, kNone, std::move(form)}, {numel(result), bits, work.channels}),
-          kernels::reshape(dense_places(result, innermost(1, 4)), shape_of(node_at(node).output)),
-          coding};
+  return {
+      add({work, node, {x.buffer}, kNone, std::move(form)}, {numel(result), bits, work.channels}),
+      kernels::reshape(dense_places(result, innermost(1, 4)), shape_of(node_at(node).output)),
+      coding};
 }
 
 View Builder::maximum(int node, const View& x) {

@@ -19,9 +19,6 @@ class Builder {
  public:
   Builder(const Plan& plan, Program& program) : plan_(plan), program_(program) {}
 
-  /// Throws in the name of a node and its layer.
-  [[noreturn]] void refuse(int node, std::string_view cause, std::string_view remedy) const;
-
   /// The result of a node that only moves the elements of `x`, and pads with `filling`.
   View moved(int node, View x, int filling);
   /// The same for any tensor that lies like the node's first operand.
@@ -40,7 +37,7 @@ class Builder {
   View join(const Region& region, int value, View first, View second, const Epilogue* rounding);
   /// The floats for all codes, or pairs of them, along axis 0, and for the places along the other
   /// axes that the region's constants tell apart.
-  Tensor evaluated(const Region& region, int value) const;
+  Tensor evaluated(const Region& region, int value);
   /// The Join that a region is, without its repeats, if it only adds, subtracts or multiplies.
   std::optional<Join> arithmetic(const Region& region, int value) const;
 
@@ -51,6 +48,7 @@ class Builder {
   const Shape& shape_of(int value) const { return plan_.inferred.types[value].shape(); }
   const Graph::Node& node_at(int node) const { return plan_.analysis.graph.nodes[node]; }
 
+  void count_table(int node, int64_t entries);
   int add_buffer(Buffer buffer);
   /// Adds a step with a new buffer for its output, and returns that.
   int add(Step step, Buffer output);
@@ -64,10 +62,12 @@ class Builder {
   Image image(int node, View& x);
   /// A pooling or a reduction of `x`, which it may copy.
   Pooling pooling(int node, View& x, bool averages);
-  View pooled(int node, const View& x, const Pooling& work, std::optional<Requantizer> form, int bits);
+  View pooled(int node, const View& x, const Pooling& work, std::optional<Requantizer> form,
+              int bits);
 
   const Plan& plan_;
   Program& program_;
+  int64_t table_entries_ = 0;  ///< Of all that have been worked out.
 };
 
 /// The width of what a step writes.

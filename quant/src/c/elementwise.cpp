@@ -7,6 +7,7 @@
 
 #include "c/builder.hpp"
 #include "c/forms.hpp"
+#include "c/refusals.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::quant::c {
@@ -15,13 +16,13 @@ using namespace detail;
 
 namespace {
 
-constexpr int64_t kMostTableBytes = 1 << 20;
-constexpr std::string_view kTooLarge = "its tables would take over 1 MiB";
-constexpr std::string_view kByChannel = "let its constants vary by channel alone";
+constexpr int64_t kMostTableEntries = 1 << 24;
 // Up to this size, a join's table is smaller and faster than its arithmetic.
 constexpr size_t kSmallTableBytes = 256;
 
-Lattice coding_of(const Plan& plan, int value) { return kernels::Lattices(plan.grids[value]->grid)[0]; }
+Lattice coding_of(const Plan& plan, int value) {
+  return kernels::Lattices(plan.grids[value]->grid)[0];
+}
 
 // The shape of `value` with 1 on the axes along which no constant of the region changes.
 Shape varying_axes(const Plan& plan, const Region& region, int value) {
@@ -45,11 +46,20 @@ Shape varying_axes(const Plan& plan, const Region& region, int value) {
 
 }  // namespace
 
-Tensor Builder::evaluated(const Region& region, int value) const {
+void Builder::count_table(int node, int64_t entries) {
+  table_entries_ += entries;
+  if (table_entries_ > kMostTableEntries) {
+    refuse(plan_, node,
+           fmt::format("the model's tables would have over {} entries", kMostTableEntries),
+           "let the constants of elementwise ops vary by channel alone");
+  }
+}
+
+Tensor Builder::evaluated(const Region& region, int value) {
   const int last = plan_.analysis.producer[value];
   Shape shape = varying_axes(plan_, region, value);
   for (const int source : region.sources) shape[0] <<= code_bits(coding_of(plan_, source));
-  if (numel(shape) > kMostTableBytes) refuse(last, kTooLarge, kByChannel);
+  count_table(last, numel(shape));
 
   Shape along(shape.size(), 1);
   along[0] = shape[0];
@@ -69,7 +79,7 @@ Tensor Builder::evaluated(const Region& region, int value) const {
     values[node_at(node).output] = plan_.analysis.run(node, plan_.constants, values);
   Tensor results = kernels::to_row_major(values[value]);
   if (std::ranges::any_of(floats_of(results), [](float x) { return std::isnan(x); })) {
-    refuse(last, "it is not a number for some of its input's codes",
+    refuse(plan_, last, "it is not a number for some of its input's codes",
            "keep the input's grid within the function's domain");
   }
   return results;
@@ -98,10 +108,11 @@ View Builder::table(const Region& region, int value, const View& x, const Epilog
   const Tensor kind_of = spread(dense_places(axes, row_major(floats.rank())), shape);
   const auto [cycle, round] = cycle_of(in_buffer_order(targets, indices_of(kind_of)));
   const int node = plan_.analysis.producer[value];
-  if (cycle.count * entries > kMostTableBytes) refuse(node, kTooLarge, kByChannel);
+  count_table(node, (cycle.count - kinds) * entries);
   copy.table_of = cycle;
   for (const int32_t kind : round) {
-    for (int64_t code = 0; code < entries; ++code) copy.tables.push_back(codes[code * kinds + kind]);
+    for (int64_t code = 0; code < entries; ++code)
+      copy.tables.push_back(codes[code * kinds + kind]);
   }
   const int64_t channels = fills ? source.channels : shape[channels_last(shape).back()];
   return {add({copy, node, {x.buffer}}, {numel(shape), bits_of(&rounding), channels}), places,
@@ -112,8 +123,12 @@ std::optional<Join> Builder::arithmetic(const Region& region, int value) const {
   if (region.nodes.size() != 1) return std::nullopt;
   const Graph::Node& node = node_at(plan_.analysis.producer[value]);
   if (node.op != "add" && node.op != "subtract" && node.op != "multiply") return std::nullopt;
-  Join join{{coding_of(plan_, region.sources[0])}, {coding_of(plan_, region.sources[1])}, {}, node.op == "multiply"};
-  if (node.op == "subtract") (node.inputs[1] == region.sources[1] ? join.second : join.first).coding.step *= -1;
+  Join join{{coding_of(plan_, region.sources[0])},
+            {coding_of(plan_, region.sources[1])},
+            {},
+            node.op == "multiply"};
+  if (node.op == "subtract")
+    (node.inputs[1] == region.sources[1] ? join.second : join.first).coding.step *= -1;
   return join;
 }
 
@@ -126,7 +141,7 @@ View Builder::join(const Region& region, int value, View first, View second,
   if (rounding != nullptr) {
     const Tensor floats = evaluated(region, value);
     if (floats.numel() != floats.size(0)) {
-      refuse(node, "it combines two values and constants that vary",
+      refuse(plan_, node, "it combines two values and constants that vary",
              "put a quant::Stub between the operations");
     }
     work.table = codes_of(*rounding, floats_of(floats));
@@ -143,8 +158,7 @@ View Builder::join(const Region& region, int value, View first, View second,
   work.repeats = cycle;
   const int64_t channels = program_.buffers[first.buffer].channels;
   int other = second.buffer;
-  if (!counts_up(round))
-    other = copied(node, second, round, code_bits(second.coding), channels);
+  if (!counts_up(round)) other = copied(node, second, round, code_bits(second.coding), channels);
   return {add({work, node, {first.buffer, other}, kNone, form},
               {numel(shape), bits_of(rounding), channels}),
           first.places, rounding != nullptr ? *rounding->lattice : Lattice()};

@@ -28,7 +28,8 @@ Stages scaling_stages(const Epilogue& scaling, const Shape& shape, int axis) {
   Shape along(shape.size(), 1);
   along[axis] = shape[axis];
   Stages stages;
-  if (!scaling.scale.empty()) stages.push_back({Multiply, spread(tensor(scaling.scale, along), shape)});
+  if (!scaling.scale.empty())
+    stages.push_back({Multiply, spread(tensor(scaling.scale, along), shape)});
   if (!scaling.shift.empty()) stages.push_back({Add, spread(tensor(scaling.shift, along), shape)});
   return stages;
 }
@@ -50,7 +51,8 @@ std::optional<Stages> stages_of(const Plan& plan, int node) {
                   {AtMost, all(std::get<double>(entry.attributes.at("high")))}};
   }
 
-  if (constants.size() != 2 || constants[0].defined() == constants[1].defined()) return std::nullopt;
+  if (constants.size() != 2 || constants[0].defined() == constants[1].defined())
+    return std::nullopt;
   const bool is_left = constants[1].defined();  // Of the varying operand.
   if (plan.inferred.types[entry.inputs[is_left ? 0 : 1]].shape() != shape) return std::nullopt;
   const auto by = [&] { return spread(constants[is_left ? 1 : 0], shape); };

@@ -1,7 +1,7 @@
 // The proof. A channel's code changes with its sum only at a few crossings, which the engine's own
-// arithmetic finds. A line is monotone, so if it is on the right side of level k at the nearest sums
-// on either side of that crossing, it is so at every sum. Where it cannot be, it is raised until it
-// is never too low, and the most by which it is then too high becomes the guard.
+// arithmetic finds. A line is monotone, so if it is on the right side of level k at the nearest
+// sums on either side of that crossing, it is so at every sum. Where it cannot be, it is raised
+// until it is never too low, and the most by which it is then too high becomes the guard.
 #include "c/forms.hpp"
 
 #include <algorithm>
@@ -114,11 +114,13 @@ class LineFitter {
 };
 
 // Lines with as many bits of fraction as all channels have room for.
-std::optional<Requantizer> fitted(Requantizer form, bool wide, const std::vector<Channel>& channels) {
+std::optional<Requantizer> fitted(Requantizer form, bool wide,
+                                  const std::vector<Channel>& channels) {
   // A wide product has 32 bits more, and with them level << shift must stay within 64.
   constexpr int kMostWideShift = 22;
   int64_t largest_sum = 1;
-  for (const Channel& channel : channels) largest_sum = std::max(largest_sum, channel.largest_sum());
+  for (const Channel& channel : channels)
+    largest_sum = std::max(largest_sum, channel.largest_sum());
   form.wide = wide;
   form.lift = wide ? 31 - static_cast<int>(std::bit_width(static_cast<uint64_t>(largest_sum))) : 0;
 
@@ -170,8 +172,8 @@ Requantizer cheapest(const Requantizer& bare, const std::vector<Channel>& channe
 // Finds the crossings of channels whose codes rise or fall with their sums, by bisecting for one
 // level in all channels at once. `value_of` gives the float that the epilogue starts from.
 template <class F>
-void find_crossings(std::vector<Channel>& channels, const Requantizer& form, const Epilogue& epilogue,
-                    const F& value_of) {
+void find_crossings(std::vector<Channel>& channels, const Requantizer& form,
+                    const Epilogue& epilogue, const F& value_of) {
   const size_t count = channels.size();
   std::vector<int64_t> sign(count);
   std::vector<Range> rising(count);  // Of the sums times that sign.
@@ -183,7 +185,8 @@ void find_crossings(std::vector<Channel>& channels, const Requantizer& form, con
   // Entry i is for channel i % count; the first sum of its level is from `least` to `most`.
   std::vector<Range> open(count * (form.high - form.low));
   const auto level_of = [&](size_t i) { return form.low + 1 + static_cast<int64_t>(i / count); };
-  for (size_t i = 0; i < open.size(); ++i) open[i] = {rising[i % count].least, rising[i % count].most + 1};
+  for (size_t i = 0; i < open.size(); ++i)
+    open[i] = {rising[i % count].least, rising[i % count].most + 1};
   const auto is_open = [](const Range& range) { return range.least < range.most; };
   const auto middle = [](const Range& range) { return (range.least + range.most) >> 1; };
   std::vector<float> values(open.size());
@@ -270,7 +273,8 @@ Requantizer average_form(const Pooling& pooling, const Epilogue& rounding) {
       const int64_t count = rows * columns;
       const Range range = {count * static_cast<int64_t>(input.lowest_level),
                            count * static_cast<int64_t>(input.highest_level)};
-      channels.push_back({range, input.step / (static_cast<double>(count) * rounding.lattice->step)});
+      channels.push_back(
+          {range, input.step / (static_cast<double>(count) * rounding.lattice->step)});
       floats.insert(floats.end(), {static_cast<float>(count), input.step});
     }
   }

@@ -17,7 +17,8 @@ bool halves(const Pooling::Axis& axis, int64_t size) {
 bool takes_pooling(Step& maker, const Step& reader) {
   auto* conv = std::get_if<Convolution>(&maker.work);
   const auto* pooling = std::get_if<Pooling>(&reader.work);
-  if (conv == nullptr || conv->is_depthwise || conv->pools || pooling == nullptr || pooling->averages)
+  if (conv == nullptr || conv->is_depthwise || conv->pools || pooling == nullptr ||
+      pooling->averages)
     return false;
   const int64_t channels = conv->spec.geometry.out_channels;
   const Pair size = conv->spec.geometry.output();

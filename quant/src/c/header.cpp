@@ -126,7 +126,8 @@ class HeaderWriter {
     std::string identifier = claim(name);
     std::vector<std::string> items;
     for (const double value : kernels::cast(values, DType::Float64).read<double>())
-      items.push_back(type == "float" ? c::float_literal(value) : std::to_string(static_cast<int64_t>(value)));
+      items.push_back(type == "float" ? c::float_literal(value)
+                                      : std::to_string(static_cast<int64_t>(value)));
     text_ += c::array_definition(type, identifier, items);
     return identifier;
   }

@@ -8,23 +8,13 @@
 
 #include "c/builder.hpp"
 #include "c/float_ends.hpp"
-#include "c/forms.hpp"
-#include "core/kernels/layout.hpp"
+#include "c/refusals.hpp"
 
 namespace stepgrad::quant::c {
 
 using namespace detail;
 
 namespace {
-
-constexpr std::string_view kPlace =
-    "quantize the float model with `stepgrad quantize`, or with quant::thaw before "
-    "quant::prepare, which put quanters between all steps";
-constexpr std::string_view kEndEarlier =
-    "end the model before it and apply it to model_decode's result, or put a quant::Stub in "
-    "front of it";
-// The most ops in float between two quantizers.
-constexpr int kMostDepth = 256;
 
 // Floats as the sums or codes that they come from.
 struct Floats {
@@ -38,10 +28,9 @@ class Lowering {
   explicit Lowering(const Plan& plan) : plan_(plan) {}
 
   Program run() && {
-    check_interface();
-    for (int node = 0; node < std::ssize(nodes_); ++node) {
-      if (analysis_.varies(nodes_[node].output)) lower(node);
-    }
+    const int64_t inputs = numel(shape_of(analysis_.graph.inputs[0]));
+    program_.buffers = {{inputs, 8, inputs}};
+    for (int node = 0; node < std::ssize(nodes_); ++node) lower(node);
     finish(floats(analysis_.graph.outputs[0]));
     return std::move(program_);
   }
@@ -51,73 +40,20 @@ class Lowering {
   const Traits& traits(int node) const { return plan_.inferred.traits[node]; }
   int operand(int node) const { return nodes_[node].inputs[0]; }
 
-  void check_interface() {
-    const Graph& graph = analysis_.graph;
-    if (graph.inputs.size() != 1 || graph.outputs.size() != 1) {
-      fail("export_c", "the model has {} inputs and {} outputs, and C takes one of each; "
-           "concatenate them in the model", graph.inputs.size(), graph.outputs.size());
-    }
-    if (!analysis_.samples_are_independent || !analysis_.varies(graph.outputs[0])) {
-      fail("export_c", "the output is no function of one sample alone; keep the batch on axis 0, "
-           "and use BatchNorm's running statistics");
-    }
-    const ValueType& input = plan_.inferred.types[graph.inputs[0]];
-    if (input.dtype() != DType::Float32)
-      fail("export_c", "the input is {}; give the model float32", to_string(input.dtype()));
-    if (input.numel() == 0 || input.numel() > kMostElements)
-      fail("export_c", "the input has {} elements, not 1 to {}", input.numel(), kMostElements);
-    const auto is_quantizer = [&](const Graph::Node& node) { return plan_.grids[node.output].has_value(); };
-    if (std::ranges::none_of(nodes_, is_quantizer))
-      fail("export_c", "the model computes in float; quantize it first, as with `stepgrad quantize`");
-    program_.buffers = {{input.numel(), 8, input.numel()}};
-    from_input_[graph.inputs[0]] = true;
-  }
-
   // Gives the node's result its codes, if it has any.
   void lower(int node) {
-    const Graph::Node& entry = nodes_[node];
-    check(node);
-    if (!plan_.grids[entry.output]) {
-      from_input_[entry.output] = true;
-      for (const int value : entry.inputs) {
-        if (!analysis_.varies(value)) continue;
-        from_input_[entry.output] = from_input_[entry.output] && from_input_[value];
-        depth_[entry.output] = std::max(depth_[entry.output], depth_[value] + 1);
-      }
-      if (depth_[entry.output] > kMostDepth) build_.refuse(node, "too many ops in float lead to it", kPlace);
-    } else if (traits(node).has_grid) {
-      const Epilogue rounding{.lattice = kernels::Lattices(plan_.grids[entry.output]->grid)[0]};
-      codes_[entry.output] = quantized(operand(node), rounding);
-    } else {
-      const View& x = *codes_[operand(node)];
-      codes_[entry.output] = traits(node).selects ? build_.maximum(node, x)
-                                                  : build_.moved(node, x, zero_code(x.coding));
+    const int value = nodes_[node].output;
+    if (!plan_.grids[value]) return;
+    if (traits(node).has_grid) {
+      quantizer_ = node;
+      codes_[value] =
+          quantized(operand(node), {.lattice = kernels::Lattices(plan_.grids[value]->grid)[0]});
+      return;
     }
+    const View& x = *codes_[operand(node)];
+    codes_[value] = plan_.is_maximum(node) ? build_.maximum(node, x)
+                                           : build_.moved(node, x, zero_code(x.coding));
   }
-
-  void check(int node) const {
-    const Graph::Node& entry = nodes_[node];
-    const ValueType& type = plan_.inferred.types[entry.output];
-    if (analysis_.ops[node]->is_users())
-      build_.refuse(node, "it is an op of your own", "write it with the library's ops");
-    if (type.numel() == 0 || type.numel() > kMostElements) {
-      build_.refuse(node, fmt::format("its result has {} elements, not 1 to {}", type.numel(), kMostElements),
-                    "use a smaller input");
-    }
-    if (traits(node).has_grid && (traits(node).stage != Stage::Quantize || !plan_.grids[entry.output] || !type.has_plain_codes())) {
-      build_.refuse(node, "its activations are not integers with one step and no real offset",
-                    "quantize them per tensor, with a zero point or none");
-    }
-    if (plan_.grids[entry.output] && !analysis_.only_first_varies(node))
-      build_.refuse(node, "its indices depend on the input", "use constant ones");
-    if (plan_.products.contains(node) && (!plan_.products.at(node).input || !codes_[operand(node)])) {
-      build_.refuse(node, "it sums in float",
-                    "quantize its input and its weight to integers without real offsets or groups, in so few bits that a sum fits 32");
-    }
-  }
-
-  bool is_maximum(int node) const { return traits(node).selects || nodes_[node].op == "max"; }
-  bool is_move(int node) const { return traits(node).moves_codes && analysis_.only_first_varies(node); }
 
   // The product whose scaled sums a value is, perhaps with a BatchNorm folded in, and that scaling.
   std::optional<std::pair<int, Epilogue>> product_behind(int value) const {
@@ -140,18 +76,20 @@ class Lowering {
   // What makes a value from one or two sets of codes, the larger first.
   Region region_of(int value) const {
     Region region(plan_, value, [&](int node) {
-      return dynamic_cast<const ElementwiseOp*>(analysis_.ops[node].get()) != nullptr ||
+      return plan_.is_elementwise(node) ||
              (plan_.is_fixed_norm(node) && !product_behind(nodes_[node].output) &&
               shape_of(nodes_[node].output).size() == shape_of(value).size());
     });
-    std::ranges::stable_sort(region.sources, std::greater(), [&](int source) { return numel(shape_of(source)); });
+    std::ranges::stable_sort(region.sources, std::greater(),
+                             [&](int source) { return numel(shape_of(source)); });
     return region;
   }
 
   // The codes that a rounding makes of a value. Several quantizers may ask for the same.
   View quantized(int value, const Epilogue& rounding) {
     for (const auto& [known, view] : rounded_[value]) {
-      if (known.lattice == rounding.lattice && known.low == rounding.low && known.high == rounding.high)
+      if (known.lattice == rounding.lattice && known.low == rounding.low &&
+          known.high == rounding.high)
         return view;
     }
     const View view = round(value, rounding);
@@ -162,8 +100,10 @@ class Lowering {
     const int node = analysis_.producer[value];
     if (codes_[value]) return build_.table(region_of(value), value, *codes_[value], rounding);
     if (node == kNone) return encode(value, rounding);
-    if (const auto found = product_behind(value)) return product(found->first, found->second, &rounding);
-    if (traits(node).on_totals) return build_.average(node, *codes_[operand(node)], &rounding).first;
+    if (const auto found = product_behind(value))
+      return product(found->first, found->second, &rounding);
+    if (traits(node).on_totals)
+      return build_.average(node, *codes_[operand(node)], &rounding).first;
     if (traits(node).stage == Stage::Clamp) {
       Epilogue inner = rounding;
       inner.high = INFINITY;
@@ -172,8 +112,8 @@ class Lowering {
       inner.high = std::clamp(inner.high, rounding.low, rounding.high);
       return quantized(operand(node), inner);
     }
-    if (is_maximum(node)) return build_.maximum(node, quantized(operand(node), rounding));
-    if (is_move(node))
+    if (plan_.is_maximum(node)) return build_.maximum(node, quantized(operand(node), rounding));
+    if (plan_.is_move(node))
       return build_.moved(node, quantized(operand(node), rounding), zero_code(*rounding.lattice));
     if (nodes_[node].op == "concat") {
       std::vector<View> parts;
@@ -183,7 +123,8 @@ class Lowering {
     if (from_input_[value]) return encode(value, rounding);
 
     const Region region = region_of(value);
-    if (region.obstacle || region.sources.size() > 2) refuse_floats(node, region, kPlace);
+    if (region.obstacle || region.sources.size() > 2)
+      refuse(plan_, node, "it works on floats that are not codes", kPlaceQuanters);
     const View& first = *codes_[region.sources[0]];
     if (region.sources.size() == 1) return build_.table(region, value, first, rounding);
     return build_.join(region, value, first, *codes_[region.sources[1]], &rounding);
@@ -192,37 +133,26 @@ class Lowering {
   const std::vector<int>& parts_of(int node) const {
     const std::vector<int>& parts = nodes_[node].inputs;
     if (!std::ranges::all_of(parts, [&](int part) { return analysis_.varies(part); }))
-      build_.refuse(node, "one of its parts is a constant", "leave that out, or fold it into the next bias");
+      refuse(plan_, node, "one of its parts is a constant",
+             "leave that out, or fold it into the next bias");
     return parts;
-  }
-
-  // For a node that is no step from codes, with the region that ends in it.
-  [[noreturn]] void refuse_floats(int node, const Region& region, std::string_view remedy) const {
-    const int blocked = region.obstacle ? analysis_.producer[*region.obstacle] : kNone;
-    const bool has_form = blocked == kNone || product_behind(*region.obstacle) || is_maximum(blocked) ||
-        traits(blocked).averages || traits(blocked).moves_codes || traits(blocked).joins ||
-        dynamic_cast<const ElementwiseOp*>(analysis_.ops[blocked].get()) != nullptr;
-    if (has_form) build_.refuse(node, "it works on floats that are not codes", remedy);
-    build_.refuse(blocked, "it has no integer form",
-                  remedy == kPlace ? "build the model from products, BatchNorm, pooling, sums, gates and elementwise activations"
-                  : "end the model before it, and apply it to model_decode's result");
   }
 
   // Lets model_encode make the codes of a value that follows from the input alone.
   View encode(int value, const Epilogue& rounding) {
-    const int node = analysis_.consumers[value][0];
     if (program_.rounding.lattice) {
-      build_.refuse(node, "the model's input is quantized in more than one way",
-                    "put one quant::Stub in front of all that read it");
+      refuse(plan_, quantizer_, "the model's input is quantized in more than one way",
+             "put one quant::Stub in front of all that read it");
     }
     Floats head = floats(value);
     const Indices order = indices_of(head.view.places);
     if (!is_permutation(order, program_.buffers[kInput].elements)) {
-      build_.refuse(analysis_.producer[value], "it scales a part of the input in float",
-                    "scale all of it first, or put a quant::Stub in front");
+      refuse(plan_, analysis_.producer[value], "it scales a part of the input in float",
+             "scale all of it first, or put a quant::Stub in front");
     }
     for (FloatStage& stage : head.stages) {
-      stage.by = tensor(in_buffer_order(order, stage.by.to_vector()), shape_of(analysis_.graph.inputs[0]));
+      stage.by =
+          tensor(in_buffer_order(order, stage.by.to_vector()), shape_of(analysis_.graph.inputs[0]));
     }
     program_.before = head.stages;
     program_.rounding = rounding;
@@ -235,19 +165,22 @@ class Lowering {
     const Shape& shape = shape_of(value);
     const int node = analysis_.producer[value];
     using enum FloatStage::Op;
-    if (node == kNone) return {{kInput, dense_places(shape, row_major(static_cast<int>(shape.size())))}};
+    if (node == kNone)
+      return {{kInput, dense_places(shape, row_major(static_cast<int>(shape.size())))}};
     if (codes_[value]) return dequantized(*codes_[value]);
-    if (is_maximum(node) && codes_[operand(node)]) return dequantized(build_.maximum(node, *codes_[operand(node)]));
+    if (plan_.is_maximum(node) && codes_[operand(node)])
+      return dequantized(build_.maximum(node, *codes_[operand(node)]));
     if (const auto found = product_behind(value)) {
-      return {product(found->first, found->second, nullptr),
-              scaling_stages(found->second, shape, plan_.products.at(found->first).sizes.channel_axis)};
+      return {
+          product(found->first, found->second, nullptr),
+          scaling_stages(found->second, shape, plan_.products.at(found->first).sizes.channel_axis)};
     }
     if (traits(node).on_totals) {
       const View& x = *codes_[operand(node)];
       const auto [totals, divisors] = build_.average(node, x, nullptr);
       return {totals, {{Divide, divisors}, {Multiply, full(shape, x.coding.step)}}};
     }
-    if (is_move(node)) return moved(node, floats(operand(node)));
+    if (plan_.is_move(node)) return moved(node, floats(operand(node)));
     if (nodes_[node].op == "concat" && !from_input_[value]) return concatenation(node);
     if (const auto stages = stages_of(plan_, node)) {
       Floats x = floats(nodes_[node].inputs[analysis_.varies(operand(node)) ? 0 : 1]);
@@ -255,8 +188,7 @@ class Lowering {
       return x;
     }
     if (from_input_[value]) {
-      build_.refuse(node, "it works in float on the model's input",
-                    "apply it before model_encode, or put a quant::Stub in front of it");
+      refuse(plan_, node, "it works in float on the model's input", kBeforeEncode);
     }
     return function_of_codes(value);
   }
@@ -264,7 +196,8 @@ class Lowering {
   Floats moved(int node, Floats x) {
     x.view.places = build_.moved(node, x.view.places);
     for (FloatStage& stage : x.stages) stage.by = build_.moved(node, stage.by);
-    if (min(x.view.places).item() == 0) build_.refuse(node, "it pads floats", "put a quant::Stub in front of it");
+    if (min(x.view.places).item() == 0)
+      refuse(plan_, node, "it pads floats", "put a quant::Stub in front of it");
     return x;
   }
 
@@ -275,7 +208,8 @@ class Lowering {
     for (const int part : parts_of(node)) {
       const Floats x = floats(part);
       if (from_input_[part] || x.decoding.pair || !x.decoding.table.empty())
-        build_.refuse(node, "one of its parts is neither codes nor scaled sums", "put a quant::Stub behind it");
+        refuse(plan_, node, "one of its parts is neither codes nor scaled sums",
+               "put a quant::Stub behind it");
       views.push_back(x.view);
       stages.push_back(x.stages);
       places.push_back(x.view.places);
@@ -287,28 +221,34 @@ class Lowering {
   Floats function_of_codes(int value) {
     const int node = analysis_.producer[value];
     const Region region = region_of(value);
-    if (region.obstacle || region.sources.size() > 2) refuse_floats(node, region, kEndEarlier);
+    if (region.obstacle || region.sources.size() > 2) {
+      refuse(plan_, node, "it works on floats that are not codes",
+             fmt::format("{}, or put a quant::Stub in front of it", kAfterDecode));
+    }
     const View& first = *codes_[region.sources[0]];
     if (region.sources.size() == 1) {
       const Tensor table = build_.evaluated(region, value);
       if (table.numel() == table.size(0) && first.places.shape() == shape_of(value))
         return {first, {}, {.table = floats_of(table)}};
     } else if (const std::optional<Join> pair = build_.arithmetic(region, value)) {
-      return {build_.join(region, value, first, *codes_[region.sources[1]], nullptr), {}, {.pair = pair}};
+      return {build_.join(region, value, first, *codes_[region.sources[1]], nullptr),
+              {},
+              {.pair = pair}};
     }
-    build_.refuse(node, "it ends the model in float", "put a quant::Stub behind it");
+    refuse(plan_, node, "it ends the model in float", "put a quant::Stub behind it");
   }
 
   static Floats dequantized(const View& x) {
     const Shape& shape = x.places.shape();
-    return {x, {{FloatStage::Op::Add, full(shape, x.coding.lowest_level)},
-                {FloatStage::Op::Multiply, full(shape, x.coding.step)}}};
+    return {x,
+            {{FloatStage::Op::Add, full(shape, x.coding.lowest_level)},
+             {FloatStage::Op::Multiply, full(shape, x.coding.step)}}};
   }
 
   void finish(const Floats& tail) {
     const int output = analysis_.graph.outputs[0];
     const int node = analysis_.producer[output];
-    if (from_input_[output]) fail("export_c", "the model's output is not quantized; {}", kPlace);
+    if (from_input_[output]) fail("export_c", "the output does not depend on what is quantized");
     // Each stage is monotone, so the ends of the range tell.
     float largest = 0x1p31F;
     if (!tail.decoding.table.empty()) largest = max(abs(tensor(tail.decoding.table))).item();
@@ -316,13 +256,15 @@ class Lowering {
       const std::vector first(tail.stages.begin(), tail.stages.begin() + count);
       for (const float end : {-largest, largest}) {
         if (!std::isfinite(max(abs(through(first, full(shape_of(output), end)))).item()))
-          build_.refuse(node, "its floats may overflow", "scale the output down");
+          refuse(plan_, node, "its floats may overflow", "scale the output down");
       }
     }
     const Buffer buffer = program_.buffers[tail.view.buffer];
     const Indices order = indices_of(tail.view.places);
-    const bool is_ready = buffer.bits == kSumBits && std::ssize(order) == buffer.elements && counts_up(order);
-    program_.output = is_ready ? tail.view.buffer : build_.copied(node, tail.view, order, kSumBits, 1);
+    const bool is_ready =
+        buffer.bits == kSumBits && std::ssize(order) == buffer.elements && counts_up(order);
+    program_.output =
+        is_ready ? tail.view.buffer : build_.copied(node, tail.view, order, kSumBits, 1);
     program_.decoding = tail.decoding;
     program_.after = tail.stages;
   }
@@ -335,12 +277,15 @@ class Lowering {
   // By value.
   std::vector<std::optional<View>> codes_{plan_.grids.size()};
   std::vector<std::vector<std::pair<Epilogue, View>>> rounded_{plan_.grids.size()};
-  std::vector<bool> from_input_ = std::vector<bool>(plan_.grids.size());  // In float, with no quantizer between.
-  std::vector<int> depth_ = std::vector<int>(plan_.grids.size());  // The ops in float up to it.
+  const std::vector<bool> from_input_ = before_quantizers(plan_);
+  int quantizer_ = kNone;  // The one that is being lowered.
 };
 
 }  // namespace
 
-Program lower(const Plan& plan) { return Lowering(plan).run(); }
+Program lower(const Plan& plan) {
+  expect_exportable(plan);
+  return Lowering(plan).run();
+}
 
 }  // namespace stepgrad::quant::c

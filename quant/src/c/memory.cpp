@@ -104,7 +104,8 @@ class Leads {
     if (!lies_alike) return std::nullopt;
     for (int64_t y = 0; y < g.output().h; ++y) {
       const int64_t unpacked = y * g.stride.h + g.reach().h - g.pad_begin.h;
-      if (unpacked < g.input.h && (y + 1) * g.output().w > unpacked * g.input.w) return std::nullopt;
+      if (unpacked < g.input.h && (y + 1) * g.output().w > unpacked * g.input.w)
+        return std::nullopt;
     }
     return std::pair(0, 0);
   }
@@ -134,7 +135,8 @@ int64_t place_in_best_order(std::vector<Block*> blocks) {
   std::ranges::stable_sort(orders[2], std::greater(), [](const Block* block) {
     return std::pair(block->first_step < block->last_step, block->first_step);
   });
-  return place(std::ranges::min(orders, {}, [](const std::vector<Block*>& order) { return place(order); }));
+  return place(
+      std::ranges::min(orders, {}, [](const std::vector<Block*>& order) { return place(order); }));
 }
 
 Memory arranged(const Program& program, const std::vector<int>& slots) {
@@ -154,9 +156,11 @@ Memory arranged(const Program& program, const std::vector<int>& slots) {
     for (const int input : step.inputs) {
       const auto* join = std::get_if<Join>(&step.work);
       const bool reads_twice = std::ranges::count(step.inputs, input) > 1 ||
-          (join != nullptr && input == step.inputs[1] && join->repeats.count != program.buffers[input].elements);
+                               (join != nullptr && input == step.inputs[1] &&
+                                join->repeats.count != program.buffers[input].elements);
       if (blocks[input].last_step != index || reads_twice) continue;
-      const Leads leads(program.buffers[input], slots[input], program.buffers[step.output], slots[step.output]);
+      const Leads leads(program.buffers[input], slots[input], program.buffers[step.output],
+                        slots[step.output]);
       if (const Leads::Bounds lead = std::visit(leads, step.work))
         blocks[step.output].overlaps.push_back({&blocks[input], lead->first, lead->second});
     }
@@ -168,7 +172,8 @@ Memory arranged(const Program& program, const std::vector<int>& slots) {
     if (block.bytes > 0) in_arena.push_back(&block);
   }
   memory.arena_bytes = std::max(place_in_best_order(in_arena), kAlignment);
-  for (size_t i = 0; i < blocks.size(); ++i) (i < count ? memory.offsets : memory.scratch).push_back(blocks[i].at);
+  for (size_t i = 0; i < blocks.size(); ++i)
+    (i < count ? memory.offsets : memory.scratch).push_back(blocks[i].at);
   return memory;
 }
 

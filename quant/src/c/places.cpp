@@ -92,7 +92,7 @@ Indices indices_of(const Tensor& places) { return indices_of(places, row_major(p
 bool is_permutation(const Indices& indices, int64_t size) {
   std::vector<bool> seen(size);
   for (const int32_t index : indices) {
-    if (index < 0 || seen[index]) return false;
+    if (index < 0 || index >= size || seen[index]) return false;
     seen[index] = true;
   }
   return std::ssize(indices) == size;

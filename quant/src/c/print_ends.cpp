@@ -21,7 +21,8 @@ std::string turn_of(Cycle cycle, int64_t elements) {
 }
 
 // Statements that take `x`, which is element i, through the stages.
-std::string statements(const std::vector<FloatStage>& stages, std::string_view family, Source& source) {
+std::string statements(const std::vector<FloatStage>& stages, std::string_view family,
+                       Source& source) {
   std::string text;
   for (size_t index = 0; index < stages.size(); ++index) {
     const auto& [op, by] = stages[index];
@@ -29,8 +30,9 @@ std::string statements(const std::vector<FloatStage>& stages, std::string_view f
     for (const float x : by.to_vector()) bits.push_back(std::bit_cast<uint32_t>(x));
     const auto [cycle, round] = cycle_of(bits);
     const std::string constants = source.array(fmt::format("{}_stage{}", family, index + 1), round);
-    text += fmt::format("  x = {}_{}(x, {}[{}]);\n", family, kStageNames.at(static_cast<size_t>(op)),
-                        constants, turn_of(cycle, by.numel()));
+    text +=
+        fmt::format("  x = {}_{}(x, {}[{}]);\n", family, kStageNames.at(static_cast<size_t>(op)),
+                    constants, turn_of(cycle, by.numel()));
   }
   return text;
 }
@@ -50,23 +52,28 @@ std::string byte_lookup(const Program& program, const Shape& input, const detail
   std::vector<uint8_t> tables(cycle.count * 256);
   for (int byte = 0; byte < 256; ++byte) {
     const std::vector<uint8_t> codes = encoded(program, bytes(full(input, byte)));
-    for (int64_t turn = 0; turn < cycle.count; ++turn) tables[turn * 256 + byte] = codes[turn * cycle.run];
+    for (int64_t turn = 0; turn < cycle.count; ++turn)
+      tables[turn * 256 + byte] = codes[turn * cycle.run];
   }
   if (counts_up(tables)) return "input[i]";
-  return fmt::format("{}[{} * 256 + input[i]]", source.array("byte_codes", tables), turn_of(cycle, std::ssize(numbers)));
+  return fmt::format("{}[{} * 256 + input[i]]", source.array("byte_codes", tables),
+                     turn_of(cycle, std::ssize(numbers)));
 }
 
 // The bits of the float that `sum` stands for, in C.
 std::string start_of(const Decoding& decoding, Source& source) {
   if (!decoding.table.empty()) {
-    return fmt::format("{}[sum & {}]", source.array("code_values", decoding.table), decoding.table.size() - 1);
+    return fmt::format("{}[sum & {}]", source.array("code_values", decoding.table),
+                       decoding.table.size() - 1);
   }
   if (!decoding.pair) return "float_of(sum)";
   const auto value = [](const char* code, const Lattice& coding) {
-    return fmt::format("float_multiply(float_of(({}) - {}), {})", code, zero_code(coding), bits_literal(coding.step));
+    return fmt::format("float_multiply(float_of(({}) - {}), {})", code, zero_code(coding),
+                       bits_literal(coding.step));
   };
   return fmt::format("float_{}({},\n      {})", decoding.pair->multiplies ? "multiply" : "add",
-                     value("sum >> 8", decoding.pair->first.coding), value("sum & 255", decoding.pair->second.coding));
+                     value("sum >> 8", decoding.pair->first.coding),
+                     value("sum & 255", decoding.pair->second.coding));
 }
 
 }  // namespace
@@ -96,7 +103,9 @@ void @_encode(const float* input, uint8_t* codes) {{
 void @_encode_bytes(const uint8_t* input, uint8_t* codes) {{
   for (uint32_t i = 0; i < @_input_size; ++i) codes[i] = {};
 }}
-)", stages, bits_literal(lattice.step), ends[0] - zero, ends[1] - zero, zero, lookup));
+)",
+                         stages, bits_literal(lattice.step), ends[0] - zero, ends[1] - zero, zero,
+                         lookup));
 }
 
 void print_decoding(const Program& program, Source& source) {
@@ -130,7 +139,8 @@ int @_classify(const int32_t* sums) {{
   }}
   return (int)best;
 }}
-)", start, stages));
+)",
+                         start, stages));
 }
 
 }  // namespace stepgrad::quant::c

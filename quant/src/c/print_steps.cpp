@@ -24,31 +24,37 @@ std::string braced(Numbers... numbers) {
 
 class StepPrinter {
  public:
-  StepPrinter(const Program& program, const Memory& memory, size_t index, std::string name, Source& source)
-      : program_(program), memory_(memory), index_(index), name_(std::move(name)), source_(source) {}
+  StepPrinter(const Program& program, const Memory& memory, size_t index, std::string name,
+              Source& source)
+      : program_(program),
+        memory_(memory),
+        index_(index),
+        name_(std::move(name)),
+        source_(source) {}
 
   // These define the step's constant, and return what runs.
 
   std::string operator()(const Convolution& conv) {
-    if (conv.is_depthwise) return depthwise(conv, std::get<DepthwiseLayout>(memory_.layouts[index_]));
+    if (conv.is_depthwise)
+      return depthwise(conv, std::get<DepthwiseLayout>(memory_.layouts[index_]));
     return product(conv, std::get<ProductLayout>(memory_.layouts[index_]));
   }
 
   std::string operator()(const Pooling& pooling) {
-    describe("pooling",
-             {{"input", image(pooling.input)},
-              {"rows", windows("_rows", pooling.rows)},
-              {"columns", windows("_columns", pooling.columns)},
-              {"channels", list(pooling.channels)},
-              {"averages, zero", list(pooling.averages, zero_code(pooling.coding))},
-              {"output_slot", list(slot(step_.output))},
-              {"requantize", requantizer(step_.requantizer)}});
+    describe("pooling", {{"input", image(pooling.input)},
+                         {"rows", windows("_rows", pooling.rows)},
+                         {"columns", windows("_columns", pooling.columns)},
+                         {"channels", list(pooling.channels)},
+                         {"averages, zero", list(pooling.averages, zero_code(pooling.coding))},
+                         {"output_slot", list(slot(step_.output))},
+                         {"requantize", requantizer(step_.requantizer)}});
     return pooling.averages ? "average" : "max_pool";
   }
 
   std::string operator()(const Join& join) {
     const auto operand = [&](const Join::Operand& x, int buffer) {
-      return fmt::format("{{{}, {}}}", list(slot(buffer), code_bits(x.coding), zero_code(x.coding), x.weight),
+      return fmt::format("{{{}, {}}}",
+                         list(slot(buffer), code_bits(x.coding), zero_code(x.coding), x.weight),
                          bits_literal(x.coding.step));
     };
     describe("join", {{"count", list(program_.buffers[step_.output].elements)},
@@ -69,14 +75,16 @@ class StepPrinter {
                          source_.array(fmt::format("{}_offsets{}", name_, depth), offsets));
     };
     const int input = step_.inputs[0];
-    describe("copying", {{"slot, bits, first", list(slot(input), program_.buffers[input].bits, copy.first)},
-                         {"outer", loop(0)},
-                         {"middle", loop(1)},
-                         {"inner", loop(2)},
-                         {"filling", list(copy.filling)},
-                         {"tables", source_.array(name_ + "_tables", copy.tables)},
-                         {"table_of", braced(copy.table_of.run, copy.table_of.count)},
-                         {"output_slot, start, run, pitch", list(slot(step_.output), copy.start, copy.run, copy.pitch)}});
+    describe("copying",
+             {{"slot, bits, first", list(slot(input), program_.buffers[input].bits, copy.first)},
+              {"outer", loop(0)},
+              {"middle", loop(1)},
+              {"inner", loop(2)},
+              {"filling", list(copy.filling)},
+              {"tables", source_.array(name_ + "_tables", copy.tables)},
+              {"table_of", braced(copy.table_of.run, copy.table_of.count)},
+              {"output_slot, start, run, pitch",
+               list(slot(step_.output), copy.start, copy.run, copy.pitch)}});
     return copy.tables.empty() ? "copy" : "activation";
   }
 
@@ -88,7 +96,8 @@ class StepPrinter {
 
   std::string address(int buffer) const {
     if (buffer == kInput) return "codes";
-    return buffer == program_.output ? "(uint8_t*)sums" : fmt::format("bytes + {}", memory_.offsets[buffer]);
+    return buffer == program_.output ? "(uint8_t*)sums"
+                                     : fmt::format("bytes + {}", memory_.offsets[buffer]);
   }
 
   // The kernel's file, its struct and its function have the same name.
@@ -106,7 +115,8 @@ class StepPrinter {
     add("uint8_t*", "out", address(step_.output));
     if (std::holds_alternative<Convolution>(step_.work))
       add("word*", "scratch", fmt::format("(word*)arena + {}", memory_.scratch[index_] / 4));
-    source_.add(fmt::format("\nAPART void {}({}) {{\n  run_{}({});\n}}\n", name_, parameters, kernel, passed));
+    source_.add(fmt::format("\nAPART void {}({}) {{\n  run_{}({});\n}}\n", name_, parameters,
+                            kernel, passed));
     call_ = fmt::format("  {}({});\n", name_, arguments);
   }
 
@@ -133,7 +143,8 @@ class StepPrinter {
     std::vector<std::string> lines;
     for (const auto [slope, intercept] : form->lines)
       lines.push_back(fmt::format("{{{}, {}}}", slope, Source::integer(intercept)));
-    return source_.record("requantizer", name_ + "_requantizer",
+    return source_.record(
+        "requantizer", name_ + "_requantizer",
         {{"wide, lift, shift, guard", list(form->wide, form->lift, form->shift, form->guard)},
          {"low, high", list(form->low, form->high)},
          {"lines", source_.array("line", name_ + "_lines", lines, 8)},
@@ -151,21 +162,21 @@ class StepPrinter {
     }
     std::vector<std::string> chunks;
     for (const auto [steps, bias] : layout.chunks) chunks.push_back(braced(steps, bias));
-    describe("product",
-             {{"input", "{" + image(conv.input)},
-              {"rows", sliding(conv, &Pair::h)},
-              {"columns", sliding(conv, &Pair::w)},
-              {"inputs, zero, by_words", list(g.in_channels / g.groups, zero_code(conv.coding), layout.by_words)},
-              {"pixels, steps", list(layout.pixels, layout.steps) + "}"},
-              {"groups, outputs", list(g.groups, g.out_channels / g.groups)},
-              {"highest, pools", list(highest_code(conv.coding), conv.pools)},
-              {"bits, slot", list(layout.bits, layout.slot)},
-              {"chunks", source_.array("lane_chunk", name_ + "_chunks", chunks, 4)},
-              {"weights", source_.array(name_ + "_weights", layout.weights)},
-              {"weight_zeros", source_.array(name_ + "_zeros", layout.weight_zeros)},
-              {"offsets", source_.array(name_ + "_offsets", layout.offsets)},
-              {"output_slot", list(slot(step_.output))},
-              {"requantize", requantizer(form)}});
+    describe("product", {{"input", "{" + image(conv.input)},
+                         {"rows", sliding(conv, &Pair::h)},
+                         {"columns", sliding(conv, &Pair::w)},
+                         {"inputs, zero, by_words",
+                          list(g.in_channels / g.groups, zero_code(conv.coding), layout.by_words)},
+                         {"pixels, steps", list(layout.pixels, layout.steps) + "}"},
+                         {"groups, outputs", list(g.groups, g.out_channels / g.groups)},
+                         {"highest, pools", list(highest_code(conv.coding), conv.pools)},
+                         {"bits, slot", list(layout.bits, layout.slot)},
+                         {"chunks", source_.array("lane_chunk", name_ + "_chunks", chunks, 4)},
+                         {"weights", source_.array(name_ + "_weights", layout.weights)},
+                         {"weight_zeros", source_.array(name_ + "_zeros", layout.weight_zeros)},
+                         {"offsets", source_.array(name_ + "_offsets", layout.offsets)},
+                         {"output_slot", list(slot(step_.output))},
+                         {"requantize", requantizer(form)}});
     return conv.pools ? "product+max_pool" : "product";
   }
 
@@ -177,7 +188,8 @@ class StepPrinter {
               {"columns", sliding(conv, &Pair::w)},
               {"channels, copies", list(g.in_channels, g.out_channels / g.in_channels)},
               {"zero, highest", list(zero_code(conv.coding), highest_code(conv.coding))},
-              {"together, ring, width, bits", list(layout.together, layout.ring, layout.width, conv.bits)},
+              {"together, ring, width, bits",
+               list(layout.together, layout.ring, layout.width, conv.bits)},
               {"weights", source_.array(name_ + "_weights", layout.weights)},
               {"weight_zeros", source_.array(name_ + "_zeros", layout.weight_zeros)},
               {"output_slot", list(slot(step_.output))},
@@ -198,7 +210,9 @@ std::string form_of(const Step& step) {
   if (step.requantizer) return name_of(*step.requantizer);
   const auto* join = std::get_if<Join>(&step.work);
   const auto* copy = std::get_if<Copy>(&step.work);
-  return (join != nullptr && !join->table.empty()) || (copy != nullptr && !copy->tables.empty()) ? "table" : "";
+  return (join != nullptr && !join->table.empty()) || (copy != nullptr && !copy->tables.empty())
+             ? "table"
+             : "";
 }
 
 }  // namespace
@@ -211,15 +225,18 @@ std::vector<CStepInfo> print_steps(const Program& program, const Memory& memory,
   for (size_t index = 0; index < program.steps.size(); ++index) {
     const Step& step = program.steps[index];
     const Graph::Node& node = graph.nodes[step.node];
-    const std::string name = as_word(node.layer.empty() ? node.op : node.layer).substr(0, kMostNameLength);
+    const std::string name =
+        as_word(node.layer.empty() ? node.op : node.layer).substr(0, kMostNameLength);
     StepPrinter printer(program, memory, index, fmt::format("step{}_{}", index + 1, name), source);
     std::string kernel = std::visit(printer, step.work);
     if (step.requantizer && !step.requantizer->table.empty()) kernel += "+activation";
     steps.push_back({node.layer, kernel, form_of(step), source.take_bytes()});
     calls += printer.call();
   }
-  source.add("\nvoid @_run(const uint8_t* codes, int32_t* sums, void* arena) {\n"
-             "  uint8_t* const bytes = (uint8_t*)arena;\n  (void)bytes;\n" + calls + "}\n");
+  source.add(
+      "\nvoid @_run(const uint8_t* codes, int32_t* sums, void* arena) {\n"
+      "  uint8_t* const bytes = (uint8_t*)arena;\n  (void)bytes;\n" +
+      calls + "}\n");
   return steps;
 }
 

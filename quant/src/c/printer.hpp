@@ -10,8 +10,8 @@
 namespace stepgrad::quant::c {
 
 /// A function for each step, and @_run.
-std::vector<CStepInfo> print_steps(const Program& program, const Memory& memory,
-                                   const Graph& graph, Source& source);  // print_steps.cpp
+std::vector<CStepInfo> print_steps(const Program& program, const Memory& memory, const Graph& graph,
+                                   Source& source);  // print_steps.cpp
 
 /// @_encode and @_encode_bytes; `bytes` says what the model's input is for a stored byte.
 void print_encoding(const Program& program, const Shape& input, const detail::Normalizer& bytes,

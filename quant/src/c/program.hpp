@@ -100,7 +100,7 @@ struct Join {
 
   Operand first;
   Operand second;
-  Cycle repeats;   ///< Of the second.
+  Cycle repeats;  ///< Of the second.
   bool multiplies = false;
   std::vector<uint8_t> table = {};  ///< By both codes, in place of a requantizer.
 };

@@ -13,7 +13,9 @@ namespace stepgrad::quant::c {
 std::string_view kernel_text(std::string_view name);
 
 /// A float's bits as an unsigned literal.
-inline std::string bits_literal(float x) { return fmt::format("0x{:08x}u", std::bit_cast<uint32_t>(x)); }
+inline std::string bits_literal(float x) {
+  return fmt::format("0x{:08x}u", std::bit_cast<uint32_t>(x));
+}
 
 /// NAME.c in the making: the kernels that it uses, and the definitions behind them.
 class Source {
@@ -35,11 +37,13 @@ class Source {
     items.reserve(values.size());
     for (const T value : values)
       items.push_back(std::same_as<T, uint32_t> ? fmt::format("0x{:08x}u", value) : integer(value));
-    return array(fmt::format("{}int{}_t", std::is_signed_v<T> ? "" : "u", 8 * sizeof(T)), name, items, sizeof(T));
+    return array(fmt::format("{}int{}_t", std::is_signed_v<T> ? "" : "u", 8 * sizeof(T)), name,
+                 items, sizeof(T));
   }
   /// As their bits.
   std::string array(const std::string& name, const std::vector<float>& values);
-  std::string record(std::string_view type, const std::string& name, const std::vector<Field>& fields);
+  std::string record(std::string_view type, const std::string& name,
+                     const std::vector<Field>& fields);
 
   static std::string integer(int64_t value);
   /// The bytes of the arrays since this was last called.

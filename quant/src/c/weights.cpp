@@ -63,7 +63,8 @@ ProductLayout::Chunk longest_chunk(Levels all, int64_t steps, int64_t first, int
     int64_t below = 0;
     int64_t above = 0;
     for (size_t pair = 0; pair < totals.size(); ++pair) {
-      const auto [negative, positive] = weight_by_sign(all.subspan(2 * (2 * pair * steps + first + chunk.steps), 8));
+      const auto [negative, positive] =
+          weight_by_sign(all.subspan(2 * (2 * pair * steps + first + chunk.steps), 8));
       below = std::max(below, (totals[pair].first += negative) * highest);
       above = std::max(above, (totals[pair].second += positive) * highest);
     }
@@ -100,7 +101,8 @@ std::vector<uint32_t> slotted(Levels four, int bits, int slot) {
 }
 
 // The inverse of widen in kernels/product.h.
-void append_narrowed(std::span<const uint32_t> words, int bits, int slot, std::vector<uint32_t>& to) {
+void append_narrowed(std::span<const uint32_t> words, int bits, int slot,
+                     std::vector<uint32_t>& to) {
   const uint32_t ones = UINT32_MAX / ((1U << slot) - 1);
   if (bits == slot) {
     to.insert(to.end(), words.begin(), words.end());
@@ -121,8 +123,10 @@ bool fits_together(Levels levels, int together, int64_t highest) {
   const int lane = together == 3 ? 11 : 16;
   const int top = lane * (together - 1);
   const auto [negative, positive] = weight_by_sign(levels);
-  const int64_t below = std::max(negative, positive) * highest * (together == 3 ? (1 << lane) + 1 : 1);
-  return (negative + positive) * highest < int64_t{1} << (32 - top) && below < int64_t{1} << (top - 1);
+  const int64_t below =
+      std::max(negative, positive) * highest * (together == 3 ? (1 << lane) + 1 : 1);
+  return (negative + positive) * highest < int64_t{1} << (32 - top) && below < int64_t{1}
+                                                                                   << (top - 1);
 }
 
 }  // namespace
@@ -133,7 +137,9 @@ ProductLayout::ProductLayout(const Convolution& conv, int input_slot)
   const auto is_whole_words = [&](int64_t elements) { return elements * input_slot % 32 == 0; };
   const Image& input = conv.input;
   by_words = input_slot > 0 && input.channel_pitch == 1 &&
-             std::ranges::all_of(Shape{g.in_channels / g.groups, input.first, input.row_pitch, input.column_pitch}, is_whole_words);
+             std::ranges::all_of(
+                 Shape{g.in_channels / g.groups, input.first, input.row_pitch, input.column_pitch},
+                 is_whole_words);
   pixels = conv.pools || g.output().h * g.output().w > 2 ? 4 : 1;
   const int64_t unit = bits == 8 ? 2 : 4;
   steps = ceil_div(std::ssize(row_of(conv, 0)), 2 * unit) * unit;
@@ -145,13 +151,15 @@ ProductLayout::ProductLayout(const Convolution& conv, int input_slot)
     const std::span taps = std::span(stored).subspan(c * 2 * steps, row.size());
     std::ranges::transform(row, taps.begin(), [&](int16_t level) { return level + zeros[c]; });
     if (by_words) pair_halves(taps, 32 / input_slot);
-    offsets.push_back(static_cast<int32_t>(zero_code(conv.coding) * std::accumulate(row.begin(), row.end(), int64_t{0})));
+    offsets.push_back(static_cast<int32_t>(zero_code(conv.coding) *
+                                           std::accumulate(row.begin(), row.end(), int64_t{0})));
   }
   stored = padded_to_fours(stored, conv, 2 * steps);
   weight_zeros = unless_all_zero(padded_to_fours(zeros, conv));
   offsets = unless_all_zero(padded_to_fours(offsets, conv));
   for (size_t first = 0; first < stored.size(); first += 8 * steps)
-    append_narrowed(slotted(Levels(stored).subspan(first, 8 * steps), bits, slot), bits, slot, weights);
+    append_narrowed(slotted(Levels(stored).subspan(first, 8 * steps), bits, slot), bits, slot,
+                    weights);
   if (slot == 4) chunks = lane_chunks(stored, steps, highest_code(conv.coding));
 }
 
@@ -169,7 +177,8 @@ DepthwiseLayout::DepthwiseLayout(const Convolution& conv) {
     if (fits) together = count;
   }
   const int64_t bands = ceil_div(g.kernel.h, together);
-  ring = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((bands - 1) * together * g.dilation.h + 1)));
+  ring = static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>((bands - 1) * together * g.dilation.h + 1)));
   width = (g.output().w - 1) * g.stride.w + g.reach().w;
   words = bands * g.kernel.w;
 

@@ -41,7 +41,8 @@ struct DepthwiseLayout {
 
 /// A list with `each` entries for every output channel, with each group padded to four channels.
 template <class T>
-std::vector<T> padded_to_fours(const std::vector<T>& list, const Convolution& conv, int64_t each = 1) {
+std::vector<T> padded_to_fours(const std::vector<T>& list, const Convolution& conv,
+                               int64_t each = 1) {
   const detail::kernels::ConvGeometry& g = conv.spec.geometry;
   const int64_t outputs = g.out_channels / g.groups;
   std::vector<T> padded;

@@ -47,10 +47,11 @@ Normalizer::Normalizer(const Preprocessing& preprocessing, const quant::ValueInf
   if (count > 1) {
     axis_ = axis_of_size(input.shape, static_cast<int64_t>(count));
     if (!axis_) {
-      throw Error(fmt::format(
-          "{} has {} numbers, but the model's input {:?} is {}; give one, or one "
-          "for each channel",
-          means == count ? "--mean" : "--std", count, input.name.substr(0, 40), to_string(input.shape)));
+      throw Error(
+          fmt::format("{} has {} numbers, but the model's input {:?} is {}; give one, or one "
+                      "for each channel",
+                      means == count ? "--mean" : "--std", count, input.name.substr(0, 40),
+                      to_string(input.shape)));
     }
     run_ = *axis_ == 1 ? run_ / input.shape[1] : 1;
   }
@@ -80,7 +81,8 @@ Tensor Normalizer::operator()(const Tensor& stored) const {
 
 std::vector<float> Normalizer::of(float stored) const {
   std::vector<float> values(mean_.size());
-  for (size_t channel = 0; channel < values.size(); ++channel) values[channel] = apply(stored, channel);
+  for (size_t channel = 0; channel < values.size(); ++channel)
+    values[channel] = apply(stored, channel);
   return values;
 }
 

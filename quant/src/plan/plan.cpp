@@ -84,6 +84,18 @@ bool Plan::is_fixed_norm(int node) const {
   return traits.stage == Stage::Norm && !traits.mixes_samples && analysis.only_first_varies(node);
 }
 
+bool Plan::is_elementwise(int node) const {
+  return dynamic_cast<const ElementwiseOp*>(analysis.ops[node].get()) != nullptr;
+}
+
+bool Plan::is_maximum(int node) const {
+  return inferred.traits[node].selects || analysis.graph.nodes[node].op == "max";
+}
+
+bool Plan::is_move(int node) const {
+  return inferred.traits[node].moves_codes && !is_maximum(node) && analysis.only_first_varies(node);
+}
+
 Grid Plan::grid_of(int node) const {
   return analysis.grid_of(node, constants,
                           inferred.types[analysis.graph.nodes[node].output].shape());

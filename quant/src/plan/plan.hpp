@@ -122,6 +122,11 @@ struct Plan {
   Tensors constants_of(int node) const;
   /// Whether a node is a BatchNorm whose multipliers and shifts are the same in every run.
   bool is_fixed_norm(int node) const;
+  bool is_elementwise(int node) const;
+  /// Whether it is max pooling, or the maximum along some axes.
+  bool is_maximum(int node) const;
+  /// Whether it only rearranges elements or pads with zeros, in the same way in every run.
+  bool is_move(int node) const;
   /// The settled grid of a node that has one; throws if it varies.
   Grid grid_of(int node) const;
 

@@ -14,8 +14,7 @@ namespace {
 
 // Whether a node does the same to each element, wherever that lies.
 bool is_uniform(const Plan& plan, int node) {
-  if (dynamic_cast<const ElementwiseOp*>(plan.analysis.ops[node].get()) == nullptr)
-    return false;
+  if (!plan.is_elementwise(node)) return false;
   const Graph::Node& entry = plan.analysis.graph.nodes[node];
   const Types& types = plan.inferred.types;
   return std::ranges::all_of(entry.inputs, [&](int input) {

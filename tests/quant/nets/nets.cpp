@@ -10,11 +10,6 @@ nn::Sequential nested(std::function<Tensor(const Tensor&)> function) {
   return model;
 }
 
-Tensor samples(int64_t batch, Shape sample, uint64_t seed) {
-  sample.insert(sample.begin(), batch);
-  return Generator(seed).normal(sample);
-}
-
 void train(nn::Layer& model, const quant::Config& config, const Shape& sample) {
   // The trained weights then do not depend on how many cores the machine has.
   const Threads one(1);

@@ -18,7 +18,10 @@ struct Net : nn::Layer {
 nn::Sequential nested(std::function<Tensor(const Tensor&)> function);
 
 /// Seeded normal values: `batch` samples of this shape.
-Tensor samples(int64_t batch, Shape sample, uint64_t seed = 1);
+inline Tensor samples(int64_t batch, Shape sample, uint64_t seed = 1) {
+  sample.insert(sample.begin(), batch);
+  return Generator(seed).normal(sample);
+}
 
 /// Prepares a model and trains it for a few steps on samples of this shape.
 void train(nn::Layer& model, const quant::Config& config, const Shape& sample);

@@ -40,8 +40,9 @@ uint64_t RandomNet::count() {
   return asked != nullptr ? std::stoull(asked) : 60;
 }
 
-RandomNet::RandomNet(uint64_t seed) : random_(seed) {
-  manual_seed(seed);
+GrowingNet::GrowingNet(uint64_t seed) : random_(seed) { manual_seed(seed); }
+
+RandomNet::RandomNet(uint64_t seed) : GrowingNet(seed) {
   const int64_t channels = one_of({1, 3, 4, 5});
   const int64_t width = one_of({8, 8, 7});
   const bool channels_last = random_.below(3) == 0;
@@ -72,7 +73,7 @@ quant::Config RandomNet::config() {
           quant::lsq({format(2), one_of({per_tensor(), per_channel()}), offset()})};
 }
 
-Tensor RandomNet::forward(const Tensor& x) {
+Tensor GrowingNet::forward(const Tensor& x) {
   Tensors values = {x};
   for (const Step& step : steps_) values.push_back(step(values));
   if (returned_.empty()) return values.back();
@@ -81,29 +82,20 @@ Tensor RandomNet::forward(const Tensor& x) {
   return concat(parts, 1);
 }
 
-void RandomNet::append(const Step& step) {
+void GrowingNet::append(const Step& step) {
   steps_.push_back(step);
   values_.push_back(detach(step(values_)));
 }
 
-void RandomNet::then(const std::function<Tensor(X)>& function) {
+void GrowingNet::then(const std::function<Tensor(X)>& function) {
   append([function](const Tensors& values) { return function(values.back()); });
 }
 
-nn::Child RandomNet::adopt(nn::AnyLayer layer) {
+nn::Child GrowingNet::adopt(nn::AnyLayer layer) {
   return child(std::to_string(steps_.size()), std::move(layer));
 }
 
-void RandomNet::then_layer(nn::AnyLayer layer) { then(adopt(std::move(layer))); }
-
-// With a dead channel, a loud one and one that turns a maximum into a minimum.
-template <class Norm>
-void RandomNet::normalize(Norm norm) {
-  const std::vector gains = {-0.01F, 0.0F, 100.0F};
-  std::copy_n(gains.begin(), std::min<int64_t>(3, norm.weight.numel()),
-              norm.weight.template write<float>().begin());
-  then_layer(std::move(norm));
-}
+void GrowingNet::then_layer(nn::AnyLayer layer) { then(adopt(std::move(layer))); }
 
 void RandomNet::grow() {
   switch (random_.below(17)) {
@@ -165,12 +157,16 @@ void RandomNet::convolve_again() {
   then(random_.below(2) == 0 ? first : adopt(nn::Conv2d(weight, {}, {.padding = 1})));
 }
 
-void RandomNet::join() {
+size_t GrowingNet::one_alike() {
   std::vector<size_t> alike;
   for (size_t i = 0; i < values_.size(); ++i) {
     if (values_[i].shape() == latest().shape()) alike.push_back(i);
   }
-  const size_t other = alike[random_.below(std::ssize(alike))];
+  return alike[random_.below(std::ssize(alike))];
+}
+
+void RandomNet::join() {
+  const size_t other = one_alike();
   const int64_t kind = random_.below(5);
   if (kind == 0) return append([other](const Tensors& v) { return v.back() + v[other]; });
   if (kind == 1) return append([other](const Tensors& v) { return v[other] + v.back(); });

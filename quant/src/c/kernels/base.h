@@ -24,13 +24,13 @@
 #define APART static inline
 #endif
 
-/* Before a loop of a few constant turns, or of any number. Clang unrolls unasked. */
+/* A loop of a few constant turns, and one of any number. Clang unrolls unasked. */
 #if defined(WITH_EXTENSIONS) && defined(__OPTIMIZE__) && __GNUC__ >= 8
-#define UNROLLED _Pragma("GCC unroll 32")
-#define BY_EIGHTS _Pragma("GCC unroll 8")
+#define UNROLLED_FOR _Pragma("GCC unroll 32") for
+#define BY_EIGHTS_FOR _Pragma("GCC unroll 8") for
 #else
-#define UNROLLED
-#define BY_EIGHTS
+#define UNROLLED_FOR for
+#define BY_EIGHTS_FOR for
 #endif
 
 /* The cores with SMLAD, such as the M4, M7 and M33, and those with only Thumb-1, such as the M0. */

@@ -54,30 +54,37 @@ INLINE lane_offsets unpack_weights(const depthwise* d, uint32_t channel, word* t
 }
 
 /* The words of a row, which counts from the top of the padding. */
-INLINE word* row_in(const depthwise* d, word* ring, uint32_t row) { return ring + row % d->ring * d->width; }
+INLINE word* row_in(const depthwise* d, word* ring, uint32_t row) {
+  return ring + row % d->ring * d->width;
+}
 
 /* Puts a row's codes on top of the words of the row before it. The padding at the sides stays. */
-INLINE void unpack_row(const depthwise* d, const uint8_t* in, uint32_t channel, uint32_t row, word* ring) {
+INLINE void unpack_row(const depthwise* d, const uint8_t* in, uint32_t channel, uint32_t row,
+                       word* ring) {
   const image* from = &d->input;
   const uint32_t top = top_lane(d), y = row - (uint32_t)d->rows.padding;
   const uint32_t before = smaller((uint32_t)d->columns.padding, d->width);
   const uint32_t count = smaller(d->columns.inputs, d->width - before);
-  const uint32_t first = from->first + channel * from->channel_pitch, at = first + y * from->row_pitch;
+  const uint32_t first = from->first + channel * from->channel_pitch,
+                 at = first + y * from->row_pitch;
   const word* above = row_in(d, ring, row - 1) + before;
   word* to = row_in(d, ring, row) + before;
   if (y >= d->rows.inputs) {
-    for (uint32_t x = 0; x < count; ++x) to[x] = (top ? above[x] >> lane_bits(d) : 0) | d->zero << top;
+    for (uint32_t x = 0; x < count; ++x)
+      to[x] = (top ? above[x] >> lane_bits(d) : 0) | d->zero << top;
   } else if ((from->row_pitch | from->column_pitch) * from->slot % 8 == 0) {
     /* The channel has the same bits of every pixel's byte. */
     const uint8_t* bytes = in + first / (8 / from->slot) + y * (from->row_pitch * from->slot / 8);
     const uint32_t lift = (32 + first * from->slot % 8 - top) % 32;
-    BY_EIGHTS for (uint32_t x = 0; x < count; ++x) {
-      const uint32_t code = rotated(bytes[x * (from->column_pitch * from->slot / 8)], lift) & mask_of(from->slot) << top;
+    BY_EIGHTS_FOR (uint32_t x = 0; x < count; ++x) {
+      const uint32_t code = rotated(bytes[x * (from->column_pitch * from->slot / 8)], lift) &
+                            mask_of(from->slot) << top;
       to[x] = (top ? above[x] >> lane_bits(d) : 0) | code;
     }
   } else {
     for (uint32_t x = 0; x < count; ++x)
-      to[x] = (top ? above[x] >> lane_bits(d) : 0) | get(in, from->slot, at + x * from->column_pitch) << top;
+      to[x] = (top ? above[x] >> lane_bits(d) : 0) |
+              get(in, from->slot, at + x * from->column_pitch) << top;
   }
 }
 
@@ -93,11 +100,12 @@ INLINE void write_run(const depthwise* d, channel_state state, word* ring, uint3
                       uint32_t count, uint32_t pixel, uint8_t* out) {
   const word* weights = ring + d->ring * d->width;
   uint32_t lanes[7];
-  UNROLLED for (uint32_t k = 0; k < count; ++k) lanes[k] = state.offsets.start;
-  UNROLLED for (uint32_t i = 0; i < bands(d); ++i, weights += d->columns.taps) {
-    const word* codes = row_in(d, ring, row - (bands(d) - 1 - i) * d->together * d->rows.dilation) + x * d->columns.stride;
-    UNROLLED for (uint32_t k = 0; k < count; ++k) {
-      UNROLLED for (uint32_t j = 0; j < d->columns.taps; ++j) {
+  UNROLLED_FOR (uint32_t k = 0; k < count; ++k) lanes[k] = state.offsets.start;
+  UNROLLED_FOR (uint32_t i = 0; i < bands(d); ++i, weights += d->columns.taps) {
+    const word* codes = row_in(d, ring, row - (bands(d) - 1 - i) * d->together * d->rows.dilation) +
+                        x * d->columns.stride;
+    UNROLLED_FOR (uint32_t k = 0; k < count; ++k) {
+      UNROLLED_FOR (uint32_t j = 0; j < d->columns.taps; ++j) {
         lanes[k] += codes[k * d->columns.stride + j * d->columns.dilation] * weights[j];
         KEEP(lanes[k]);
       }
@@ -108,7 +116,7 @@ INLINE void write_run(const depthwise* d, channel_state state, word* ring, uint3
   const uint32_t c = state.channel, channels = d->channels * d->copies, slot = d->output_slot;
   uint8_t* bytes = out + (pixel * channels + c) / (8 / slot);
   KEEP(bytes);
-  UNROLLED for (uint32_t k = 0; k < count; ++k) {
+  UNROLLED_FOR (uint32_t k = 0; k < count; ++k) {
     KEEP(lanes[k]);
     const uint32_t sum = (lanes[k] >> top_lane(d)) - state.offsets.excess;
     const uint32_t code = product_code(d->requantize, c, state.requantize, sum);
@@ -136,16 +144,19 @@ INLINE channel_state start_channel(const depthwise* d, uint32_t c, word* weights
 INLINE void run_depthwise(const depthwise* d, const uint8_t* in, uint8_t* out, word* ring) {
   const uint32_t width = d->columns.outputs, last_tap = (d->rows.taps - 1) * d->rows.dilation;
   /* A row is runs of 4 outputs and a last one of up to 7, unless that would take much code. */
-  const uint32_t run = bands(d) * d->columns.taps > 25 ? 1 : 4, last_run = smaller(width, run + width % run);
+  const uint32_t run = bands(d) * d->columns.taps > 25 ? 1 : 4,
+                 last_run = smaller(width, run + width % run);
   word* weights = ring + d->ring * d->width;
-  for (word* at = ring; at != weights; ++at) *at = d->zero * (d->together == 3 ? 0x400801u : d->together == 2 ? 0x10001u : 1);
+  for (word* at = ring; at != weights; ++at)
+    *at = d->zero * (d->together == 3 ? 0x400801u : d->together == 2 ? 0x10001u : 1);
   for (uint32_t c = 0; c < d->channels * d->copies; ++c) {
     const channel_state state = start_channel(d, c, weights);
     for (uint32_t row = 0, y = 0; y < d->rows.outputs; ++row) {
       unpack_row(d, in, c / d->copies, row, ring);
       if (row != y * d->rows.stride + last_tap) continue;
       uint32_t x = 0;
-      for (; x < width - (last_run == run ? 0 : last_run); x += run) write_run(d, state, ring, row, x, run, y * width + x, out);
+      for (; x < width - (last_run == run ? 0 : last_run); x += run)
+        write_run(d, state, ring, row, x, run, y * width + x, out);
       if (last_run != run) write_run(d, state, ring, row, x, last_run, y * width + x, out);
       ++y;
     }

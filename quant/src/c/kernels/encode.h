@@ -21,7 +21,9 @@ INLINE float input_multiply(float x, uint32_t by) { return stored(x * as_float(b
 INLINE float input_divide(float x, uint32_t by) { return stored(x / as_float(by)); }
 INLINE float input_at_least(float x, uint32_t low) { return x < as_float(low) ? as_float(low) : x; }
 INLINE float input_relu(float x, uint32_t low) { return input_at_least(x, low); }
-INLINE float input_at_most(float x, uint32_t high) { return x > as_float(high) ? as_float(high) : x; }
+INLINE float input_at_most(float x, uint32_t high) {
+  return x > as_float(high) ? as_float(high) : x;
+}
 
 /* `low` and `high` are levels. A NaN, which the engine refuses, gets the lowest. */
 INLINE uint8_t input_code(float x, uint32_t step, int32_t low, int32_t high, int32_t zero) {

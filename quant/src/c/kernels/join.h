@@ -31,12 +31,15 @@ APART int32_t exact_join_code(const join* j, int32_t a, int32_t b) {
  * multiplication in shifts. */
 INLINE uint32_t joined(const join* j, const uint32_t* weights, uint32_t first, uint32_t second) {
   if (j->table)
-    return j->table[(first & mask_of(j->first.bits)) << j->second.bits | (second & mask_of(j->second.bits))];
+    return j->table[(first & mask_of(j->first.bits)) << j->second.bits |
+                    (second & mask_of(j->second.bits))];
   const requantizer* r = j->requantize;
   if (!r) return first << 8 | second;
   const int32_t a = (int32_t)first - j->first.zero, b = (int32_t)second - j->second.zero;
-  const uint32_t zeros = (uint32_t)j->first.zero * (uint32_t)j->first.weight + (uint32_t)j->second.zero * (uint32_t)j->second.weight;
-  const uint32_t sum = j->multiplies ? (uint32_t)(a * b) : first * weights[0] + second * weights[1] - zeros;
+  const uint32_t zeros = (uint32_t)j->first.zero * (uint32_t)j->first.weight +
+                         (uint32_t)j->second.zero * (uint32_t)j->second.weight;
+  const uint32_t sum =
+      j->multiplies ? (uint32_t)(a * b) : first * weights[0] + second * weights[1] - zeros;
   const int32_t estimate = along(r, r->lines[0], sum);
   return finished(r, is_in_doubt(r, estimate) ? exact_join_code(j, a, b) : estimate >> r->shift);
 }
@@ -51,7 +54,9 @@ INLINE void run_join(const join* j, const uint8_t* first, const uint8_t* second,
       const uint8_t* end = second + j->repeats.count / 4 * (j->second.slot / 2);
       for (const uint8_t* other = second; other != end; other += j->second.slot / 2) {
         uint32_t codes = 0;
-        UNROLLED for (uint32_t k = 0; k < 4; ++k) codes |= joined(j, weights, get(first, j->first.slot, k), get(other, j->second.slot, k)) << k * j->output_slot;
+        UNROLLED_FOR (uint32_t k = 0; k < 4; ++k)
+          codes |= joined(j, weights, get(first, j->first.slot, k), get(other, j->second.slot, k))
+                   << k * j->output_slot;
         put_four(out, j->output_slot, 0, codes);
         first += j->first.slot / 2;
         out += j->output_slot / 2;

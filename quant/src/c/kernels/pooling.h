@@ -25,16 +25,19 @@ typedef struct {
 /* An average's floats are its divisor and its input's step. */
 APART int32_t exact_average_code(const requantizer* r, uint32_t kind, uint32_t total) {
   const uint32_t* floats = r->floats + 2 * kind;
-  return code_of_float(r, float_multiply(float_divide(float_of((int32_t)total), floats[0]), floats[1]));
+  return code_of_float(
+      r, float_multiply(float_divide(float_of((int32_t)total), floats[0]), floats[1]));
 }
 
 INLINE uint32_t average_code(const requantizer* r, uint32_t kind, uint32_t total) {
   const int32_t estimate = along(r, r->lines[kind], total);
-  return finished(r, is_in_doubt(r, estimate) ? exact_average_code(r, kind, total) : estimate >> r->shift);
+  return finished(
+      r, is_in_doubt(r, estimate) ? exact_average_code(r, kind, total) : estimate >> r->shift);
 }
 
 /* The greatest code of a window, or the total of its levels. */
-INLINE uint32_t pooled(const pooling* p, const uint8_t* in, span row, span column, uint32_t channel) {
+INLINE uint32_t pooled(const pooling* p, const uint8_t* in, span row, span column,
+                       uint32_t channel) {
   const image* from = &p->input;
   uint32_t result = 0;
   for (uint32_t y = row.begin; y < row.end; y += p->rows.step) {

@@ -14,15 +14,15 @@ typedef struct {
 
 typedef struct {
   patch_shape patch;
-  uint32_t groups, outputs; /* The output channels of one group. */
-  uint32_t highest;         /* The input's highest code. */
-  uint32_t pools;           /* Whether the four pixels are a window of max pooling. */
-  uint32_t bits, slot;            /* Of a weight in flash, and as it is multiplied. */
-  const lane_chunk* chunks; /* For multiply_in_lanes; null if the sums do not suit it. */
-  const uint32_t* weights;        /* A weight is its level + 2^(bits - 1). */
-  const int16_t* weight_zeros;    /* By channel, or null: the level that stands for 0. */
-  const int32_t* offsets;         /* By channel, or null: what the input's zero adds to a sum. */
-  uint32_t output_slot;           /* With 32 it writes the bare sums, channel after channel. */
+  uint32_t groups, outputs;    /* The output channels of one group. */
+  uint32_t highest;            /* The input's highest code. */
+  uint32_t pools;              /* Whether the four pixels are a window of max pooling. */
+  uint32_t bits, slot;         /* Of a weight in flash, and as it is multiplied. */
+  const lane_chunk* chunks;    /* For multiply_in_lanes; null if the sums do not suit it. */
+  const uint32_t* weights;     /* A weight is its level + 2^(bits - 1). */
+  const int16_t* weight_zeros; /* By channel, or null: the level that stands for 0. */
+  const int32_t* offsets;      /* By channel, or null: what the input's zero adds to a sum. */
+  uint32_t output_slot;        /* With 32 it writes the bare sums, channel after channel. */
   const requantizer* requantize;
 } product;
 
@@ -41,20 +41,21 @@ INLINE uint32_t chunk_of(const product* p) {
  * finds the totals, and the start of the sums, which takes that back beforehand. */
 INLINE void start_sums(const product* p, patches* all, word* seeds, uint32_t* totals) {
   const uint32_t pixels = p->patch.pixels, offset = 1u << (p->bits - 1);
-  UNROLLED for (uint32_t i = 0; i < pixels; ++i) totals[i] = 0;
+  UNROLLED_FOR (uint32_t i = 0; i < pixels; ++i) totals[i] = 0;
   const word* x = all->codes;
   const lane_chunk* chunk = p->chunks;
   uint32_t biases = 0;
   do {
-    const word* end = is_in_lanes(p) ? x + (*seeds++ = chunk->steps * pixels) : end_of_chunk(all, x);
+    const word* end =
+        is_in_lanes(p) ? x + (*seeds++ = chunk->steps * pixels) : end_of_chunk(all, x);
     uint32_t halves[4] = {0, 0, 0, 0};
     do {
-      UNROLLED for (uint32_t s = 0; s < steps_per_turn(p->slot); ++s, x += pixels) {
-        UNROLLED for (uint32_t i = 0; i < pixels; ++i) halves[i] += x[i];
-        UNROLLED for (uint32_t i = 0; i < pixels; ++i) KEEP(halves[i]);
+      UNROLLED_FOR (uint32_t s = 0; s < steps_per_turn(p->slot); ++s, x += pixels) {
+        UNROLLED_FOR (uint32_t i = 0; i < pixels; ++i) halves[i] += x[i];
+        UNROLLED_FOR (uint32_t i = 0; i < pixels; ++i) KEEP(halves[i]);
       }
     } while (x != end);
-    UNROLLED for (uint32_t i = 0; i < pixels; ++i) {
+    UNROLLED_FOR (uint32_t i = 0; i < pixels; ++i) {
       const uint32_t total = (halves[i] & 0xFFFF) + (halves[i] >> 16);
       if (is_in_lanes(p)) *seeds++ = chunk->bias - offset * total;
       totals[i] += total;
@@ -76,19 +77,20 @@ INLINE const uint32_t* widen(const product* p, const uint32_t* from, uint32_t st
   const uint32_t ones = 0xFFFFFFFFu / mask_of(p->slot);
   for (const word* end = to + steps / 4 * p->slot; to != end; to += p->slot, from += p->bits) {
     uint32_t spread[3] = {0, 0, 0};
-    UNROLLED for (uint32_t i = 0; i < p->bits; ++i) {
+    UNROLLED_FOR (uint32_t i = 0; i < p->bits; ++i) {
       const uint32_t v = from[i];
       to[i] = v & ones * mask_of(p->bits);
-      UNROLLED for (uint32_t j = 0; j < p->slot - p->bits; ++j) spread[j] |=
-          v >> (p->bits + j - i) & ones << i;
+      UNROLLED_FOR (uint32_t j = 0; j < p->slot - p->bits; ++j)
+        spread[j] |= v >> (p->bits + j - i) & ones << i;
     }
-    UNROLLED for (uint32_t j = 0; j < p->slot - p->bits; ++j) to[p->bits + j] = spread[j];
+    UNROLLED_FOR (uint32_t j = 0; j < p->slot - p->bits; ++j) to[p->bits + j] = spread[j];
   }
   return from;
 }
 
 /* Such weights are widened and multiplied chunk by chunk, which keeps their buffer small. */
-INLINE void multiply_narrow(const product* p, patches* part, const uint32_t* weights, word* widened) {
+INLINE void multiply_narrow(const product* p, patches* part, const uint32_t* weights,
+                            word* widened) {
   const uint32_t pixels = p->patch.pixels;
   for (const word* end = part->end; part->codes != end; part->codes = part->end) {
     part->end = end;
@@ -100,7 +102,9 @@ INLINE void multiply_narrow(const product* p, patches* part, const uint32_t* wei
 }
 
 INLINE uint32_t out_width(const product* p) { return p->patch.columns.outputs >> p->pools; }
-INLINE uint32_t out_pixels(const product* p) { return (p->patch.rows.outputs >> p->pools) * out_width(p); }
+INLINE uint32_t out_pixels(const product* p) {
+  return (p->patch.rows.outputs >> p->pools) * out_width(p);
+}
 /* The results that come of the pixels of one pass. */
 INLINE uint32_t results_of(const product* p) { return p->pools ? 1 : p->patch.pixels; }
 /* Numbers by channel are padded to four in each group. */
@@ -114,24 +118,26 @@ INLINE uint32_t true_sum(const product* p, uint32_t sum, uint32_t total, uint32_
 /* Gives each result the codes of four channels, side by side. */
 INLINE void requantize_tile(const product* p, const tile* sums, const uint32_t* totals,
                             uint32_t entry, uint32_t* codes) {
-  UNROLLED for (uint32_t i = 0; i < results_of(p); ++i) codes[i] = 0;
+  UNROLLED_FOR (uint32_t i = 0; i < results_of(p); ++i) codes[i] = 0;
   for (uint32_t c = 4; c-- > 0;) {
     const line l = p->requantize->lines[entry + c];
     uint32_t sum[4] = {0, 0, 0, 0};
-    UNROLLED for (uint32_t i = 0; i < p->patch.pixels; ++i) sum[i] =
-        true_sum(p, sums->at[i][c], totals[i], entry + c);
+    UNROLLED_FOR (uint32_t i = 0; i < p->patch.pixels; ++i)
+      sum[i] = true_sum(p, sums->at[i][c], totals[i], entry + c);
     if (p->pools) {
       /* Where the line falls, the least sum has the greatest code. */
       int32_t best = (int32_t)sum[0];
       if (l.slope < 0) {
-        UNROLLED for (uint32_t i = 1; i < 4; ++i) best = (int32_t)sum[i] < best ? (int32_t)sum[i] : best;
+        UNROLLED_FOR (uint32_t i = 1; i < 4; ++i)
+          best = (int32_t)sum[i] < best ? (int32_t)sum[i] : best;
       } else {
-        UNROLLED for (uint32_t i = 1; i < 4; ++i) best = (int32_t)sum[i] > best ? (int32_t)sum[i] : best;
+        UNROLLED_FOR (uint32_t i = 1; i < 4; ++i)
+          best = (int32_t)sum[i] > best ? (int32_t)sum[i] : best;
       }
       sum[0] = (uint32_t)best;
     }
-    UNROLLED for (uint32_t i = 0; i < results_of(p); ++i) codes[i] =
-        codes[i] << p->output_slot | product_code(p->requantize, entry + c, l, sum[i]);
+    UNROLLED_FOR (uint32_t i = 0; i < results_of(p); ++i)
+      codes[i] = codes[i] << p->output_slot | product_code(p->requantize, entry + c, l, sum[i]);
   }
 }
 
@@ -152,13 +158,15 @@ INLINE void write_tile(const product* p, const tile* sums, const uint32_t* total
   }
   uint32_t codes[4];
   requantize_tile(p, sums, totals, entry, codes);
-  const uint32_t slot = p->output_slot, pitch = p->groups * p->outputs, first = pixel * pitch + channel;
-  UNROLLED for (uint32_t i = 0; i < results_of(p); ++i) {
+  const uint32_t slot = p->output_slot, pitch = p->groups * p->outputs,
+                 first = pixel * pitch + channel;
+  UNROLLED_FOR (uint32_t i = 0; i < results_of(p); ++i) {
     if (i >= left) break;
     if (p->outputs % 4 == 0) {
       put_four(out + first / (8 / slot), slot, i * pitch, codes[i]);
     } else {
-      for (uint32_t k = 0; k < count; ++k) put(out, slot, first + i * pitch + k, codes[i] >> k * slot & mask_of(slot));
+      for (uint32_t k = 0; k < count; ++k)
+        put(out, slot, first + i * pitch + k, codes[i] >> k * slot & mask_of(slot));
     }
   }
 }
@@ -166,7 +174,8 @@ INLINE void write_tile(const product* p, const tile* sums, const uint32_t* total
 /* The scratch holds the patches, the widened weights if there are any, and the seeds. */
 INLINE void run_product(const product* p, const uint8_t* in, uint8_t* out, word* scratch) {
   word* widened = scratch + p->patch.steps * p->patch.pixels;
-  word* seeds = widened + (p->bits < p->slot ? smaller(p->patch.steps, MOST_CHUNK) / 4 * p->slot : 0);
+  word* seeds =
+      widened + (p->bits < p->slot ? smaller(p->patch.steps, MOST_CHUNK) / 4 * p->slot : 0);
   patches all;
   all.codes = scratch;
   all.end = widened;
@@ -178,7 +187,8 @@ INLINE void run_product(const product* p, const uint8_t* in, uint8_t* out, word*
       for (uint32_t i = 0; i < p->patch.pixels; ++i) {
         const uint32_t at = p->pools ? pixel : smaller(pixel + i, out_pixels(p) - 1);
         const uint32_t y = at / out_width(p), x = at % out_width(p);
-        gather(&p->patch, in, group, p->pools ? 2 * y + i / 2 : y, p->pools ? 2 * x + i % 2 : x, scratch + i);
+        gather(&p->patch, in, group, p->pools ? 2 * y + i / 2 : y, p->pools ? 2 * x + i % 2 : x,
+               scratch + i);
       }
       uint32_t totals[4];
       start_sums(p, &all, seeds, totals);

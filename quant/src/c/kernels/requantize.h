@@ -66,6 +66,6 @@ APART int32_t exact_product_code(const requantizer* r, uint32_t channel, uint32_
 
 INLINE uint32_t product_code(const requantizer* r, uint32_t channel, line l, uint32_t sum) {
   const int32_t estimate = along(r, l, sum);
-  return finished(r, is_in_doubt(r, estimate) ? exact_product_code(r, channel, sum)
-                                              : estimate >> r->shift);
+  return finished(
+      r, is_in_doubt(r, estimate) ? exact_product_code(r, channel, sum) : estimate >> r->shift);
 }

@@ -1,0 +1,107 @@
+// Generated C against the engine.
+#include <set>
+
+#include "models.hpp"
+#include "quant/c/generated/on_host.hpp"
+#include "recipe.hpp"
+
+using namespace stepgrad;
+using namespace stepgrad::testing;
+
+namespace {
+
+using X = const Tensor&;
+using Names = std::vector<std::string>;
+
+quant::Model reference(const std::string& name, Pair image, int bits) {
+  manual_seed(1);
+  return prepared(*models::make(name, {image}), {1, image.h, image.w},
+                  models::recipe(name, bits, bits));
+}
+
+}  // namespace
+
+TEST_CASE("seeded random networks have the engine's bits") {
+  std::set<std::string> seen;
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    const auto [model, inputs] = random_device_model(seed);
+    CHECK(runs_exactly(model, inputs));
+    for (const std::string& kernel : c_kernels(model)) seen.insert(kernel);
+  }
+  for (const std::string kernel : {"product", "product+max_pool", "product+activation", "depthwise",
+                                   "average", "max_pool", "join", "copy", "activation"})
+    CHECK_MESSAGE(seen.contains(kernel), kernel);
+}
+
+TEST_CASE("the reference models export as they are, also where pooling drops a row") {
+  for (const auto& [name, image, bits] :
+       {std::tuple{"mlp", Pair(9), 3}, {"convnet", {14, 11}, 2}, {"tiny", 28, 4}}) {
+    const std::string model = name;
+    CAPTURE(model);
+    CHECK(runs_exactly(reference(name, image, bits), hard_inputs({1, image.h, image.w})));
+  }
+  CHECK(c_kernels(reference("convnet", {14, 11}, 4)) ==
+        Names{"product+max_pool", "product+max_pool", "product", "product"});
+}
+
+TEST_CASE("weights take their true width in flash, at every width") {
+  for (int bits = 2; bits <= 8; ++bits) {
+    CAPTURE(bits);
+    manual_seed(bits);
+    nn::Sequential net(nn::Linear(640, 32), nn::ReLU(), nn::Linear(32, 4));
+    const quant::Model model = prepared(net, {640}, quant::presets::lsq_plus(bits, bits));
+    const int64_t weights = 640 * 32 * bits / 8;
+    CHECK(model.c_info().steps[1].flash_bytes >= weights);
+    CHECK(model.c_info().steps[1].flash_bytes < weights + 32 * 24);
+    CHECK(runs_exactly(model, hard_inputs({640})));
+  }
+}
+
+TEST_CASE("weights and inputs at the ends of their formats overflow no shared register") {
+  for (const auto& [weight_bits, act_bits] : {std::pair{4, 4}, {4, 8}, {2, 2}, {8, 8}}) {
+    // Every row has one sign throughout.
+    const Tensor signs = tensor<float>({1, -1, -1, 1, 1, -1, 1, 1}, {8, 1, 1, 1});
+    nn::Sequential net(nn::Conv2d(ones({8, 8, 1, 1})),
+                       nn::Conv2d(signs * ones({1, 1, 3, 3}), {}, {.padding = 1, .groups = 8}),
+                       nn::Conv2d(signs * ones({1, 8, 5, 5}), {}, {.padding = 2}), nn::Flatten(),
+                       nn::Linear(8 * 36, 2));
+    const quant::Model model =
+        placed(net, {8, 6, 6}, quant::presets::lsq_plus(weight_bits, act_bits));
+    CHECK(runs_exactly(model, hard_inputs({8, 6, 6})));
+  }
+}
+
+TEST_CASE("a model may end in codes, or in any activation of them") {
+  for (const auto activation :
+       {+[](X x) { return x; }, sigmoid, +[](X x) { return max(x, {1}); }}) {
+    manual_seed(2);
+    nn::Sequential net(nn::Linear(5, 7), quant::Stub(), nn::Lambda(activation));
+    CHECK(runs_exactly(prepared(net, {5}, quant::presets::lsq_plus(4, 3)), hard_inputs({5})));
+  }
+}
+
+TEST_CASE("classify finds the first largest output, which need not have the largest sum") {
+  // Rows 1 and 3 are equal, and row 0 has the same codes with a smaller step.
+  const Tensor weight = tensor<float>({1, 1, 2, 2, -1, 3, 2, 2}, {4, 2});
+  nn::Sequential net{nn::Linear(weight)};
+  const quant::Model model = placed(net, {2}, quant::presets::lsq_plus(8, 8));
+  const Tensor inputs = tensor<float>({1, 1, 0, 0, -1, -1, -1, 1}, {4, 2});
+  CHECK(argmax(model(inputs), 1).to_vector<int64_t>() == Shape{1, 0, 0, 2});
+  CHECK(runs_exactly(model, inputs));
+}
+
+TEST_CASE("results overwrite inputs, and are packed, so a chain needs little more than one value") {
+  manual_seed(3);
+  const auto arena_for = [](int64_t channels) {
+    nn::Sequential net(nn::Conv2d(1, channels, 3, {.padding = 1}));
+    for (const int64_t groups : {int64_t{1}, channels, int64_t{1}})
+      net.add(nn::Conv2d(channels, channels, 3, {.padding = 1, .groups = groups}));
+    net.add(nn::Conv2d(channels, 1, 1));
+    const quant::Model model = placed(net, {1, 64, 64}, quant::presets::lsq_plus(4, 4));
+    CHECK(runs_exactly(model, samples(1, {1, 64, 64})));
+    return model.c_info().arena_bytes;
+  };
+  CHECK(arena_for(16) < 64 * 64 * 16 / 2 * 1.1);
+  CHECK(arena_for(5) < 64 * 64 * 5 / 2 * 1.1);
+}
