@@ -22,6 +22,7 @@ from pretrained import NETWORKS, Folders, add_folder_flags, checked_folders
 from pretrained_inputs import Array, splits
 
 MODELS = ("dscnn", "resnet8", "convnet", "mobilenet_v1", "mobilenet_v3")
+WIDTHS = ("8/8", "4/8", "4/4", "2/2")  # of weights and activations
 CORES = ("m4", "m0")
 # CMSIS-NN's int8 kernels at commit 99f736a with -Ofast, in the same emulator: millions of
 # instructions on the M4 and the M0, and kB of flash and of RAM.
@@ -98,9 +99,12 @@ def mnist_inputs(folder: Path) -> Array:
     return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 1, 28, 28) / np.float32(255)
 
 
-def measure(folders: Folders, name: str, bits: int) -> tuple[float, int, dict[str, Cost]]:
+def measure(folders: Folders, name: str, bits: str) -> tuple[float, int, dict[str, Cost]]:
     """The accuracy, the samples that were checked on the host, and the cost on each core."""
-    out, widths = folders.made / f"{name}-{bits}", ["--weight-bits", bits, "--act-bits", bits]
+    out, widths = (
+        folders.made / f"{name}-{bits[::2]}",
+        ["--weight-bits", bits[0], "--act-bits", bits[2]],
+    )
     if name == "convnet":
         data = folders.data / "mnist"
         run, inputs = run_trainer([MNIST_QAT, "--data", data, *widths], out=out), mnist_inputs(data)
@@ -114,14 +118,22 @@ def measure(folders: Folders, name: str, bits: int) -> tuple[float, int, dict[st
 
 def networks(folders: Folders, names: list[str]) -> None:
     rows, ratios = [], []
-    for bits in (8, 4, 2):
+    for bits in WIDTHS:
         speedups = []
         for name in names:
             accuracy, samples, on = measure(folders, name, bits)
             m4, m0 = (on[core] for core in CORES)
-            figures = (accuracy, m4.millions, m0.millions, m4.flash_kb, m4.ram_kb)
-            rows.append([name, bits, samples, *(f"{x:.{3 if x < 100 else 4}g}" for x in figures)])
-            if name in PEER and bits > 2:
+            figures = (m4.millions, m0.millions, m4.flash_kb, m4.ram_kb)
+            rows.append(
+                [
+                    name,
+                    bits,
+                    samples,
+                    f"{accuracy:.1f}",
+                    *(f"{x:.{3 if x < 100 else 4}g}" for x in figures),
+                ]
+            )
+            if name in PEER and bits in ("8/8", "4/4"):
                 peer_m4, peer_m0, flash, ram = PEER[name]
                 speedups.append((peer_m4 / m4.millions, peer_m0 / m0.millions))
                 shares = (f"{share:.0%}" for share in (m4.flash_kb / flash, m4.ram_kb / ram))

@@ -41,14 +41,16 @@ check() {
 }
 
 # For each kind of core that the kernels of generated C tell apart. Programs that include a model's
-# header are left to the tests, which compile them with warnings as errors.
+# header are left to the tests, which compile them with warnings as errors. C has no
+# reinterpret_cast, and a board's registers are at fixed addresses.
 tidy_c() {
   local tidy target files
   tidy=$(scripts/conda-prefix.sh clang-tidy)/bin/clang-tidy
   mapfile -t files < <(grep --files-without-match '^#include "model' "$@")
   ((${#files[@]} > 0)) || return 0
   for target in thumbv6m thumbv7m thumbv7em; do
-    "$tidy" --quiet "${files[@]}" -- -x c -std=c99 -O2 -w --target=$target-none-eabi \
+    "$tidy" --quiet --checks=-bugprone-casting-through-void,-performance-no-int-to-ptr \
+      "${files[@]}" -- -x c -std=c99 -O2 -w --target=$target-none-eabi \
       -isystem /usr/include/newlib || return
   done
 }

@@ -24,6 +24,7 @@ stepgrad_tests(generated_c nets/nets.cpp nets/random_net.cpp c/generated/*.cpp)
 target_include_directories(test_generated_c PRIVATE ${PROJECT_SOURCE_DIR}/quant/src)
 target_link_libraries(test_generated_c PRIVATE reference_models)
 stepgrad_reads_source_tree(c/generated/on_host.cpp)
+stepgrad_reads_source_tree(c/generated/files.cpp)
 set_tests_properties(generated_c PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive TIMEOUT 1800)
 
 # Exports the same random networks for tests/interop, which has more compilers and the emulator.

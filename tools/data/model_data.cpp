@@ -70,7 +70,7 @@ class Assembly {
     if (model.inputs.size() == 1 && is_float(model.inputs[0])) {
       data.channel_axis = channel_axis_of(model.inputs[0].shape);
       if (data.channel_axis && normalizers_[0].axis()) data.channel_axis = normalizers_[0].axis();
-      data.stored_zero = normalizers_[0].of(0);
+      data.stored_zero = normalizers_[0].zero();
     }
   }
 

@@ -47,8 +47,11 @@ class Normalizer {
 
   /// Of a batch in the input's shape and dtype.
   Tensor operator()(const Tensor& stored) const;
-  /// What a stored value becomes: one value, or one for each channel.
-  std::vector<float> of(float stored) const;
+  /// What 0 becomes: one value, or one for each channel.
+  std::vector<float> zero() const;
+  float divisor() const { return divisor_; }
+  const std::vector<float>& means() const { return mean_; }
+  const std::vector<float>& deviations() const { return deviation_; }
   /// The axis along which the means or deviations vary, if they do.
   std::optional<int> axis() const { return axis_; }
 

@@ -34,7 +34,7 @@ std::vector<Range> ranges_of(const Convolution& conv) {
   return ranges;
 }
 
-bool stays_finite(const std::vector<Range>& ranges, const Epilogue& scaling) {
+bool scales_finitely(const std::vector<Range>& ranges, const Epilogue& scaling) {
   for (size_t c = 0; c < ranges.size(); ++c) {
     const auto largest = static_cast<double>(std::max(-ranges[c].least, ranges[c].most));
     if (!(largest * std::abs(scaling.scale[c]) + std::abs(scaling.shift[c]) < FLT_MAX / 2))
@@ -142,7 +142,7 @@ View Builder::product(int node, const View& x, const Epilogue& scaling, const Ep
   conv.is_depthwise =
       rounding != nullptr && g.groups > 1 && g.groups == g.in_channels && !sizes.transposed;
   const std::vector<Range> ranges = ranges_of(conv);
-  if (!stays_finite(ranges, scaling))
+  if (!scales_finitely(ranges, scaling))
     refuse(plan_, node, "its scale or bias lets floats overflow", "train it again");
   Step step{std::move(conv), node, {input.buffer}};
   if (rounding != nullptr) {
@@ -197,10 +197,17 @@ View Builder::pooled(int node, const View& x, const Pooling& work, std::optional
       coding};
 }
 
-View Builder::maximum(int node, const View& x) {
+View Builder::maximum(int node, const View& x, const Tensor& falls) {
   View input = x;
-  const Pooling work = pooling(node, input, false);
-  return pooled(node, input, work, std::nullopt, code_bits(x.coding));
+  Pooling work = pooling(node, input, false);
+  if (falls.defined() && max(falls).item() != 0) {
+    const Tensor by_channel =
+        kernels::reshape(falls, {work.channels, falls.numel() / work.channels});
+    work.falls = kernels::cast(max(by_channel, 1), DType::UInt8).to_vector<uint8_t>();
+    if (max(by_channel, 1).to_vector() != min(by_channel, 1).to_vector())
+      refuse(plan_, node, "its input's scale changes sign within a channel", kAfterDecode);
+  }
+  return pooled(node, input, work, std::nullopt, program_.buffers[x.buffer].bits);
 }
 
 std::pair<View, Tensor> Builder::average(int node, const View& x, const Epilogue* rounding) {

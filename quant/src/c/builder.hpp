@@ -25,7 +25,8 @@ class Builder {
   Tensor moved(int node, const Tensor& x) const;
   /// `scaling` has the product's scale and shift.
   View product(int node, const View& x, const Epilogue& scaling, const Epilogue* rounding);
-  View maximum(int node, const View& x);
+  /// Where `falls`, which has the result's shape, is not 0, it takes the minimum.
+  View maximum(int node, const View& x, const Tensor& falls = {});
   /// Without a rounding, it gives the divisor of each total too.
   std::pair<View, Tensor> average(int node, const View& x, const Epilogue* rounding);
   View concatenation(int node, const std::vector<View>& parts);

@@ -7,7 +7,9 @@
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/core/files.hpp>
 
+#include "c/lowering.hpp"
 #include "c/printer.hpp"
+#include "c/refusals.hpp"
 #include "core/input_file.hpp"
 #include "model/model_content.hpp"
 
@@ -90,7 +92,8 @@ struct Generated {
 
 Generated::Generated(const Model& model, const Plan& plan) {
   const NoGrad unrecorded;
-  program = c::lower(plan);
+  c::expect_exportable(plan);
+  program = c::Lowering(plan).run();
   c::fuse(program);
   const c::Memory memory = c::Memory::of(program);
   const Graph& graph = plan.analysis.graph;

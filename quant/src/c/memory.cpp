@@ -49,7 +49,7 @@ class Leads {
       return list;
     };
     // A pass writes up to four pixels. With one group, it has read all that it needs by then.
-    const int64_t together = conv.pools || g.output().h * g.output().w <= 2 ? 1 : 4;
+    const int64_t together = conv.pools ? 1 : conv.pixels();
     return by_pixels(conv.input, starts(&Pair::h), starts(&Pair::w), together, g.groups == 1);
   }
 
@@ -128,7 +128,7 @@ int64_t add_layout(const Step& step, Memory& memory) {
 }
 
 // No order is always best: from the last step back suits a chain whose results creep forward.
-int64_t place_in_best_order(std::vector<Block*> blocks) {
+int64_t place_in_best_order(const std::vector<Block*>& blocks) {
   std::vector<std::vector<Block*>> orders(3, blocks);
   std::ranges::stable_sort(orders[0], std::greater(), &Block::bytes);
   std::ranges::stable_sort(orders[1], std::greater(), &Block::last_step);
@@ -182,6 +182,7 @@ Memory arranged(const Program& program, const std::vector<int>& slots) {
 Memory Memory::of(const Program& program) {
   const auto slots = [&](bool tight) {
     std::vector<int> list;
+    list.reserve(program.buffers.size());
     for (const Buffer& buffer : program.buffers) list.push_back(slot_of(buffer, tight));
     list[kInput] = 8;
     return list;

@@ -22,6 +22,29 @@ std::string braced(Numbers... numbers) {
   return "{" + list(numbers...) + "}";
 }
 
+// Windows that are one and the same but for a shift by `stride`.
+struct Run {
+  size_t first = 0;
+  size_t repeats = 0;
+  int64_t stride = 0;
+};
+
+Run longest_run(const Pooling::Axis& axis) {
+  Run longest;
+  Run run;
+  for (size_t i = 1; i < axis.windows.size(); ++i) {
+    const int64_t shift = axis.windows[i].begin - axis.windows[i - 1].begin;
+    if (axis.windows[i].end - axis.windows[i - 1].end != shift ||
+        axis.kinds[i] != axis.kinds[i - 1]) {
+      run = {i};
+    } else {
+      run = shift == run.stride ? Run{run.first, run.repeats + 1, shift} : Run{i - 1, 1, shift};
+    }
+    if (run.repeats > longest.repeats) longest = run;
+  }
+  return longest;
+}
+
 class StepPrinter {
  public:
   StepPrinter(const Program& program, const Memory& memory, size_t index, std::string name,
@@ -46,6 +69,7 @@ class StepPrinter {
                          {"columns", windows("_columns", pooling.columns)},
                          {"channels", list(pooling.channels)},
                          {"averages, zero", list(pooling.averages, zero_code(pooling.coding))},
+                         {"falls", source_.array(name_ + "_falls", pooling.falls)},
                          {"output_slot", list(slot(step_.output))},
                          {"requantize", requantizer(step_.requantizer)}});
     return pooling.averages ? "average" : "max_pool";
@@ -131,16 +155,20 @@ class StepPrinter {
   }
 
   std::string windows(const char* suffix, const Pooling::Axis& axis) {
+    const auto [regular, repeats, stride] = longest_run(axis);
     std::vector<std::string> spans;
-    for (size_t i = 0; i < axis.windows.size(); ++i)
+    for (size_t i = 0; i < axis.windows.size(); i += i == regular ? repeats + 1 : 1)
       spans.push_back(braced(axis.windows[i].begin, axis.windows[i].end, axis.kinds[i]));
-    return fmt::format("{{{}, {}}}", list(spans.size(), axis.step, axis.divisors.size()),
-                       source_.array("span", name_ + suffix, spans, 12));
+    return fmt::format(
+        "{{{}, {}}}",
+        list(axis.windows.size(), axis.step, axis.divisors.size(), regular, repeats, stride),
+        source_.array("span", name_ + suffix, spans, 12));
   }
 
   std::string requantizer(const std::optional<Requantizer>& form) {
     if (!form) return "NULL";
     std::vector<std::string> lines;
+    lines.reserve(form->lines.size());
     for (const auto [slope, intercept] : form->lines)
       lines.push_back(fmt::format("{{{}, {}}}", slope, Source::integer(intercept)));
     return source_.record(
@@ -161,6 +189,7 @@ class StepPrinter {
       form->floats = padded_to_fours(form->floats, conv, 2);
     }
     std::vector<std::string> chunks;
+    chunks.reserve(layout.chunks.size());
     for (const auto [steps, bias] : layout.chunks) chunks.push_back(braced(steps, bias));
     describe("product", {{"input", "{" + image(conv.input)},
                          {"rows", sliding(conv, &Pair::h)},

@@ -65,6 +65,12 @@ struct Requantizer {
 
 /// A convolution, as which linear layers and transposed ones run too.
 struct Convolution {
+  /// The pixels that kernels/product.h works on in one pass.
+  int64_t pixels() const {
+    const Pair size = spec.geometry.output();
+    return pools || size.h * size.w > 2 ? 4 : 1;
+  }
+
   Image input;
   Lattice coding;  ///< Of the input.
   detail::kernels::IntegerConvSpec spec;
@@ -89,6 +95,7 @@ struct Pooling {
   Axis columns;
   int64_t channels;
   bool averages;
+  std::vector<uint8_t> falls = {};  ///< Empty, or by channel: whether to take the least instead.
 };
 
 /// An elementwise function of two buffers. The result lies like the first.
@@ -145,6 +152,8 @@ struct FloatStage {
 
 /// How sums become floats, before any stages.
 struct Decoding {
+  bool is_plain() const { return table.empty() && !pair; }
+
   /// If not empty, the float for each code.
   std::vector<float> table = {};
   /// If set, a sum is the first code * 256 + the second, which are added or multiplied.
@@ -161,9 +170,6 @@ struct Program {
   Decoding decoding;
   std::vector<FloatStage> after;
 };
-
-/// Throws, with the layer and a remedy, unless the plan runs on integers from end to end.
-Program lower(const Plan& plan);  // lowering.cpp
 
 /// Lets steps take on the table or the pooling behind them, which saves those a buffer.
 void fuse(Program& program);  // fusion.cpp

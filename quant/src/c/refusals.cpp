@@ -41,10 +41,18 @@ void check_interface(const Plan& plan) {
          "concatenate them in the model",
          graph.inputs.size(), graph.outputs.size());
   }
-  if (!plan.analysis.samples_are_independent || !plan.analysis.varies(graph.outputs[0])) {
-    fail("export_c",
-         "the output is no function of one sample alone; keep the batch on axis 0, "
-         "and use BatchNorm's running statistics");
+  if (!plan.analysis.samples_are_independent) {
+    const auto mixes = [&](const Graph::Node& node) {
+      const Shape& shape = plan.inferred.types[node.output].shape();
+      return plan.analysis.varies(node.output) &&
+             (plan.inferred.traits[plan.analysis.producer[node.output]].mixes_samples ||
+              shape.empty() || shape[0] != plan.batch);
+    };
+    const auto first = std::ranges::find_if(graph.nodes, mixes);
+    refuse(plan, first == graph.nodes.end() ? 0 : static_cast<int>(first - graph.nodes.begin()),
+           "it may mix samples, or puts more than the batch on axis 0",
+           "keep that axis for the batch alone, and use built-in ops and BatchNorm's running "
+           "statistics");
   }
   const ValueType& input = plan.inferred.types[graph.inputs[0]];
   if (input.dtype() != DType::Float32)
@@ -111,8 +119,8 @@ void expect_exportable(const Plan& plan) {
       refuse(plan, node, "it has no integer form",
              from_input[value]       ? kBeforeEncode
              : node > last_quantizer ? kAfterDecode
-                                     : "replace it by products, BatchNorm, pooling, sums, gates or "
-                                       "elementwise activations");
+                                     : "replace it by products, BatchNorm, pooling, `mean`, `max`, "
+                                       "residual sums, gates or elementwise activations");
     }
     for (const int input : nodes[node].inputs) {
       if (input != kNone && !plan.grids[value])

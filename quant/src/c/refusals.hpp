@@ -6,9 +6,9 @@ namespace stepgrad::quant::c {
 
 // Remedies that several errors share.
 inline constexpr std::string_view kPlaceQuanters =
-    "`stepgrad quantize` and quant::place_quanters put quanters between all steps of a float "
-    "model, "
-    "but replace any LayerNorm, GroupNorm or attention first";
+    "`stepgrad quantize` and quant::place_quanters put quanters between the steps of a float "
+    "model; where they have not, it is part of a normalization, such as LayerNorm or GroupNorm, or "
+    "of attention, so replace that";
 inline constexpr std::string_view kBeforeEncode =
     "take it out of the model and apply it before model_encode";
 inline constexpr std::string_view kAfterDecode =

@@ -140,7 +140,7 @@ ProductLayout::ProductLayout(const Convolution& conv, int input_slot)
              std::ranges::all_of(
                  Shape{g.in_channels / g.groups, input.first, input.row_pitch, input.column_pitch},
                  is_whole_words);
-  pixels = conv.pools || g.output().h * g.output().w > 2 ? 4 : 1;
+  pixels = conv.pixels();
   const int64_t unit = bits == 8 ? 2 : 4;
   steps = ceil_div(std::ssize(row_of(conv, 0)), 2 * unit) * unit;
 

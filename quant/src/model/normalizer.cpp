@@ -79,10 +79,9 @@ Tensor Normalizer::operator()(const Tensor& stored) const {
   return result;
 }
 
-std::vector<float> Normalizer::of(float stored) const {
+std::vector<float> Normalizer::zero() const {
   std::vector<float> values(mean_.size());
-  for (size_t channel = 0; channel < values.size(); ++channel)
-    values[channel] = apply(stored, channel);
+  for (size_t channel = 0; channel < values.size(); ++channel) values[channel] = apply(0, channel);
   return values;
 }
 

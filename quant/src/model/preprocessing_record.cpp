@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <memory>
 
 #include <stepgrad/core/error.hpp>
 
@@ -27,8 +28,9 @@ std::vector<std::string_view> pieces(std::string_view text, char separator) {
 std::vector<double> numbers_of(std::string_view text) {
   std::vector<double> numbers;
   for (const std::string_view piece : pieces(text, ',')) {
-    const char* end = piece.data() + piece.size();
-    const auto [stop, error] = std::from_chars(piece.data(), end, numbers.emplace_back());
+    const char* end = std::to_address(piece.end());
+    const auto [stop, error] =
+        std::from_chars(std::to_address(piece.begin()), end, numbers.emplace_back());
     if (error != std::errc() || stop != end) return {};
   }
   return numbers;

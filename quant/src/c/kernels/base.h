@@ -50,6 +50,8 @@ typedef uint32_t __attribute__((may_alias)) word;
 typedef uint32_t word;
 #endif
 
+typedef char int_must_have_32_bits[sizeof(int) >= 4 ? 1 : -1];
+
 INLINE uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
 INLINE uint32_t mask_of(uint32_t bits) { return 0xFFFFFFFFu >> (32 - bits); }
 INLINE uint32_t rotated(uint32_t v, uint32_t by) { return v >> by | v << ((0 - by) & 31); }

@@ -96,8 +96,8 @@ typedef struct {
 } channel_state;
 
 /* Writes `count` outputs from column `x` on, whose windows end in `row`. */
-INLINE void write_run(const depthwise* d, channel_state state, word* ring, uint32_t row, uint32_t x,
-                      uint32_t count, uint32_t pixel, uint8_t* out) {
+INLINE void write_outputs(const depthwise* d, channel_state state, word* ring, uint32_t row,
+                          uint32_t x, uint32_t count, uint32_t pixel, uint8_t* out) {
   const word* weights = ring + d->ring * d->width;
   uint32_t lanes[7];
   UNROLLED_FOR (uint32_t k = 0; k < count; ++k) lanes[k] = state.offsets.start;
@@ -156,8 +156,8 @@ INLINE void run_depthwise(const depthwise* d, const uint8_t* in, uint8_t* out, w
       if (row != y * d->rows.stride + last_tap) continue;
       uint32_t x = 0;
       for (; x < width - (last_run == run ? 0 : last_run); x += run)
-        write_run(d, state, ring, row, x, run, y * width + x, out);
-      if (last_run != run) write_run(d, state, ring, row, x, last_run, y * width + x, out);
+        write_outputs(d, state, ring, row, x, run, y * width + x, out);
+      if (last_run != run) write_outputs(d, state, ring, row, x, last_run, y * width + x, out);
       ++y;
     }
   }

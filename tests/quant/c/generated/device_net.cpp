@@ -190,8 +190,13 @@ class DeviceNet : public GrowingNet {
 
   void end() {
     const size_t features = values_.size() - 1;
-    const int64_t kind = random_.below(8);
+    const int64_t kind = random_.below(9);
     if (kind == 0) return then_layer(nn::Conv2d(channels(), 5, 1));
+    if (kind == 8) {
+      convolve(1, 5, 1);
+      if (random_.below(2) == 0) return then([](X x) { return max(x, {2, 3}); });
+      return then([](X x) { return max_pool2d(x, 3, {.stride = 2, .padding = 1}); });
+    }
     if (kind == 1) return then([](X x) { return mean(x, {2, 3}); });
     if (kind == 2) {
       then_layer(nn::Conv2d(channels(), channels(), 1));

@@ -1,5 +1,7 @@
 // The files of generated C, as users' builds meet them.
 
+#include <regex>
+
 #include "quant/c/generated/on_host.hpp"
 #include "support/read_file.hpp"
 
@@ -48,15 +50,20 @@ TEST_CASE("bytes get the recorded normalization, or else are pixels from 0 to 1"
     std::function<Tensor(const Tensor&)> normalized;
   };
   const Tensor mean = tensor<float>({0.4F, 0.5F, 0.7F});
-  const std::vector<Case> cases = {{nullptr, {3, 16, 16}, [](const Tensor& x) { return x / 255; }},
-                                   {"divisor=200 mean=0.4,0.5,0.7 std=0.3 resize=20",
-                                    {3, 16, 16},
-                                    [&](const Tensor& x) {
-                                      return (x / 200 - reshape(mean, {3, 1, 1})) / 0.3F;
-                                    }},
-                                   {"divisor=200 mean=0.4,0.5,0.7",
-                                    {16, 16, 3},
-                                    [&](const Tensor& x) { return x / 200 - mean; }}};
+  std::vector<Case> cases = {{nullptr, {3, 16, 16}, [](const Tensor& x) { return x / 255; }},
+                             {"divisor=200 mean=0.4,0.5,0.7 std=0.3 resize=20",
+                              {3, 16, 16},
+                              [&](const Tensor& x) {
+                                return (x / 200 - reshape(mean, {3, 1, 1})) / 0.3F;
+                              }},
+                             {"divisor=200 mean=0.4,0.5,0.7", {16, 16, 3}, [&](const Tensor& x) {
+                                return x / 200 - mean;
+                              }}};
+  // With a mean for each of so many channels, the codes are computed and not looked up.
+  cases.push_back(
+      {"divisor=90 mean=0,0.1,0.2,0.3,0.4,0.5 std=0.7", {6, 128}, [](const Tensor& x) {
+         return (x / 90 - tensor<float>({0, 0.1F, 0.2F, 0.3F, 0.4F, 0.5F}, {6, 1})) / 0.7F;
+       }});
   for (const auto& [record, sample, normalized] : cases) {
     // The scaling in the graph comes on top of it.
     nn::Sequential net(nn::Lambda([](const Tensor& x) { return flatten(x * 3 - 1, 1); }),
@@ -68,6 +75,7 @@ TEST_CASE("bytes get the recorded normalization, or else are pixels from 0 to 1"
     const Scratch folder;
     model.export_c(folder / "model.c",
                    {.test_inputs = normalized(unsqueeze(tensor(bytes, sample), 0))});
+    CHECK(model.c_info().steps[0].flash_bytes < 1100);
     write_file(folder / "main.c", R"(#include "model_test.h"
 int main(void) {
   uint8_t codes[model_input_size];
@@ -78,6 +86,31 @@ int main(void) {
 )");
     CHECK(compiles_and_runs(folder, "model.c main.c"));
   }
+}
+
+TEST_CASE("no prefix makes a public name that a kernel has") {
+  const std::regex taken(
+      R"(\w_(run|classify|encode|encode_bytes|decode|input_size|output_size|arena_bytes)\()");
+  for (const auto& file :
+       std::filesystem::directory_iterator(STEPGRAD_SOURCE_DIR "/quant/src/c/kernels"))
+    CHECK_MESSAGE(!std::regex_search(read_file(file.path()), taken), file.path().string());
+}
+
+TEST_CASE("a NaN gets the lowest code, under fast math too") {
+  const Scratch folder;
+  nn::Sequential net{nn::Linear(1, 2)};
+  placed(net, {1}, quant::presets::lsq_plus(8, 8)).export_c(folder / "model.c");
+  write_file(folder / "main.c", R"(#include <string.h>
+#include "model.h"
+int main(void) {
+  float x;
+  uint8_t code;
+  memset(&x, 255, sizeof x);
+  model_encode(&x, &code);
+  return code;
+}
+)");
+  CHECK(compiles_and_runs(folder, "-Ofast model.c main.c"));
 }
 
 TEST_CASE("names from a model stay text") {

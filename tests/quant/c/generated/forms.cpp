@@ -42,6 +42,7 @@ struct Layer {
   std::string check(int64_t stride = 1) const {
     const Requantizer form = quant::c::product_form(ranges, epilogue);
     std::vector<uint32_t> floats;
+    floats.reserve(form.floats.size());
     for (const float x : form.floats) floats.push_back(std::bit_cast<uint32_t>(x));
     const requantizer kernel = {form.wide,
                                 static_cast<uint32_t>(form.lift),

@@ -81,6 +81,38 @@ TEST_CASE("a model may end in codes, or in any activation of them") {
   }
 }
 
+TEST_CASE("a model may end in max pooling, also of channels that fall") {
+  for (const auto pool : {+[](X x) { return max_pool2d(relu(x), 2); },
+                          +[](X x) {
+                            return max(x, {2, 3});
+                          }}) {
+    manual_seed(2);
+    nn::BatchNorm2d norm(3);
+    std::ranges::copy(std::vector{-1.0F, 0.0F, 2.0F}, norm.weight.write<float>().begin());
+    nn::Sequential net(nn::Conv2d(2, 3, 3), std::move(norm), nn::Lambda(pool));
+    CHECK(runs_exactly(placed(net, {2, 7, 8}, quant::presets::lsq_plus(4, 4)),
+                       hard_inputs({2, 7, 8})));
+  }
+}
+
+TEST_CASE("flash does not grow with the length of a signal or the size of an output") {
+  const auto flash_for = [](int64_t length) {
+    manual_seed(4);
+    // It ends in a pixel shuffle, which interleaves the channels' scales.
+    const auto shuffle = [](X x) {
+      const Tensor apart = reshape(x, {-1, 3, 2, 2, x.size(2), x.size(3)});
+      return reshape(permute(apart, {0, 1, 4, 2, 5, 3}), {-1, 3, 2 * x.size(2), 2 * x.size(3)});
+    };
+    nn::Sequential net(nn::Conv2d(1, 8, {1, 3}), nn::ReLU(),
+                       nn::MaxPool2d({1, 3}, {.padding = {0, 1}}), nn::AvgPool2d({1, 2}),
+                       nn::Conv2d(8, 12, 1), nn::Lambda(shuffle));
+    const quant::Model model = placed(net, {1, 2, length}, quant::presets::lsq_plus(4, 4));
+    CHECK(runs_exactly(model, samples(2, {1, 2, length})));
+    return model.c_info().flash_bytes;
+  };
+  CHECK(flash_for(6000) < flash_for(60) + 200);
+}
+
 TEST_CASE("classify finds the first largest output, which need not have the largest sum") {
   // Rows 1 and 3 are equal, and row 0 has the same codes with a smaller step.
   const Tensor weight = tensor<float>({1, 1, 2, 2, -1, 3, 2, 2}, {4, 2});
@@ -102,6 +134,6 @@ TEST_CASE("results overwrite inputs, and are packed, so a chain needs little mor
     CHECK(runs_exactly(model, samples(1, {1, 64, 64})));
     return model.c_info().arena_bytes;
   };
-  CHECK(arena_for(16) < 64 * 64 * 16 / 2 * 1.1);
-  CHECK(arena_for(5) < 64 * 64 * 5 / 2 * 1.1);
+  CHECK(arena_for(16) < 64 * 64 * 16 * 0.5 * 1.1);
+  CHECK(arena_for(5) < 64 * 64 * 5 * 0.5 * 1.1);
 }

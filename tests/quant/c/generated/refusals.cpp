@@ -19,7 +19,7 @@ Verdict refuses(const quant::Model& model, const std::vector<std::string>& parts
 }
 
 // Two convolutions with the layer "odd" before, between or behind them.
-nn::Sequential around(nn::AnyLayer odd, int place) {
+nn::Sequential around(const nn::AnyLayer& odd, int place) {
   nn::Sequential net;
   for (int i = 0; i < 3; ++i) {
     if (i == place) net.add("odd", odd);
@@ -28,8 +28,8 @@ nn::Sequential around(nn::AnyLayer odd, int place) {
   return net;
 }
 
-quant::Model with(nn::AnyLayer odd, int place) {
-  nn::Sequential net = around(std::move(odd), place);
+quant::Model with(const nn::AnyLayer& odd, int place) {
+  nn::Sequential net = around(odd, place);
   return placed(net, kSample, quant::presets::calibrated_int8());
 }
 
@@ -84,5 +84,5 @@ TEST_CASE("C takes one input and one output, of one sample") {
   net.body = [&](const Tensors& x) { return Tensors{left(x[0]), left(x[0]) + 1}; };
   CHECK(refuses(quant::freeze(net, samples(1, kSample)), {"2 outputs"}));
   net.body = [&](const Tensors& x) { return Tensors{left(x[0] - mean(x[0], 0))}; };
-  CHECK(refuses(quant::freeze(net, samples(1, kSample)), {"one sample"}));
+  CHECK(refuses(quant::freeze(net, samples(1, kSample)), {"mean", "mix samples"}));
 }

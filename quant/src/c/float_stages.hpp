@@ -15,6 +15,9 @@ std::optional<std::vector<FloatStage>> stages_of(const Plan& plan, int node);
 std::vector<FloatStage> concatenated(std::vector<std::vector<FloatStage>> parts,
                                      const Tensors& places, int axis);
 
+/// Whether no stage overflows on values of that shape and of magnitudes up to `largest`.
+bool stays_finite(const std::vector<FloatStage>& stages, const Shape& shape, float largest);
+
 /// What the stages make of `x`, which has their shape or a batch of it.
 Tensor through(const std::vector<FloatStage>& stages, Tensor x);
 

@@ -1,6 +1,6 @@
-#include "c/float_ends.hpp"
+#include "c/float_stages.hpp"
 
-#include <algorithm>
+#include <cmath>
 
 #include <stepgrad/autograd/math.hpp>
 
@@ -80,6 +80,18 @@ Stages concatenated(std::vector<Stages> parts, const Tensors& places, int axis) 
     }
   }
   return stages;
+}
+
+// Each stage is monotone, so the ends of the range tell.
+bool stays_finite(const Stages& stages, const Shape& shape, float largest) {
+  for (const float end : {-largest, largest}) {
+    Tensor x = full(shape, end);
+    for (const FloatStage& stage : stages) {
+      x = through({stage}, x);
+      if (!std::isfinite(max(abs(x)).item())) return false;
+    }
+  }
+  return true;
 }
 
 Tensor through(const Stages& stages, Tensor x) {
