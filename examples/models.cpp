@@ -60,27 +60,30 @@ struct ConvNet : Part {
   }
 };
 
+// A 3x3 convolution that pads only a side of fewer than 3 pixels, and the size that it leaves.
+ConvNorm unpadded(int64_t in, int64_t out, Pair size) {
+  const Pair padding = {size.h < 3 ? 1 : 0, size.w < 3 ? 1 : 0};
+  return {nn::Conv2d(in, out, 3, {.padding = padding, .bias = false}), out};
+}
+Pair shrunk(Pair size) {
+  return {size.h < 3 ? size.h : size.h - 2, size.w < 3 ? size.w : size.w - 2};
+}
+
 // Small enough for a microcontroller with 16 KiB of flash and 4 KiB of RAM.
 struct Tiny : Part {
   using Part::Part;
-  Pair size = halved(options.image);  // Of the images behind the members so far.
+  Pair pooled_once = halved(options.image);
+  Pair pooled_twice = halved(shrunk(shrunk(pooled_once)));
+  Pair last = shrunk(pooled_twice);
   nn::Child block1 = child("block1", ConvNorm(options.channels, 8));
-  nn::Child block2 = child("block2", shrinking(8, 16));
-  nn::Child block3 = child("block3", shrinking(16, 24));
-  nn::Child block4 = child("block4", shrinking(24, 32, halved(size)));
-  nn::Child fc = child("fc", nn::Linear(32 * size.h * size.w, options.classes));
+  nn::Child block2 = child("block2", unpadded(8, 16, pooled_once));
+  nn::Child block3 = child("block3", unpadded(16, 24, shrunk(pooled_once)));
+  nn::Child block4 = child("block4", unpadded(24, 32, pooled_twice));
+  nn::Child fc = child("fc", nn::Linear(32 * last.h * last.w, options.classes));
 
   Tensor forward(const Tensor& x) override {
     const Tensor y = pool(act(block3(act(block2(pool(act(block1(x))))))));
     return fc(flatten(act(block4(y)), 1));
-  }
-
-  ConvNorm shrinking(int64_t in, int64_t out) { return shrinking(in, out, size); }
-  // A 3x3 convolution that pads only a side of fewer than 3 pixels.
-  ConvNorm shrinking(int64_t in, int64_t out, Pair from) {
-    const Pair padding = {from.h < 3 ? 1 : 0, from.w < 3 ? 1 : 0};
-    size = {from.h + 2 * padding.h - 2, from.w + 2 * padding.w - 2};
-    return {nn::Conv2d(in, out, 3, {.padding = padding, .bias = false}), out};
   }
 };
 

@@ -85,7 +85,7 @@ def test_the_tutorial_works_as_it_is_written(tmp_path):
     evaluated = re.search(r"accuracy ([\d.]+)% on 2000 images", result.stdout)[1]
     assert float(evaluated) == pytest.approx(float(trained))
     assert int(re.search(r"(\d+) of 2000 answers", result.stdout)[1]) >= 1990
-    assert "model_conv1" in (tmp_path / "digits" / "digits.h").read_text()
+    assert re.search(r"step\d_conv1_weights", (tmp_path / "digits" / "digits.c").read_text())
 
 
 def anchors(page):

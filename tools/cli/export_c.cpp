@@ -48,8 +48,8 @@ void export_c(const GivenModel& given, const std::string& path, const CExportOpt
   }
   const quant::CInfo info = model.export_c(path, chosen);
   fmt::print(
-      "flash  {} bytes of data, and the code\n"
-      "RAM    {} bytes of arena, the input's codes, the sums and the stack\n",
+      "flash  {} bytes of data, plus the code\n"
+      "RAM    {} bytes of arena, plus the input's codes, the sums and the stack\n",
       info.flash_bytes, info.arena_bytes);
 }
 

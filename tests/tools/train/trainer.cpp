@@ -169,6 +169,20 @@ TEST_CASE_FIXTURE(Run, "a checkpoint without test scores resumes") {
   CHECK(history.test_scores[2] == 7);
 }
 
+TEST_CASE("affine works alike on either layout, and fills each channel as told") {
+  const Tensor ground = tensor<float>({-1, -2}, {1, 2, 1, 1});
+  const auto augmented = [](const Tensor& x, int axis) {
+    Generator random(3);
+    return train::transforms_for({{"affine"}, axis, {-1, -2}}).at(0)(x, random);
+  };
+  const Tensor blank = ground * ones({8, 2, 28, 28});
+  CHECK(identical(augmented(blank, 1), blank));
+  const Tensor images = rand({8, 2, 28, 28});
+  CHECK_FALSE(identical(augmented(images, 1), images));
+  CHECK(identical(permute(augmented(permute(images, {0, 2, 3, 1}), 3), {0, 3, 1, 2}),
+                  augmented(images, 1)));
+}
+
 TEST_CASE("augmentation moves the pixels of either layout, and fills each channel as told") {
   // One marked pixel, at row 8 and column 4 of 16x16, on a ground of -1 and -2.
   constexpr int64_t kImages = 200;

@@ -35,8 +35,10 @@ TEST_CASE("seeded random networks have the engine's bits") {
 }
 
 TEST_CASE("the reference models export as they are, also where pooling drops a row") {
-  for (const auto& [name, image, bits] :
-       {std::tuple{"mlp", Pair(9), 3}, {"convnet", {14, 11}, 2}, {"tiny", 28, 4}}) {
+  for (const auto& [name, image, bits] : {std::tuple{"mlp", Pair(9), 3},
+                                          {"convnet", {14, 11}, 2},
+                                          {"tiny", 28, 4},
+                                          {"tiny", {1, 7}, 8}}) {
     const std::string model = name;
     CAPTURE(model);
     CHECK(runs_exactly(reference(name, image, bits), hard_inputs({1, image.h, image.w})));
