@@ -2,6 +2,8 @@
 // kernel. The fields are in the order of the structs in kernels/.
 #include <fmt/ranges.h>
 
+#include <array>
+
 #include "c/forms.hpp"
 #include "c/printer.hpp"
 
@@ -14,7 +16,7 @@ namespace {
 // Numbers with commas between them.
 template <class... Numbers>
 std::string list(Numbers... numbers) {
-  return fmt::format("{}", fmt::join({static_cast<int64_t>(numbers)...}, ", "));
+  return fmt::format("{}", fmt::join(std::array{static_cast<int64_t>(numbers)...}, ", "));
 }
 
 template <class... Numbers>
