@@ -1,4 +1,5 @@
 // The kernels' float arithmetic on integers, against this CPU's.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <random>
