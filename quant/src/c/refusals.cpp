@@ -41,15 +41,10 @@ void check_interface(const Plan& plan) {
          "concatenate them in the model",
          graph.inputs.size(), graph.outputs.size());
   }
-  if (!plan.analysis.samples_are_independent) {
-    const auto mixes = [&](const Graph::Node& node) {
-      const Shape& shape = plan.inferred.types[node.output].shape();
-      return plan.analysis.varies(node.output) &&
-             (plan.inferred.traits[plan.analysis.producer[node.output]].mixes_samples ||
-              shape.empty() || shape[0] != plan.batch);
-    };
-    const auto first = std::ranges::find_if(graph.nodes, mixes);
-    refuse(plan, first == graph.nodes.end() ? 0 : static_cast<int>(first - graph.nodes.begin()),
+  if (!plan.analysis.varies(graph.outputs[0]))
+    fail("export_c", "the output does not depend on the input");
+  if (!plan.analysis.samples_are_independent()) {
+    refuse(plan, plan.analysis.producer[plan.analysis.first_mixed],
            "it may mix samples, or puts more than the batch on axis 0",
            "keep that axis for the batch alone, and use built-in ops and BatchNorm's running "
            "statistics");

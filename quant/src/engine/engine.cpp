@@ -62,7 +62,7 @@ std::shared_ptr<const Program> Engine::program(std::shared_ptr<const Plan> plan,
 
 Tensors Engine::run(const std::shared_ptr<const Plan>& plan, const Tensors& inputs) const {
   const int64_t batch = inputs[0].size(0);
-  const bool sliced = plan->analysis.samples_are_independent;
+  const bool sliced = plan->analysis.samples_are_independent();
   const std::shared_ptr<const Program> ready = program(plan, sliced ? 1 : batch);
 
   Tensors row_major_inputs;

@@ -27,7 +27,7 @@ ModelContent::ModelContent(quant::ModelFile stored, Graph graph, int64_t largest
 std::shared_ptr<const quant::Plan> ModelContent::plan() const {
   const std::lock_guard lock(mutex_);
   if (plan_) return plan_;
-  const int64_t batch = analysis.samples_are_independent ? 1 : 2;
+  const int64_t batch = analysis.samples_are_independent() ? 1 : 2;
   const auto made = std::make_shared<const quant::Plan>(analysis, batch, analysis.limits,
                                                         analysis.stored_constants());
   const double for_three_samples =

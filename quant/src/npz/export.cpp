@@ -65,7 +65,7 @@ class NpzWriter {
     root["nodes"] = nodes;
     root["outputs"] = names(graph_.outputs);
     root["version"] = kVersion;
-    root["mixes_samples"] = !plan_.analysis.samples_are_independent;
+    root["mixes_samples"] = !plan_.analysis.samples_are_independent();
     root.erase("largest_value");
     const std::string text = root.dump(-1, ' ', false, json::error_handler_t::replace);
     arrays_[kGraphKey] =

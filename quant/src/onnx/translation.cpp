@@ -48,7 +48,7 @@ void Translation::add_output(size_t index, const Interface& ends) {
     y = node("Softmax", {bytes_[id] ? fence(y) : y}, {{"axis", axis}});
   }
   output(ends.find(Interface::output_key(index)).value_or("output"), y, dtype(id), shape(id),
-         analysis_.samples_are_independent ? "batch" : "");
+         analysis_.samples_are_independent() ? "batch" : "");
 }
 
 void Translation::translate(int index) {

@@ -34,10 +34,10 @@ Analysis::Analysis(Graph traced, int64_t largest_value)
     const bool by_sample = varies(id) && std::ranges::count(value.shape, -1) == 1 &&
                            two.types[id].size(0) == 2 && three.types[id].size(0) == 3 &&
                            (producer[id] == kNone || !three.traits[producer[id]].mixes_samples);
-    if (varies(id) || is_output(id)) samples_are_independent &= by_sample;
+    if (first_mixed == kNone && !by_sample && (varies(id) || is_output(id))) first_mixed = id;
   }
   // Independent samples count at 1 too, and then 1 and 2 take as much as 3.
-  limits.expect_operations(three.operations + (samples_are_independent ? three : two).operations);
+  limits.expect_operations(three.operations + (samples_are_independent() ? three : two).operations);
   plans_quickly =
       three.operations_on_constants <= Traits::kPerElement * (0x1p25 + 8 * stored_elements);
 }

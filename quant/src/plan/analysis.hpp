@@ -20,11 +20,14 @@ class Analysis : public LinkedGraph {
   Grid grid_of(int node, const Tensors& constants, const Shape& shape) const;
   /// By value, the constants that the graph holds.
   Tensors stored_constants() const;
+  /// Whether a batch may be run in pieces.
+  bool samples_are_independent() const { return first_mixed == kNone; }
 
   Limits limits;
   std::vector<std::shared_ptr<const detail::Op>> ops;  ///< By node.
   std::vector<detail::LayerPath> paths;                ///< By node.
-  bool samples_are_independent = true;                 ///< Whether a batch may be run in pieces.
+  /// The first varying value or output whose rows are not each of one sample alone, if any.
+  int first_mixed = kNone;
   /// Whether the work on constants that a plan needs is in proportion to the stored tensors.
   bool plans_quickly = true;
 };

@@ -85,4 +85,6 @@ TEST_CASE("C takes one input and one output, of one sample") {
   CHECK(refuses(quant::freeze(net, samples(1, kSample)), {"2 outputs"}));
   net.body = [&](const Tensors& x) { return Tensors{left(x[0] - mean(x[0], 0))}; };
   CHECK(refuses(quant::freeze(net, samples(1, kSample)), {"mean", "mix samples"}));
+  net.body = [&](const Tensors&) { return Tensors{ones({1, 2})}; };
+  CHECK(refuses(quant::freeze(net, samples(1, kSample)), {"does not depend on the input"}));
 }
