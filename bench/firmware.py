@@ -101,10 +101,9 @@ def mnist_inputs(folder: Path) -> Array:
 
 def measure(folders: Folders, name: str, bits: str) -> tuple[float, int, dict[str, Cost]]:
     """The accuracy, the samples that were checked on the host, and the cost on each core."""
-    out, widths = (
-        folders.made / f"{name}-{bits[::2]}",
-        ["--weight-bits", bits[0], "--act-bits", bits[2]],
-    )
+    weight_bits, act_bits = bits.split("/")
+    out = folders.made / f"{name}-w{weight_bits}a{act_bits}"
+    widths = ["--weight-bits", weight_bits, "--act-bits", act_bits]
     if name == "convnet":
         data = folders.data / "mnist"
         run, inputs = run_trainer([MNIST_QAT, "--data", data, *widths], out=out), mnist_inputs(data)
@@ -124,15 +123,8 @@ def networks(folders: Folders, names: list[str]) -> None:
             accuracy, samples, on = measure(folders, name, bits)
             m4, m0 = (on[core] for core in CORES)
             figures = (m4.millions, m0.millions, m4.flash_kb, m4.ram_kb)
-            rows.append(
-                [
-                    name,
-                    bits,
-                    samples,
-                    f"{accuracy:.1f}",
-                    *(f"{x:.{3 if x < 100 else 4}g}" for x in figures),
-                ]
-            )
+            cells = (f"{x:.{3 if x < 100 else 4}g}" for x in figures)
+            rows.append([name, bits, samples, f"{accuracy:.1f}", *cells])
             if name in PEER and bits in ("8/8", "4/4"):
                 peer_m4, peer_m0, flash, ram = PEER[name]
                 speedups.append((peer_m4 / m4.millions, peer_m0 / m0.millions))

@@ -61,12 +61,13 @@ struct ConvNet : Part {
 };
 
 // A 3x3 convolution that pads only a side of fewer than 3 pixels, and the size that it leaves.
+Pair least_padding(Pair size) { return {size.h < 3 ? 1 : 0, size.w < 3 ? 1 : 0}; }
 ConvNorm unpadded(int64_t in, int64_t out, Pair size) {
-  const Pair padding = {size.h < 3 ? 1 : 0, size.w < 3 ? 1 : 0};
-  return {nn::Conv2d(in, out, 3, {.padding = padding, .bias = false}), out};
+  return {nn::Conv2d(in, out, 3, {.padding = least_padding(size), .bias = false}), out};
 }
 Pair shrunk(Pair size) {
-  return {size.h < 3 ? size.h : size.h - 2, size.w < 3 ? size.w : size.w - 2};
+  const Pair padding = least_padding(size);
+  return {size.h + 2 * padding.h - 2, size.w + 2 * padding.w - 2};
 }
 
 // Small enough for a microcontroller with 16 KiB of flash and 4 KiB of RAM.

@@ -203,9 +203,10 @@ View Builder::maximum(int node, const View& x, const Tensor& falls) {
   if (falls.defined() && max(falls).item() != 0) {
     const Tensor by_channel =
         kernels::reshape(falls, {work.channels, falls.numel() / work.channels});
-    work.falls = kernels::cast(max(by_channel, 1), DType::UInt8).to_vector<uint8_t>();
-    if (max(by_channel, 1).to_vector() != min(by_channel, 1).to_vector())
+    const Tensor any = max(by_channel, 1);
+    if (any.to_vector() != min(by_channel, 1).to_vector())
       refuse(plan_, node, "its input's scale changes sign within a channel", kAfterDecode);
+    work.falls = kernels::cast(any, DType::UInt8).to_vector<uint8_t>();
   }
   return pooled(node, input, work, std::nullopt, program_.buffers[x.buffer].bits);
 }

@@ -1,7 +1,5 @@
 // What a model does in float before its first quantizer and behind its last. That is followed
 // element by element, as a place in a buffer and the constants of some stages.
-#include <cmath>
-
 #include <stepgrad/autograd/math.hpp>
 
 #include "c/float_stages.hpp"
@@ -96,17 +94,13 @@ Lowering::Floats Lowering::moved(int node, Floats x) {
 // Each stage is monotone. So if a window has one constant for each, its largest float is that of
 // its largest sum, or of its least where the stages fall.
 Lowering::Floats Lowering::maximum(int node, Floats x) {
-  const auto of_windows = [&](const Tensor& by) {
-    const Tensor largest = build_.moved(node, by);
-    if (!x.decoding.is_plain() || largest.to_vector() != (-build_.moved(node, -by)).to_vector()) {
-      refuse(plan_, node, "it compares floats that are no scaled sums of one channel",
-             kAfterDecode);
-    }
-    return largest;
-  };
-  Tensor falls = of_windows(zeros(x.view.places.shape()));
+  constexpr std::string_view kCause = "it compares floats that are no scaled sums of one channel";
+  if (!x.decoding.is_plain()) refuse(plan_, node, kCause, kAfterDecode);
+  Tensor falls = zeros(shape_of(nodes_[node].output));
   for (FloatStage& stage : x.stages) {
-    stage.by = of_windows(stage.by);
+    const Tensor least = -build_.moved(node, -stage.by);
+    stage.by = build_.moved(node, stage.by);
+    if (stage.by.to_vector() != least.to_vector()) refuse(plan_, node, kCause, kAfterDecode);
     if (stage.op == Multiply || stage.op == Divide) falls = where(stage.by < 0, 1 - falls, falls);
   }
   x.view = build_.maximum(node, x.view, falls);

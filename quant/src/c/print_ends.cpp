@@ -97,11 +97,11 @@ Cycle shared_cycle(const std::vector<FloatStage>& stages) {
 
 // The body of a function that gives the code of `byte`, which is element i. `before` are the calls
 // of the program's own stages, and `grid` is the last arguments of a function that rounds.
-std::string byte_code(const Program& program, std::vector<FloatStage> stages,
+std::string byte_code(const Program& program, const std::vector<FloatStage>& normalization,
                       const std::vector<std::string>& before, const std::string& grid,
                       Source& source) {
-  const Shape input = stages[0].by.shape();
-  const std::vector<FloatStage> normalization = stages;
+  const Shape& input = normalization[0].by.shape();
+  std::vector<FloatStage> stages = normalization;
   stages.insert(stages.end(), program.before.begin(), program.before.end());
   if (!stays_finite(stages, input, 255))
     detail::fail("export_c",
