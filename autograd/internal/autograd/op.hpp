@@ -146,6 +146,7 @@ Tensor call(const Tensors& inputs, Arguments&&... arguments) {
 }
 
 bool fusion_enabled();
+bool gradients_may_round();
 
 // The checks that ops share.
 

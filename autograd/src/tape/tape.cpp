@@ -18,6 +18,7 @@ namespace {
 
 thread_local int no_grad_scopes = 0;
 thread_local int no_fusion_scopes = 0;
+thread_local int rounded_gradients_scopes = 0;
 std::atomic<uint64_t> nodes_made = 0;
 
 bool wants_gradient(const Tensor& x) { return x.defined() && x.requires_grad(); }
@@ -34,6 +35,8 @@ NoGrad::NoGrad() { ++no_grad_scopes; }
 NoGrad::~NoGrad() { --no_grad_scopes; }
 NoFusion::NoFusion() { ++no_fusion_scopes; }
 NoFusion::~NoFusion() { --no_fusion_scopes; }
+RoundedGradients::RoundedGradients() { ++rounded_gradients_scopes; }
+RoundedGradients::~RoundedGradients() { --rounded_gradients_scopes; }
 
 Tensor detach(const Tensor& x) { return alias(x); }
 
@@ -49,6 +52,7 @@ void set_update_rule(const Tensor& parameter, UpdateRule rule) {
 namespace detail {
 
 bool fusion_enabled() { return no_fusion_scopes == 0; }
+bool gradients_may_round() { return rounded_gradients_scopes > 0; }
 
 // An alias has no node, so a saved output forms no cycle with the node that saved it.
 void Context::save(const Tensors& tensors) {

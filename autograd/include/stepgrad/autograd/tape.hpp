@@ -30,4 +30,14 @@ class NoFusion {
   ~NoFusion();
 };
 
+/// While one lives, the calling thread's `backward` may round the gradients of quantized layers to
+/// 16 or 8 bits, which is faster.
+class RoundedGradients {
+ public:
+  RoundedGradients();
+  RoundedGradients(const RoundedGradients&) = delete;
+  RoundedGradients& operator=(const RoundedGradients&) = delete;
+  ~RoundedGradients();
+};
+
 }  // namespace stepgrad
