@@ -68,7 +68,11 @@ void run(const Settings& settings) {
                               settings.activation == "swish" ? swish : relu, data.train.channels()};
   const std::shared_ptr<nn::Layer> net = models::make(settings.model, shape);
   const int64_t float_bytes = bytes_in_float(*net);
-  if (!settings.in_float) quant::prepare(*net, config_of(settings));
+  if (!settings.in_float) {
+    quant::prepare(*net, config_of(settings));
+    // A checkpoint brings its own grid, and says whether that is frozen.
+    models::fix_input_to_bytes(net->find(models::outer_layers(settings.model).first));
+  }
   nn::make_data_parallel(*net, {.synchronize_batch_norm = settings.sync_batch_norm});
 
   const std::string title =

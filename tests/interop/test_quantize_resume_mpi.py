@@ -60,6 +60,22 @@ def test_a_stopped_run_resumes_to_the_same_files(long_run, undisturbed, tmp_path
         np.testing.assert_array_equal(ours[name], theirs[name])
 
 
+def test_the_input_keeps_its_calibrated_grid(long_run, undisturbed, tmp_path):
+    call(*long_run, "--max-steps", 1, "--out", tmp_path)
+    early, late = (load_file(out / "checkpoint.safetensors") for out in (tmp_path, undisturbed.out))
+    moved = [name for name in early if name.endswith(".step") and (early[name] != late[name]).any()]
+    assert moved
+    for part in ("step", "zero_point"):
+        name = f"model.stem.0.input_quanter.{part}"
+        assert early[name] == late[name]
+
+
+def test_the_rounding_of_gradients_may_change(long_run, tmp_path):
+    short = [*long_run, "--max-steps", 2, "--out", tmp_path]
+    call(*short)
+    assert "Resuming from step 2" in call(*short, "--resume", "--no-rounded-gradients").stderr
+
+
 def test_ranks_calibrate_as_one_process_does(mpirun, bin_dir, calibrated, pictures, tmp_path):
     flags = ["--data", pictures.data, *SCALING, *LOW_BITS, "--threads", 1, "--out", tmp_path]
     result = call(*mpirun, "-n", 2, bin_dir / "stepgrad", "quantize", pictures.model, *flags)

@@ -5,14 +5,18 @@ import re
 import signal
 import subprocess
 
+import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from idx_files import read_idx, write_idx
 
 STEPS_PER_EPOCH = 3
 EPOCHS = 120
 TOTAL = STEPS_PER_EPOCH * EPOCHS
+INPUT = "model.fc1.input_quanter"
+BYTE_STEP = np.float32(1) / np.float32(255)
 
 
 def write_digits(sample_dir, folder, first=0):
@@ -59,6 +63,12 @@ def saved_steps(out):
     return len(load_file(path)["history.loss"]) if path.exists() else 0
 
 
+def read_checkpoint(out):
+    path = out / "checkpoint.safetensors"
+    with safe_open(path, "numpy") as file:
+        return load_file(path), file.metadata()
+
+
 def assert_resumes(command, out, undisturbed):
     done = saved_steps(out)
     result = run(command, out, "--resume")
@@ -102,6 +112,40 @@ def test_resuming_without_a_checkpoint_and_after_the_end(command, undisturbed, t
     assert_resumes(command, tmp_path, undisturbed)
     (tmp_path / "model.safetensors").unlink()
     assert_resumes(command, tmp_path, undisturbed)
+
+
+@pytest.mark.parametrize("offset", ["zero_point", "none", "real"])
+def test_the_input_keeps_the_grid_of_its_bytes(command, tmp_path, offset):
+    assert run(command, tmp_path, "--max-steps", "30", "--offset", offset).returncode == 0
+    tensors, metadata = read_checkpoint(tmp_path)
+    assert metadata[f"{INPUT}.frozen"] == "true"
+    assert tensors[f"{INPUT}.step"] == BYTE_STEP
+    assert tensors.get(f"{INPUT}.zero_point", 0) == tensors.get(f"{INPUT}.offset", 0) == 0
+
+
+def test_a_learned_input_grid_goes_on_learning(command, tmp_path):
+    stop(command, tmp_path, signal.SIGTERM, 2)
+    # As the first release wrote it.
+    tensors, metadata = read_checkpoint(tmp_path)
+    learned = np.array(0.9 * BYTE_STEP)
+    tensors[f"{INPUT}.step"], metadata[f"{INPUT}.frozen"] = learned, "false"
+    save_file(tensors, tmp_path / "checkpoint.safetensors", metadata)
+
+    assert run(command, tmp_path, "--resume").returncode == 0
+    tensors, metadata = read_checkpoint(tmp_path)
+    assert metadata[f"{INPUT}.frozen"] == "false"
+    assert tensors[f"{INPUT}.step"] not in (learned, BYTE_STEP)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [([], ["--no-rounded-gradients"]), (["--no-rounded-gradients"], [])]
+)
+def test_the_rounding_of_gradients_may_change(command, tmp_path, before, after):
+    stop([*command, *before], tmp_path, signal.SIGTERM, 2)
+    done = saved_steps(tmp_path)
+    result = run(command, tmp_path, "--resume", *after)
+    assert result.returncode == 0, result.stderr
+    assert f"Resuming from step {done} of {TOTAL}" in result.stderr
 
 
 @pytest.mark.parametrize(

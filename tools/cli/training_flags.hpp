@@ -39,6 +39,9 @@ inline void add_training_flags(CLI::App& app, train::Options& options, int& thre
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->check(CLI::IsMember(train::augmentation_kinds()));
   app.add_flag("--resume", options.resume, "Go on from the checkpoint in --out, if there is one");
+  app.add_flag_callback(
+      "--no-rounded-gradients", [&options] { options.rounded_gradients = false; },
+      "Keep the gradients of quantized layers in float32, which is slower");
   app.add_option("--seed", options.seed, "Seed of every random choice")
       ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}).description(""))
       ->capture_default_str();

@@ -186,6 +186,8 @@ History fit(nn::Layer& net, const std::shared_ptr<const nn::Dataset>& data,
   using Milliseconds = std::chrono::duration<float, std::milli>;
   const bool leads = distributed::rank() == 0;
   const StopOnSignal stop_on_signal;
+  std::optional<RoundedGradients> rounded;
+  if (options.rounded_gradients) rounded.emplace();
   nn::Loader loader(data, {.batch_size = options.batch_size,
                            .shuffle = true,
                            .seed = options.seed,

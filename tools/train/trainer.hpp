@@ -58,6 +58,8 @@ struct Options {
   std::function<void(double progress)> after_update = {};
   Augmentation augmentation = {};
   Test test = {};
+  /// Whether it trains under RoundedGradients. A checkpoint resumes either way.
+  bool rounded_gradients = true;
 };
 
 /// Throws at once if `fit` would refuse the checkpoint in `out` for its settings.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <csignal>
 
+#include "autograd/op.hpp"
 #include "tools/users_files.hpp"
 #include "train/output_folder.hpp"
 #include "train/report_page.hpp"
@@ -71,6 +72,19 @@ TEST_CASE_FIXTURE(Run, "the trainer finds the plane that the samples lie on") {
   const std::string page = train::report_page({.title = "a plane"}, history, {});
   CHECK(says(page, "aria-label=\"loss\""));
   CHECK(page.find("accuracy") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Run, "the trainer lets gradients be rounded unless it is told not to") {
+  CHECK(options.rounded_gradients);
+  for (const bool rounded : {true, false}) {
+    options.rounded_gradients = rounded;
+    nn::Linear linear(2, 1);
+    fit(linear, [&](nn::Layer& net, const nn::Example& batch) {
+      CHECK(detail::gradients_may_round() == rounded);
+      return squared_error(net, batch);
+    });
+    CHECK_FALSE(detail::gradients_may_round());
+  }
 }
 
 TEST_CASE_FIXTURE(Run, "an interrupted training resumes to the same bits") {
