@@ -10,4 +10,5 @@ fi
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 prefix=$("$root/scripts/conda-prefix.sh" python "$root/tests/interop/environment.yml")
-PYTHONNOUSERSITE=1 PATH=$prefix/bin:$PATH exec "$@"
+# ONNX Runtime would otherwise report its use over the network.
+ORT_DISABLE_TELEMETRY=1 PYTHONNOUSERSITE=1 PATH=$prefix/bin:$PATH exec "$@"

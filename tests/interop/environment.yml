@@ -21,6 +21,7 @@ dependencies:
       - onnx==1.21.0
       - onnxruntime==1.32.0
       - onnxscript==0.7.2
+      - openvino==2026.5.1
       - paddlepaddle==3.3.1
       - pytest==9.2.0
       - ruff==0.17.8
@@ -48,6 +49,7 @@ dependencies:
       - librt==0.17.0
       - mypy_extensions==1.2.0
       - onnx-ir==1.2.0
+      - openvino-telemetry==2026.5.1
       - opt-einsum==3.3.0
       - pathspec==1.1.1
       - pluggy==1.7.0
