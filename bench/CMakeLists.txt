@@ -10,4 +10,5 @@ target_link_libraries(large_models PRIVATE reference_models)
 stepgrad_program(read_dataset read_dataset.cpp)
 target_link_libraries(read_dataset PRIVATE datasets)
 
+add_subdirectory(networks)
 add_subdirectory(training)

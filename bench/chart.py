@@ -1,20 +1,22 @@
 """Draws the results of step_time.py as an SVG chart, with a panel for each model."""
 
 import argparse
+import itertools
 import json
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from step_results import LEARNED, OURS, Row, fastest
+from step_results import EIGHT_BITS, LEARNED, OUR_FLOAT, OURS, THEIR_FLOAT, Row, fastest
+from workloads import WORKLOADS
 
 # Middle tones on no background, which read on light and dark pages alike.
 INK, STRONG, SOFT, PEER = "#767e89", "#2f81f7", "#79b0f5", "#98a0aa"
 BARS = {
     OURS: STRONG,
-    "stepgrad, 8 bits": SOFT,
-    "stepgrad, float": SOFT,
-    "PyTorch, float": PEER,
+    EIGHT_BITS: SOFT,
+    OUR_FLOAT: SOFT,
+    THEIR_FLOAT: PEER,
     LEARNED: PEER,
     "Paddle, LSQ+": PEER,
     "oneDNN alone": "none",
@@ -27,13 +29,25 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}"{style and " "}{style}>{escape(words)}</text>'
 
 
-def panel(model: str, rows: Sequence[Row], groups: Sequence[str], x: int, y: int) -> list[str]:
-    times = {group: fastest(rows, group)["step_ms"] for group in groups}
+def groups_of(rows: Sequence[Row]) -> list[str]:
+    return [group for group in BARS if any(row["group"] == group for row in rows)]
+
+
+def panel(model: str, rows: Sequence[Row], lines: Sequence[str], x: int, y: int) -> list[str]:
+    times = {group: fastest(rows, group)["step_ms"] for group in groups_of(rows)}
     # Paddle's bar would flatten all others, so beyond this it is drawn broken.
     most = 1.25 * max(ms for group, ms in times.items() if group != "Paddle, LSQ+")
-    parts = [text(x, y + 12, model, 'font-weight="600" font-size="13"')]
-    for line, (group, ms) in enumerate(times.items(), 1):
-        top, length = y + line * LINE, LONGEST * min(ms / most, 1)
+    heading = f"{model}, batch {WORKLOADS[model].batch}"
+    parts = [text(x, y + 12, heading, 'font-weight="600" font-size="13"')]
+    for line, group in enumerate(lines, 1):
+        top = y + line * LINE
+        bold = 'font-weight="600"' if group == OURS else ""
+        if x == LABELS:
+            parts.append(text(x - 8, top + 11, group, f'text-anchor="end" {bold}'.strip()))
+        if group not in times:
+            continue
+        ms = times[group]
+        length = LONGEST * min(ms / most, 1)
         paint = f'fill="{BARS[group]}"' + (f' stroke="{PEER}"' if BARS[group] == "none" else "")
         pieces = (
             [(0, length)] if ms <= most else [(0, length - 20), (length - 16, 4), (length - 8, 8)]
@@ -43,23 +57,22 @@ def panel(model: str, rows: Sequence[Row], groups: Sequence[str], x: int, y: int
             for start, width in pieces
         ]
         figure = f"{ms:.{2 if ms < 10 else 1 if ms < 100 else 0}f}"
-        bold = 'font-weight="600"' if group == OURS else ""
         parts.append(text(x + length + 6, top + 11, figure, bold))
-        if x == LABELS:
-            parts.append(text(x - 8, top + 11, group, f'text-anchor="end" {bold}'.strip()))
     return parts
 
 
 def draw(source: Path, target: Path) -> None:
     results = json.loads(source.read_text())
     models: dict[str, list[Row]] = results["models"]
-    measured = {row["group"] for rows in models.values() for row in rows}
-    groups = [group for group in BARS if group in measured]
-    panel_height = (len(groups) + 1) * LINE + 12
-    width = LABELS + COLUMNS * PANEL
-    height = HEADER + -(-len(models) // COLUMNS) * panel_height
+    panels = []
+    width, height = LABELS + COLUMNS * PANEL, HEADER
+    for abreast in itertools.batched(models, COLUMNS):
+        lines = groups_of([row for model in abreast for row in models[model]])
+        for across, model in enumerate(abreast):
+            panels += panel(model, models[model], lines, LABELS + across * PANEL, height)
+        height += (len(lines) + 1) * LINE + 12
     title = "Milliseconds per training step (shorter is faster)"
-    setting = f"{results['cpu']}, {results['threads']} threads, batch {results['batch']}"
+    setting = f"{results['cpu']}, {results['threads']} threads"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="system-ui, sans-serif" font-size="12" '
@@ -67,10 +80,7 @@ def draw(source: Path, target: Path) -> None:
         text(8, 18, title, 'font-weight="600" font-size="15"'),
         text(8, 36, f"{setting}; each peer in its fastest way"),
     ]
-    for index, (model, rows) in enumerate(models.items()):
-        down, across = divmod(index, COLUMNS)
-        parts += panel(model, rows, groups, LABELS + across * PANEL, HEADER + down * panel_height)
-    target.write_text("\n".join([*parts, "</svg>\n"]))
+    target.write_text("\n".join([*parts, *panels, "</svg>\n"]))
 
 
 def main() -> None:

@@ -1,145 +1,167 @@
 #!/usr/bin/env python3
-"""Times the engine against ONNX Runtime's best, in turns, on the reference models."""
+"""Times the engine against the best of ONNX Runtime and OpenVINO, in float or int8, in turns.
+
+Every way of running a peer is screened with a few calls, and the fastest take turns with stepgrad.
+"""
 
 import argparse
+import itertools
 import json
-import logging
 import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import onnxruntime as ort  # type: ignore[import-untyped]
-from numpy.typing import NDArray
-from onnxruntime import quantization
-
-from launch import ROOT, cpu_name
+from inference_models import BITS, engine_models, make_models, samples_for
+from launch import cpu_name
 from markdown_table import print_table
-from reference_runs import MODELS, output_of, read_test_images, train
+from reference_runs import output_of
+from runtimes import PEERS, Call, Samples, Way, versions, ways_for
+from workers import add_turn_flags, keep_to_cores, stepgrad_commit
+from workloads import WORKLOADS, with_means
 
-SAMPLE = ROOT / "examples" / "mnist_sample"
-BATCH_SIZES = (1, 128)
-BITS = (4, 8)
-THREADS = 2
-Images = NDArray[np.float32]
-
-
-class Calibration:
-    """Batches in the form that quantize_static reads."""
-
-    def __init__(self, name: str, images: Images) -> None:
-        self.feeds: Iterator[dict[str, Images]] = ({name: x} for x in np.split(images, 4))
-
-    def get_next(self) -> dict[str, Images] | None:
-        return next(self.feeds, None)
+# Each is a batch size and a number of threads.
+SETTINGS = {"single": (1, 1), "shared": (1, 2), "batch": (128, 2)}
+OURS = [f"{bits}-bit{origin}" for bits in BITS for origin in ("", " imported")]
+SCREEN_SECONDS = 0.06
+# So many ways take turns, if they were screened within this factor of the fastest.
+FINALISTS, CLOSE = 3, 1.3
+# Calls this long have two rounds at most, or they would fill the run.
+LONG_CALL_MS = 300
 
 
-def make_models(name: str, folder: Path, images: Images) -> None:
-    """Writes BITS/model.safetensors, float.onnx and int8.onnx. Time does not depend on accuracy."""
-    for bits in (*BITS, None):
-        train(name, bits, SAMPLE, folder / str(bits or "float"), 10)
-    exported, folded = folder / "float.onnx", folder / "folded.onnx"
-    output_of("stepgrad", "export", folder / "float" / "model.safetensors", "--output", exported)
-    # The preparation folds BatchNorm, which would otherwise keep convolutions in float. uint8 by
-    # int8 is ONNX Runtime's fastest pair on x86.
-    quantization.quant_pre_process(exported, folded, skip_symbolic_shape=True)
-    quantization.quantize_static(
-        folded,
-        folder / "int8.onnx",
-        Calibration(ort.InferenceSession(folded).get_inputs()[0].name, images),
-        quant_format=quantization.QuantFormat.QDQ,
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-        weight_type=quantization.QuantType.QInt8,
-    )
+@dataclass
+class Race:
+    ours: dict[str, list[float]]  # the median milliseconds of each round
+    finalists: dict[Way, list[float]]
+    screened: dict[Way, float]
 
+    def ratio(self, heading: str) -> float:
+        best = min(map(statistics.median, self.finalists.values()))
+        return best / statistics.median(self.ours[heading])
 
-def time_engine(model: Path, batch_size: int, seconds: float) -> float:
-    flags = ["--batch-size", batch_size, "--threads", THREADS, "--seconds", seconds, "--json"]
-    return float(json.loads(output_of("stepgrad", "bench", model, *flags))["median_ms"])
-
-
-def time_ort(model: Path, images: Images, threads: int, seconds: float) -> float:
-    """The session ends with the call, so that its spinning threads cannot slow the next in turn."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
-    source, result = session.get_inputs()[0].name, session.get_outputs()[0].name
-    logits = ort.OrtValue.ortvalue_from_numpy(session.run(None, {source: images})[0])
-    binding = session.io_binding()
-    binding.bind_cpu_input(source, images)
-    binding.bind_ortvalue_output(result, logits)
-
-    def time_calls(duration: float) -> list[float]:
-        stamps = [time.perf_counter()]
-        while stamps[-1] < stamps[0] + duration:
-            session.run_with_iobinding(binding)
-            stamps.append(time.perf_counter())
-        return list(np.diff(stamps))
-
-    time_calls(seconds / 5)
-    return 1000 * statistics.median(time_calls(seconds))
-
-
-def race(folder: Path, images: Images, rounds: int, seconds: float) -> dict[str, list[float]]:
-    """Each contestant's median time in each round."""
-    times = defaultdict(list)
-    for _ in range(rounds):
-        for bits, kind in zip(BITS, ("int8", "float"), strict=True):
-            model = folder / str(bits) / "model.safetensors"
-            times[f"{bits}-bit"].append(time_engine(model, len(images), seconds))
-            for threads in range(1, THREADS + 1):
-                milliseconds = time_ort(folder / f"{kind}.onnx", images, threads, seconds)
-                times[f"{kind} on {threads}"].append(milliseconds)
-    return times
+    def cell(self, heading: str) -> str:
+        if heading in OURS:
+            return summary(self.ours[heading]) if heading in self.ours else ""
+        if ways := [way for way in self.finalists if way.peer == heading]:
+            way = min(ways, key=lambda way: statistics.median(self.finalists[way]))
+            figure = summary(self.finalists[way])
+        else:
+            ways = [way for way in self.screened if way.peer == heading]
+            way = min(ways, key=self.screened.__getitem__)
+            figure = f"{self.screened[way]:.4g}"
+        return f"{figure} ({way})" if str(way) else figure
 
 
 def summary(times: list[float]) -> str:
     median = statistics.median(times)
-    return f"{median:.3g} ±{(max(times) - min(times)) / 2 / median:.0%}"
+    return f"{median:.4g} ±{(max(times) - min(times)) / 2 / median:.0%}"
+
+
+def time_engine(model: Path, batch_size: int, threads: int, seconds: float) -> float:
+    flags = ["--batch-size", batch_size, "--threads", threads, "--seconds", seconds, "--json"]
+    return float(json.loads(output_of("stepgrad", "bench", model, *flags))["median_ms"])
+
+
+def time_calls(call: Call, seconds: float) -> list[float]:
+    """The milliseconds of at least one call. It returns once the peer's threads stop spinning."""
+    stamps = [time.perf_counter()]
+    while len(stamps) < 2 or stamps[-1] < stamps[0] + seconds:
+        call()
+        stamps.append(time.perf_counter())
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            break
+    return [1000 * (end - start) for start, end in itertools.pairwise(stamps)]
+
+
+def screen(way: Way, samples: Samples) -> float:
+    """The best call, so that neither a late warm-up nor a disturbance drops a fast way."""
+    # Large pieces take the same time each, so a few of them tell it.
+    few = way.piece > 0 and samples[0].size > 100_000
+    some = samples[: way.threads * max(way.piece, 4)] if few else samples
+    call = way.load(some)
+    call()
+    return min(time_calls(call, SCREEN_SECONDS)) * len(samples) / len(some)
+
+
+def race(name: str, folder: Path, setting: str, args: argparse.Namespace) -> Race:
+    size, threads = SETTINGS[setting]
+    samples = samples_for(name, size)
+    screened = {way: screen(way, samples) for way in ways_for(folder, samples, threads)}
+    best = min(screened.values())
+    ranked = sorted(screened, key=screened.__getitem__)[:FINALISTS]
+    calls = {way: way.load(samples) for way in ranked if screened[way] <= CLOSE * best}
+    for call in calls.values():
+        time_calls(call, args.seconds / 5)
+
+    result = Race(defaultdict(list), defaultdict(list), screened)
+    for _ in range(args.rounds if best < LONG_CALL_MS else min(args.rounds, 2)):
+        for heading, model in engine_models(name, folder).items():
+            result.ours[heading].append(time_engine(model, size, threads, args.seconds))
+        for way, call in calls.items():
+            result.finalists[way].append(statistics.median(time_calls(call, args.seconds)))
+    return result
+
+
+def print_races(setting: str, races: dict[str, Race]) -> None:
+    size, threads = SETTINGS[setting]
+    title = f"batch {size} on {threads} thread{'s' * (threads > 1)}"
+    columns = [*OURS, *PEERS]
+    print_table(
+        [f"{title}, ms", *columns],
+        [[name, *map(result.cell, columns)] for name, result in races.items()],
+    )
+    ratios = [
+        with_means({name: one.ratio(heading) for name, one in races.items() if heading in one.ours})
+        for heading in OURS
+    ]
+    print_table(
+        [f"{title}, ratio", *OURS],
+        [[row, *(f"{of[row]:.2f}" if row in of else "" for of in ratios)] for row in ratios[0]],
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each (default: 5)")
-    parser.add_argument("--seconds", type=float, default=0.4, help="of a turn (default: 0.4)")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="to time")
+    add(
+        "--settings",
+        nargs="+",
+        choices=SETTINGS,
+        default=list(SETTINGS),
+        help="single: batch 1 on one thread; shared: on two; batch: 128 on two",
+    )
+    add_turn_flags(parser, rounds=5, seconds=0.2)
+    add("--keep", type=Path, help="a folder for the models, which a later run takes as they are")
     args = parser.parse_args()
-    if args.rounds < 1 or args.seconds <= 0:
-        parser.error("--rounds and --seconds must be positive")
-    logging.disable(logging.WARNING)
-    images = read_test_images(SAMPLE)[: max(BATCH_SIZES)]
+    if args.seconds == 0:
+        parser.error("--seconds must be positive")
+    keep_to_cores(max(SETTINGS[setting][1] for setting in args.settings))
 
-    rows: list[list[object]] = []
-    ratios: dict[int, list[float]] = {bits: [] for bits in BITS}
-    for name in args.models:
-        print(f"Timing {name}", file=sys.stderr)
-        with tempfile.TemporaryDirectory() as scratch:
-            make_models(name, Path(scratch), images)
-            for size in BATCH_SIZES:
-                times = race(Path(scratch), images[:size], args.rounds, args.seconds)
-                medians = {who: statistics.median(times[who]) for who in times}
-                ranked = sorted(medians, key=medians.__getitem__)
-                rivals = [next(who for who in ranked if kind in who) for kind in ("float", "int8")]
-                for bits in BITS:
-                    ratios[bits].append(
-                        min(map(medians.__getitem__, rivals)) / medians[f"{bits}-bit"]
-                    )
-                ours = [summary(times[f"{bits}-bit"]) for bits in BITS]
-                theirs = [f"{summary(times[who])} ({who.split()[-1]})" for who in rivals]
-                rows.append([name, size, *ours, *theirs, *(f"{ratios[b][-1]:.2f}" for b in BITS)])
+    races: dict[str, dict[str, Race]] = {setting: {} for setting in args.settings}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.models:
+            folder = (args.keep or Path(scratch)) / name
+            make_models(name, folder)
+            for setting in races:
+                print(f"Timing {name}: {setting}", file=sys.stderr)
+                races[setting][name] = race(name, folder, setting, args)
 
-    print(f"{cpu_name()}, {THREADS} threads, ONNX Runtime {ort.__version__}")
-    print("Median ms ± half the range of the rounds; in brackets, ORT's best number of threads.")
-    print("A ratio is ORT's best time over ours.\n")
-    means = {bits: statistics.geometric_mean(ratios[bits]) for bits in BITS}
-    rows.append(["geometric mean", *[""] * 5, *(f"{means[bits]:.2f}" for bits in BITS)])
-    header = ["model", "batch", "4-bit", "8-bit", "ORT float", "ORT int8"]
-    print_table([*header, "4-bit ratio", "8-bit ratio"], rows)
+    for setting, results in races.items():
+        print_races(setting, results)
+    print(f"{cpu_name()}; stepgrad {stepgrad_commit()}, {versions()}.")
+    print("Median ms ± half the range of the rounds; in brackets, the peer's fastest way.")
+    print("A peer without a range was screened out, and shows its best call.")
+    print("A ratio is the best peer's time over ours.")
 
 
 if __name__ == "__main__":

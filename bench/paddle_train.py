@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import paddle
 
-from paddle_models import MODELS
+from paddle_models import MODELS, Quanted
 from peer_worker import read_digits, serve
 
 
@@ -41,6 +41,9 @@ def main() -> None:
         paddle.base.core.set_num_threads(threads)
         random = np.random.default_rng(0)
         model = MODELS[args.model](args.bits)
+        # Pixels lie on a grid of 8 bits already, so they get no quanter and need no gradient.
+        first = next(layer for layer in model.sublayers() if isinstance(layer, Quanted))
+        first.add_sublayer("input_quanter", paddle.nn.Identity())
         optimizer = make_optimizer(model)
 
         def step() -> float:

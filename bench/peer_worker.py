@@ -24,16 +24,17 @@ def read_digits(folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return images, read("train-labels-idx1-ubyte.gz", 8).astype(np.int64)
 
 
-def serve(version: str, build: Callable[[int, int], Callable[[], float]]) -> None:
-    """`build(batch, threads)` gives a function that takes one step and returns its loss."""
+def serve(version: str, build: Callable[..., Callable[[], float]]) -> None:
+    """`build(batch, threads, *geometry)` gives a function that takes a step and gives its loss."""
     # Whatever the libraries print must stay out of the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     print(json.dumps({"version": version}), file=answers, flush=True)
-    step = None
+    step, built = None, None
     for line in sys.stdin:
-        steps, seconds, batch, threads = line.split()
-        step = step or build(int(batch), int(threads))
+        steps, seconds, batch, threads, *geometry = line.split()
+        if step is None or geometry != built:
+            step, built = build(int(batch), int(threads), *map(int, geometry)), geometry
         times: list[float] = []
         end = time.perf_counter() + float(seconds)
         while len(times) < int(steps) or time.perf_counter() < end:

@@ -22,6 +22,7 @@ from workers import (
     MODELS,
     QUANTER_WARM_UP,
     Worker,
+    add_turn_flags,
     keep_to_cores,
     stepgrad_command,
     stepgrad_commit,
@@ -183,12 +184,11 @@ def main() -> None:
     add("--models", nargs="+", choices=MODELS, default=MODELS, help="for threads, busy and batch")
     add("--model", choices=MODELS, default="mlp", help="for long and changing")
     add("--steps", type=int, default=10_000, help="of the long run")
-    add("--rounds", type=int, default=3, help="bursts on each side of a ratio")
-    add("--seconds", type=float, default=0.6, help="of a burst, which ends with a whole step")
+    add_turn_flags(parser, rounds=3, seconds=0.6)
     add("--out", type=Path, default=Path("out"), help="for scaling.json")
     args = parser.parse_args()
-    if args.rounds < 1 or args.steps < 200 or not 0 <= args.seconds <= 3600:
-        parser.error("--rounds must be at least 1, --steps at least 200, --seconds from 0 to 3600")
+    if args.steps < 200:
+        parser.error("--steps must be at least 200")
     args.out.mkdir(parents=True, exist_ok=True)
     # It would override the default thread count.
     os.environ.pop("OMP_NUM_THREADS", None)

@@ -1,14 +1,27 @@
 """The rows of step_time.json, and the ratios between them."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 from figures import Figure
-from workers import MODELS
+from markdown_table import print_table
+from workloads import with_means
 
 OURS = "stepgrad, 4 bits"
+EIGHT_BITS = "stepgrad, 8 bits"
+OUR_FLOAT = "stepgrad, float"
+IMPORTED = "stepgrad, 4 bits, imported"
+UNROUNDED = ", gradients not rounded"  # follows the name of a group
 LEARNED = "PyTorch, learned steps"
+THEIR_FLOAT = "PyTorch, float"
+COMPARISONS = {
+    "4 bits against PyTorch with learned steps": (OURS, LEARNED),
+    "4 bits against PyTorch in float": (OURS, THEIR_FLOAT),
+    "8 bits against PyTorch with learned steps": (EIGHT_BITS, LEARNED),
+    "imported against written in C++": (IMPORTED, OURS),
+    "4 bits against our float": (OURS, OUR_FLOAT),
+    "our float against PyTorch's": (OUR_FLOAT, THEIR_FLOAT),
+}
 
 
 class Row(TypedDict):
@@ -34,30 +47,43 @@ def memory_ratio(rows: Sequence[Row]) -> Figure:
 
     ours, theirs = leanest(OURS), leanest(LEARNED)
     what = "resnet20: memory above idle against PyTorch's leanest with learned steps"
-    detail = f"{ours:.0f} and {theirs:.0f} MB; its float: {leanest('PyTorch, float'):.0f} MB"
+    detail = f"{ours:.0f} and {theirs:.0f} MB; its float: {leanest(THEIR_FLOAT):.0f} MB"
     return Figure(what, ours / theirs, detail)
 
 
+def speedups(models: Mapping[str, Sequence[Row]], ours: str, peer: str) -> dict[str, float]:
+    """How many times as fast one group is as another, for the models that have it, with means."""
+    return with_means(
+        {
+            model: fastest(rows, peer)["step_ms"] / fastest(rows, ours)["step_ms"]
+            for model, rows in models.items()
+            if any(row["group"] == ours for row in rows)
+        }
+    )
+
+
+def print_speedups(models: Mapping[str, Sequence[Row]]) -> None:
+    columns: dict[str, dict[str, str]] = {}
+    for heading, (ours, peer) in COMPARISONS.items():
+        unrounded = speedups(models, ours + UNROUNDED, peer)
+        columns[heading] = {
+            row: f"{ratio:.2f} ({unrounded[row]:.2f})" if row in unrounded else f"{ratio:.2f}"
+            for row, ratio in speedups(models, ours, peer).items()
+        }
+    print_table(
+        ["times as fast (without RoundedGradients)", *columns],
+        [
+            [row, *(cells.get(row, "") for cells in columns.values())]
+            for row in next(iter(columns.values()))
+        ],
+    )
+
+
 def ratios_of(models: Mapping[str, Sequence[Row]]) -> list[Figure]:
-    def speedup(model: str, peer: str, ours: str = OURS) -> float:
-        return fastest(models[model], peer)["step_ms"] / fastest(models[model], ours)["step_ms"]
-
-    def against(model: str, peer: str) -> Figure:
-        detail = f"8 bits: {speedup(model, peer, 'stepgrad, 8 bits'):.3g}"
-        return Figure(f"{model}: speed at 4 bits against {peer}", speedup(model, peer), detail)
-
-    ratios = [against(model, LEARNED) for model in models]
-    if set(models) == set(MODELS):
-        four, eight = (
-            statistics.geometric_mean(speedup(model, LEARNED, ours) for model in models)
-            for ours in (OURS, "stepgrad, 8 bits")
-        )
-        ratios.append(Figure("their geometric mean", four, f"8 bits: {eight:.3g}"))
-    for peer in ("PyTorch, float", "stepgrad, float"):
-        ratios += [against(model, peer) for model in models]
-    for model in models:
-        ratio = speedup(model, "PyTorch, float", "stepgrad, float")
-        ratios.append(Figure(f"{model}: speed in float against PyTorch's", ratio))
-    if "resnet20" in models:
-        ratios.append(memory_ratio(models["resnet20"]))
-    return ratios
+    """The figures of `print_speedups`, one by one."""
+    return [
+        Figure(f"{row}: {heading}{suffix}", ratio)
+        for heading, (ours, peer) in COMPARISONS.items()
+        for suffix in ("", UNROUNDED)
+        for row, ratio in speedups(models, ours + suffix, peer).items()
+    ]

@@ -7,6 +7,7 @@ with stepgrad in bursts of equal time. A step is fetching a batch, forward, back
 
 import argparse
 import contextlib
+import functools
 import importlib.metadata
 import itertools
 import json
@@ -14,28 +15,44 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import chart
 from figures import print_figures
-from launch import ROOT, cpu_name
+from launch import cpu_name
 from markdown_table import print_table
-from step_results import LEARNED, Row, fastest, ratios_of
+from step_results import (
+    EIGHT_BITS,
+    IMPORTED,
+    LEARNED,
+    OUR_FLOAT,
+    OURS,
+    THEIR_FLOAT,
+    UNROUNDED,
+    Row,
+    fastest,
+    memory_ratio,
+    print_speedups,
+    ratios_of,
+)
 from workers import (
-    BATCH,
-    MODELS,
+    BENCH,
+    KEEP_MEMORY,
     PROGRAMS,
     QUANTER_WARM_UP,
     SAMPLE,
     Worker,
+    add_turn_flags,
     keep_to_cores,
     stepgrad_command,
     stepgrad_commit,
+    write_twin,
 )
+from workloads import NEW, WORKLOADS
 
-BENCH = ROOT / "bench"
 BITS = 4
 TORCH_WAYS = {
     "float": "float",
@@ -47,10 +64,7 @@ TORCH_WAYS = {
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepgrad" / "inductor"
 # A pool of compiler processes would still be starting up during the next bursts.
 TORCH_ENV = {"TORCHINDUCTOR_CACHE_DIR": str(CACHE), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-# stepgrad pools its buffers. These make glibc keep freed memory too, which spares a peer the page
-# faults of mapping its activations anew in each step.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-FINALISTS = {"PyTorch, float": 2, LEARNED: 2, "Paddle, LSQ+": 1}
+FINALISTS = {THEIR_FLOAT: 2, LEARNED: 2, "Paddle, LSQ+": 1}
 SCREEN_SECONDS = 0.4
 # A variant with steps this long sits out all rounds after the second, or it would fill the run.
 LONG_STEP_MS = 2000
@@ -68,21 +82,23 @@ class Variant:
 class Entrant:
     """A variant's worker, past its first step, and what has been measured of it."""
 
-    def __init__(self, variant: Variant, threads: int) -> None:
+    def __init__(self, variant: Variant, threads: int, batch: int) -> None:
         self.variant = variant
+        self.batch = batch
         env = {"OMP_NUM_THREADS": str(threads), **variant.env}
         self.worker = Worker(variant.command, threads, env)
-        self.worker.burst()
+        self.worker.burst(batch=batch)
         self.screened_ms = 0.0
         self.rounds: list[float] = []
 
     def screen(self) -> None:
         # The best step, so that neither a late warm-up nor a disturbance drops a fast variant.
-        self.screened_ms = min(self.worker.burst(self.variant.warm_up, SCREEN_SECONDS))
+        times = self.worker.burst(self.variant.warm_up, SCREEN_SECONDS, batch=self.batch)
+        self.screened_ms = min(times)
 
     def take_turn(self, seconds: float) -> None:
         if len(self.rounds) < 2 or self.screened_ms < LONG_STEP_MS:
-            self.rounds.append(self.worker.step_ms(seconds))
+            self.rounds.append(self.worker.step_ms(seconds, batch=self.batch))
 
     def finish(self) -> Row:
         worker, name = self.worker, self.variant.name
@@ -101,11 +117,17 @@ class Entrant:
         return row
 
 
-def stepgrad_variants(model: str) -> list[Variant]:
-    widths = {"stepgrad, 4 bits": 4, "stepgrad, 8 bits": 8, "stepgrad, float": None}
+def stepgrad_variants(model: str, scratch: Path) -> list[Variant]:
+    commands = {}
+    for name, bits in ((OURS, BITS), (EIGHT_BITS, 8)):
+        commands[name] = stepgrad_command(model, bits)
+        commands[name + UNROUNDED] = stepgrad_command(model, bits, "--no-rounded-gradients")
+    if model in NEW:
+        write_twin(model, scratch)
+        commands[IMPORTED] = stepgrad_command(model, BITS, "--onnx", scratch / "float.onnx")
     return [
-        Variant(name, name, stepgrad_command(model, bits), warm_up=QUANTER_WARM_UP if bits else 1)
-        for name, bits in widths.items()
+        *(Variant(name, name, words, warm_up=QUANTER_WARM_UP) for name, words in commands.items()),
+        Variant(OUR_FLOAT, OUR_FLOAT, stepgrad_command(model, None)),
     ]
 
 
@@ -117,11 +139,11 @@ def torch_variants(model: str, ways: list[str]) -> list[Variant]:
     layouts = ["contiguous"] if model == "mlp" else ["contiguous", "channels_last"]
     return [
         Variant(
-            "PyTorch, float" if way == "float" else LEARNED,
+            THEIR_FLOAT if way == "float" else LEARNED,
             f"PyTorch, {TORCH_WAYS[way]}, {layout}",
             [*peer_command("torch_train.py", model), "--way", way, "--layout", layout],
             TORCH_ENV | KEEP_MEMORY,
-            warm_up=3,
+            warm_up=2 if model in NEW else 3,
         )
         for way in ways
         for layout in layouts
@@ -151,17 +173,25 @@ def progress(model: str, text: str) -> None:
     print(f"{model}: {text}", file=sys.stderr)
 
 
-def compare(model: str, layers: list[str], args: argparse.Namespace) -> list[Row]:
-    peers = torch_variants(model, args.ways) + ([] if args.no_paddle else paddle_variants(model))
-    floor = Variant("oneDNN alone", "oneDNN's float kernels alone", [PROGRAMS / "onednn_floor"])
-    floor.command += layers
-    variants = [*stepgrad_variants(model), *peers, floor]
+def peer_variants(model: str, layers: list[str], args: argparse.Namespace) -> list[Variant]:
+    peers = torch_variants(model, args.ways)
+    if model not in NEW:
+        peers += [] if args.no_paddle else paddle_variants(model)
+        floor: list[object] = [PROGRAMS / "onednn_floor", *layers]
+        peers.append(Variant("oneDNN alone", "oneDNN's float kernels alone", floor))
+    beaten = {row["name"] for row in args.earlier.get(model, []) if not row["rounds_ms"]}
+    contested = {peer.group for peer in peers if peer.name not in beaten}
+    return [peer for peer in peers if peer.name not in beaten or peer.group not in contested]
+
+
+def compare(model: str, variants: list[Variant], args: argparse.Namespace) -> list[Row]:
+    start = functools.partial(Entrant, threads=args.threads, batch=WORKLOADS[model].batch)
     rows: dict[str, Row] = {}
     alive: list[Entrant] = []
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(args.threads) as pool:
         # Imports and tracing keep one core busy, so workers start side by side, between timings.
         for wave in itertools.batched(variants, args.threads):
-            for entrant in list(pool.map(lambda variant: Entrant(variant, args.threads), wave)):
+            for entrant in list(pool.map(start, wave)):
                 stack.enter_context(entrant.worker)
                 entrant.screen()
                 progress(model, f"{entrant.variant.name}: at best {entrant.screened_ms:.2f} ms")
@@ -187,9 +217,16 @@ def compare(model: str, layers: list[str], args: argparse.Namespace) -> list[Row
 
 
 def print_rows(model: str, rows: list[Row]) -> None:
-    ours = fastest(rows, "stepgrad, 4 bits")["step_ms"]
+    ours = fastest(rows, OURS)["step_ms"]
     print_table(
-        [model, "step, ms", "range, ms", "time against 4 bits", "peak, MB", "above idle, MB"],
+        [
+            f"{model}, batch {WORKLOADS[model].batch}",
+            "step, ms",
+            "range, ms",
+            "time against 4 bits",
+            "peak, MB",
+            "above idle, MB",
+        ],
         [
             [
                 row["name"],
@@ -209,10 +246,11 @@ def print_rows(model: str, rows: list[Row]) -> None:
 def fill_compiler_cache(args: argparse.Namespace) -> None:
     ways = [way for way in args.ways if way.startswith("compiled")]
     for model in args.models:
+        batch = WORKLOADS[model].batch
         for variant in torch_variants(model, ways):
             progress(model, f"compiling {variant.name}")
-            with Entrant(variant, args.threads).worker as worker:
-                worker.burst()
+            with Entrant(variant, args.threads, batch).worker as worker:
+                worker.burst(batch=batch)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -221,17 +259,23 @@ def parse_arguments() -> argparse.Namespace:
     )
     learned = [way for way in TORCH_WAYS if way != "float"]
     add = parser.add_argument
-    add("--models", nargs="+", choices=MODELS, default=MODELS, help="to time")
+    add("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="to time")
     add("--ways", nargs="+", choices=learned, default=learned, help="of PyTorch's learned steps")
     add("--no-paddle", action="store_true", help="leave out Paddle, the slowest to measure")
-    add("--rounds", type=int, default=5, help="bursts of each variant")
-    add("--seconds", type=float, default=0.6, help="of a burst, which ends with a whole step")
+    add("--finalists-of", type=Path, help="a step_time.json, whose screened-out ways are left out")
+    add_turn_flags(parser, rounds=5, seconds=0.4)
     add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="to use")
     add("--out", type=Path, default=Path("out"), help="for step_time.json and step_time.svg")
     add("--warm-only", action="store_true", help=f"only fill torch.compile's cache in {CACHE}")
     args = parser.parse_args()
-    if args.rounds < 1 or not 0 <= args.seconds <= 3600:
-        parser.error("--rounds must be at least 1, and --seconds from 0 to 3600")
+    args.earlier = {}
+    if args.finalists_of:
+        try:
+            args.earlier = json.loads(args.finalists_of.read_text())["models"]
+        except (OSError, ValueError, KeyError, TypeError):
+            parser.error(f"{args.finalists_of} holds no results of step_time")
+        if args.finalists_of.resolve() == (args.out / "step_time.json").resolve():
+            parser.error("the results would replace --finalists-of; choose another --out")
     args.ways = ["float", *dict.fromkeys(args.ways)]
     return args
 
@@ -246,28 +290,34 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     layers = json.loads(subprocess.check_output([sys.executable, BENCH / "torch_shapes.py"]))
     models: dict[str, list[Row]] = {}
+    versions: dict[str, str] = {}
     for model in args.models:
-        models[model] = compare(model, layers[model], args)
+        with tempfile.TemporaryDirectory() as scratch:
+            variants = stepgrad_variants(model, Path(scratch))
+            variants += peer_variants(model, layers.get(model, []), args)
+            models[model] = compare(model, variants, args)
         print_rows(model, models[model])
         # Written after each model, so that a run cut short keeps what it has measured.
-        versions = {
+        versions |= {
             row["group"].replace(",", " ").split()[0]: row["version"] for row in models[model]
         }
         versions["stepgrad"] += f" ({stepgrad_commit()})"
+        memory = [memory_ratio(models["resnet20"])] if "resnet20" in models else []
         results = {
             "cpu": cpu_name(),
             "threads": args.threads,
-            "batch": BATCH,
             "versions": versions,
             "models": models,
-            "figures": list(map(asdict, ratios_of(models))),
+            "figures": list(map(asdict, ratios_of(models) + memory)),
         }
         (args.out / "step_time.json").write_text(json.dumps(results, indent=1) + "\n")
         chart.draw(args.out / "step_time.json", args.out / "step_time.svg")
 
-    print_figures(ratios_of(models))
+    print_speedups(models)
+    if memory:
+        print_figures(memory)
     named = ", ".join(f"{name} {version}" for name, version in versions.items())
-    print(f"{cpu_name()}, {args.threads} threads, batch {BATCH}; {named}.")
+    print(f"{cpu_name()}, {args.threads} threads; {named}.")
     print(f"Median and range of the medians of {args.rounds} bursts of {args.seconds} s.")
     print(f"A variant whose step takes {LONG_STEP_MS} ms or more has two bursts at most.")
     print("A variant that was screened out shows its best step.")

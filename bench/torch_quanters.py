@@ -85,13 +85,19 @@ def compile_quanters(model: nn.Module) -> None:
             module.compile(fullgraph=True, dynamic=False)
 
 
-def prepare(model: nn.Module, batch: Tensor, bits: int, *, native: bool) -> None:
-    """Quantizes every Conv2d and Linear, the first and last at 8 bits, and starts the steps."""
+def prepare(model: nn.Module, batch: Tensor, bits: int, *, native: bool, pixels: bool) -> None:
+    """Quantizes every Conv2d and Linear, the first and last at 8 bits, and starts the steps.
+
+    Pixels lie on a grid of 8 bits already, so they get no quanter and need no gradient.
+    """
     layers = [(n, m) for n, m in model.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)]
     hooks = []
     for index, (name, layer) in enumerate(layers):
         quanted = Quanted(layer, 8 if index in (0, len(layers) - 1) else bits, native=native)
         model.set_submodule(name, quanted)
+        if pixels and index == 0:
+            quanted.set_submodule("input_quanter", nn.Identity())
+            continue
         hooks.append(quanted.input_quanter.register_forward_pre_hook(lambda q, x: q.start(*x)))
     with torch.no_grad():
         model(batch)

@@ -1,4 +1,4 @@
-"""Trains a reference model in PyTorch, as a worker of step_time.py."""
+"""Trains a network in PyTorch, as a worker of step_time.py."""
 
 import argparse
 import functools
@@ -9,9 +9,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+import made_up
 from peer_worker import read_digits, serve
+from torch_layer import LAYOUTS
 from torch_models import MODELS
 from torch_quanters import compile_quanters, prepare
+from workloads import NEW, WORKLOADS
 
 WAYS = ("float", "ops", "compiled", "compiled_quanters", "native")
 
@@ -29,19 +32,26 @@ def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
 
 
 def build(
-    args: argparse.Namespace, images: Tensor, labels: Tensor, batch: int, threads: int
+    args: argparse.Namespace,
+    make: Callable[[], nn.Module],
+    samples: Tensor,
+    labels: Tensor,
+    batch: int,
+    threads: int,
 ) -> Callable[[], float]:
     torch.manual_seed(0)
     torch.set_num_threads(threads)
-    layout = torch.channels_last if args.layout == "channels_last" else torch.contiguous_format
+    layout = LAYOUTS[args.layout]
+    pixels = WORKLOADS[args.model].bytes
 
     def next_batch() -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(labels), (batch,))
-        return images[rows].to(torch.float32, memory_format=layout).div_(255), labels[rows]
+        x = samples[rows].to(torch.float32, memory_format=layout)
+        return x.div_(255) if pixels else x, labels[rows]
 
-    model = MODELS[args.model]().to(memory_format=layout)  # type: ignore[call-overload]
+    model = make().to(memory_format=layout)  # type: ignore[call-overload]
     if args.way != "float":
-        prepare(model, next_batch()[0], args.bits, native=args.way == "native")
+        prepare(model, next_batch()[0], args.bits, native=args.way == "native", pixels=pixels)
     if args.way == "compiled_quanters":
         compile_quanters(model)
     optimizer = make_optimizer(model)
@@ -63,9 +73,9 @@ def build(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=MODELS, required=True)
+    parser.add_argument("--model", choices=WORKLOADS, required=True)
     parser.add_argument("--way", choices=WAYS, required=True)
-    parser.add_argument("--layout", choices=["contiguous", "channels_last"], required=True)
+    parser.add_argument("--layout", choices=LAYOUTS, required=True)
     parser.add_argument("--bits", type=int, required=True)
     parser.add_argument("--data", type=Path, required=True)
     args = parser.parse_args()
@@ -74,8 +84,14 @@ def main() -> None:
     importlib.import_module("torch._inductor.compile_fx" if compiles else "torch._dynamo")
     # The moments of unused weights decay into subnormals, which are slow on some CPUs.
     torch.set_flush_denormal(True)
-    images, labels = map(torch.from_numpy, read_digits(args.data))
-    serve(torch.__version__, functools.partial(build, args, images, labels))
+    if args.model in NEW:
+        # timm takes seconds to import, which the reference models are spared.
+        make = importlib.import_module("torch_networks").NETWORKS[args.model]
+        data = made_up.labelled(NEW[args.model], 8 * NEW[args.model].batch)
+    else:
+        make, data = MODELS[args.model], read_digits(args.data)
+    samples, labels = map(torch.from_numpy, data)
+    serve(torch.__version__, functools.partial(build, args, make, samples, labels))
 
 
 if __name__ == "__main__":

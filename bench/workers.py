@@ -4,9 +4,11 @@ A worker imports its libraries, loads the data and prints a line of JSON with it
 is the idle process. Then it reads lines of `STEPS SECONDS BATCH THREADS`, builds its model on the
 first, and for each trains until it has both taken the steps and spent the seconds. It answers with
 a line of JSON: `ms` of each step, and the last `loss`. Only stepgrad's worker follows a change of
-batch or threads.
+batch or threads. A worker of layer_sweep.py gets a convolution's geometry at the end of each line,
+and builds its layer anew when that changes.
 """
 
+import argparse
 import contextlib
 import json
 import os
@@ -21,14 +23,19 @@ from pathlib import Path
 from typing import Any
 
 from launch import MNIST_QAT, ROOT
+from workloads import REFERENCE
 
-MODELS = ("mlp", "convnet", "resnet20", "mobilenet")
+MODELS = tuple(REFERENCE)
 CONVOLUTIONAL = MODELS[1:]
 BATCH = 128
+BENCH = ROOT / "bench"
 SAMPLE = ROOT / "examples" / "mnist_sample"
 PROGRAMS = MNIST_QAT.parent
 # stepgrad's quanters do extra work in their first 20 steps, which must not reach a median.
 QUANTER_WARM_UP = 22
+# stepgrad pools its buffers. These make glibc keep freed memory too, which spares a peer the page
+# faults of mapping its activations anew in each step.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 
 class Worker:
@@ -64,10 +71,17 @@ class Worker:
             self._log.close()
 
     def burst(
-        self, steps: int = 1, seconds: float = 0, *, batch: int = BATCH, threads: int | None = None
+        self,
+        steps: int = 1,
+        seconds: float = 0,
+        *,
+        batch: int = BATCH,
+        threads: int | None = None,
+        geometry: Sequence[int] = (),
     ) -> list[float]:
         """Trains, and gives the milliseconds of each step."""
-        print(steps, seconds, batch, threads or self.threads, file=self._process.stdin, flush=True)
+        request = (steps, seconds, batch, threads or self.threads, *geometry)
+        print(*request, file=self._process.stdin, flush=True)
         answer = self._answer()
         times: list[float] = answer["ms"]
         self.steps += len(times)
@@ -109,8 +123,29 @@ class Worker:
             time.sleep(0.002)
 
 
-def stepgrad_command(model: str, bits: int | None) -> list[object]:
-    return [PROGRAMS / "step_worker", model, bits or "float", SAMPLE]
+def stepgrad_command(model: str, bits: int | None, *flags: object) -> list[object]:
+    return [PROGRAMS / "step_worker", model, bits or "float", SAMPLE, *flags]
+
+
+def write_twin(model: str, folder: Path) -> None:
+    """Has PyTorch write weights.safetensors and float.onnx, in a process of its own."""
+    subprocess.run([sys.executable, BENCH / "torch_networks.py", model, folder], check=True)
+
+
+def add_turn_flags(parser: argparse.ArgumentParser, rounds: int, seconds: float) -> None:
+    def count(text: str) -> int:
+        if int(text) < 1:
+            raise argparse.ArgumentTypeError("it must be at least 1")
+        return int(text)
+
+    def duration(text: str) -> float:
+        if not 0 <= float(text) <= 3600:
+            raise argparse.ArgumentTypeError("it must be from 0 to 3600")
+        return float(text)
+
+    add = parser.add_argument
+    add("--rounds", type=count, default=rounds, help="turns of each contestant")
+    add("--seconds", type=duration, default=seconds, help="of a turn, which ends with a whole step")
 
 
 def keep_to_cores(count: int) -> list[int]:
