@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autograd/held.hpp"
 #include "autograd/op.hpp"
 #include "core/kernels/chain.hpp"
 
@@ -30,11 +31,14 @@ class Fused : public Deferred {
   /// values. The op's other inputs become further edges.
   static Fused extend(Context& context, const Tensors& inputs, size_t index, Stage next);
 
+  /// A new chain for the product of `inputs[index]`, channels-last images, and the other input.
+  static Fused gated(Context& context, const Tensors& inputs, size_t index);
+
   /// Keeps the chain for backward and returns its value, still deferred if fusion is on.
   Tensor finish(Context& context) &&;
 
-  /// Gradients for the source, then weight, bias and two absent ones of a Norm, then the residual.
-  /// `sums` receives those for a Quantize stage.
+  /// Gradients for the source, then weight, bias and two absent ones of a Norm, then the residual
+  /// or the gate. `sums` receives those for a Quantize stage.
   Tensors backward(const Context& context, const Tensor& grad, kernels::ChainSums& sums) const;
   static Tensors backward(const Context& context, const Tensor& grad);
 
@@ -42,10 +46,11 @@ class Fused : public Deferred {
   Tensor compute() const override;
   bool persistent() const override { return epilogue.last == Stage::Affine; }
 
-  Tensor source;
+  Held source;
   Order order;
   Epilogue epilogue;
-  Tensor residual;
+  Held residual;
+  Held gate;  ///< Factors [N, C] for the source, which then has no Norm and no residual.
   std::shared_ptr<const NormGradient> norm;
   size_t edges = 1;
 };

@@ -26,7 +26,7 @@ struct ProductSizes {
 bool sums_exactly(const ProductSizes& sizes, const ValueType& x, const ValueType& weight);
 
 /// The input's step times the weight's, for each output channel.
-std::vector<float> multipliers(const ProductSizes& sizes, const Grid& input, const Grid& weight);
+std::vector<float> multipliers(const ProductSizes& sizes, float input_step, const Grid& weight);
 
 /// Any product as a convolution that is not transposed, with its weight's codes less their zeros.
 struct PlainConv {

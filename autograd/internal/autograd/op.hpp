@@ -21,6 +21,9 @@ struct Edge {
   Shape shape;
 
   bool wanted() const { return node || leaf.defined(); }
+  bool reads_rounded() const;  ///< As Context::reads_rounded, of the op that it leads to.
+  /// What a kernel should write the gradient as: BFloat16 if that is allowed and read as it is.
+  DType gradient_dtype() const;
 };
 
 /// What one call of an op hands from its forward to its backward.
@@ -41,6 +44,7 @@ class Context {
   std::string_view op;
   ValueType result;  ///< What `infer` said.
   std::vector<Edge> edges;
+  bool reads_rounded = false;         ///< Whether backward gains by a gradient in bfloat16.
   std::shared_ptr<const void> state;  ///< Anything else that backward needs.
 
  private:
@@ -63,8 +67,10 @@ struct Traits {
   /// Whether it only picks or rearranges elements or adds zeros, and so can work on their codes.
   bool moves_codes = false;
   bool only_reshapes = false;
-  bool selects = false;    ///< Whether it picks by value, and would move codes if it got them.
-  bool joins = false;      ///< Whether it combines operands so simply that their codes would do.
+  bool selects = false;  ///< Whether it picks by value, and would move codes if it got them.
+  bool gates = false;    ///< Whether it multiplies images by one number for each of their channels.
+  bool joins = false;    ///< Whether it combines operands so simply that their codes would do.
+  bool pools = false;    ///< Whether it has `windows`.
   bool averages = false;   ///< Whether it is a mean; each has a twin whose name starts "integer_".
   bool on_totals = false;  ///< Whether it is that twin, and gets codes to add up as integers.
   bool averages_images = false;  ///< Whether it is the mean of each whole channel of an image.

@@ -61,8 +61,7 @@ bool sums_exactly(const ProductSizes& sizes, const ValueType& x, const ValueType
          (sizes.transposed && steps == per_channel(1));
 }
 
-std::vector<float> multipliers(const ProductSizes& sizes, const Grid& input, const Grid& weight) {
-  const float input_step = *data(input.scales);
+std::vector<float> multipliers(const ProductSizes& sizes, float input_step, const Grid& weight) {
   const std::span steps(data(weight.scales), weight.scales.numel());
   std::vector<float> scale(sizes.channels());
   // The groups of a transposed convolution share the steps of axis 1.
@@ -74,8 +73,10 @@ PlainConv plain_conv(const ProductSizes& sizes, const Grid& input, const Coded& 
   const ConvGeometry& g = sizes.geometry;
   const auto zero_point = static_cast<int>(Lattices(input)[0].zero_point);
   const Tensor levels = reshape(levels_of(weight), g.weight_shape());
-  return sizes.transposed ? transposed_conv(g, levels, input.format, zero_point)
-                          : PlainConv{{g, input.format, zero_point}, levels};
+  PlainConv conv = sizes.transposed ? transposed_conv(g, levels, input.format, zero_point)
+                                    : PlainConv{{g, input.format, zero_point}, levels};
+  conv.spec.largest_level = static_cast<int>(largest_level(weight.kind()));
+  return conv;
 }
 
 std::unique_ptr<IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,

@@ -38,13 +38,13 @@ struct Add final : Joining {
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    for (size_t side = 0; side < 2 && in[0].shape() == in[1].shape(); ++side) {
-      if (!Fused::open_for(in[side], Stage::Add)) continue;
-      Fused fused = Fused::extend(context, in, side, Stage::Add);
-      fused.residual = snapshot(kernels::to_order(in[1 - side], fused.order));
-      return std::move(fused).finish(context);
-    }
-    return kernels::binary(Binary::Add, in[0], in[1]);
+    if (in[0].shape() != in[1].shape()) return kernels::binary(Binary::Add, in[0], in[1]);
+    const size_t side = !Fused::open_for(in[0], Stage::Add) && Fused::open_for(in[1], Stage::Add);
+    if (!Fused::open_for(in[side], Stage::Add) && !Held::is_small(in[0]) && !Held::is_small(in[1]))
+      return kernels::binary(Binary::Add, in[0], in[1]);
+    Fused fused = Fused::extend(context, in, side, Stage::Add);
+    fused.residual = Held::of(in[1 - side], fused.order);
+    return std::move(fused).finish(context);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return context.state ? Fused::backward(context, grad) : Tensors{grad, grad};
@@ -65,11 +65,26 @@ struct Subtract final : Joining {
 struct Multiply final : Joining {
   Multiply() : Joining("multiply") {}
 
+  static bool is_gate(const Shape& gate, const Shape& x) {
+    return x.size() == 4 && gate == Shape{x[0], x[1], 1, 1} && gate != x && numel(x) > 0;
+  }
+
+  Traits traits(const Types& in) const override {
+    Traits all = Joining::traits(in);
+    all.gates = is_gate(in[0].shape(), in[1].shape()) || is_gate(in[1].shape(), in[0].shape());
+    return all;
+  }
+
   Tensor forward(Context& context, const Tensors& in) const override {
+    for (size_t side = 0; side < 2; ++side) {
+      if (is_gate(in[1 - side].shape(), in[side].shape()) && has_order(in[side], innermost(1, 4)))
+        return Fused::gated(context, in, side).finish(context);
+    }
     context.save({context.needs(1) ? in[0] : Tensor(), context.needs(0) ? in[1] : Tensor()});
     return kernels::binary(Binary::Multiply, in[0], in[1]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
+    if (context.state) return Fused::backward(context, grad);
     return {context.needs(0) ? grad * context.saved(1) : Tensor(),
             context.needs(1) ? grad * context.saved(0) : Tensor()};
   }

@@ -102,11 +102,12 @@ struct BatchNorm final : Op {
   using Counted = std::pair<int64_t, kernels::Moments>;
 
   // A rank's share of a last batch may be empty; it then has no statistics and needs none.
-  Counted batch_moments(const Tensor& x) const {
+  Counted batch_moments(const Held& source) const {
+    const Tensor& x = source.numbers;
     const int64_t channels = x.size(1);
     int64_t count = x.numel() / channels;
     kernels::Moments moments{std::vector<double>(channels), std::vector<double>(channels)};
-    if (count > 0) moments = kernels::channel_moments(data(x), count, channels);
+    if (count > 0) moments = kernels::channel_moments(source.elements(), count, channels);
     if (mode.synchronized && distributed::size() > 1) {
       std::vector<double> sums = {static_cast<double>(count)};
       for (int64_t c = 0; c < channels; ++c) {

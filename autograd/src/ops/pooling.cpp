@@ -17,6 +17,8 @@ using kernels::Window;
 
 namespace {
 
+Order channels_last() { return innermost(1, 4); }
+
 // Every pooling is its windows along each axis.
 struct Pool : Op {
   Pool(std::string_view name, Pooling which) : Op(name), pooling(which) {}
@@ -61,10 +63,11 @@ struct Pool : Op {
   Traits traits(const Types& in) const override {
     const Shape& shape = in[0].shape();
     if (halves(shape) && !picks_codes(in[0]))
-      return {.mixes_samples = false, .selects = true, .stage = Stage::Pool};
+      return {.mixes_samples = false, .selects = true, .pools = true, .stage = Stage::Pool};
     return {.mixes_samples = false,
             .moves_codes = picks_codes(in[0]),
             .selects = pooling == Pooling::Max,
+            .pools = true,
             .averages = pooling == Pooling::Average,
             .operations = Traits::kPerElement *
                           Traits::count({shape[0], Traits::lanes(shape[1]), taps(&Pair::h, shape),
@@ -74,18 +77,24 @@ struct Pool : Op {
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor& x = in[0];
-    if (picks_codes(x)) {
-      const auto coded = Coded::of(x);
-      context.save({coded->codes});
-      return Coded::tensor(kernels::max_pool_codes(coded->codes, *windows(x.shape())), coded->grid);
-    }
-    if (halves(x.shape())) {
+    if (halves(x.shape()) && !picks_codes(x)) {
       Fused fused = Fused::extend(context, in, 0, Stage::Pool);
       join(fused.epilogue, in);
       return std::move(fused).finish(context);
     }
     context.save({pooling == Pooling::Max ? x : Tensor()});
-    return kernels::pool(pooling, x, *windows(x.shape()));
+    context.reads_rounded = context.needs(0) && context.edges[0].reads_rounded();
+    const Held images = Held::of(x, channels_last());
+    const Shape& shape = context.result.shape();
+    if (picks_codes(x)) {
+      const Tensor codes = empty(shape, images.numbers.dtype(), channels_last());
+      kernels::max_pool_codes(x.shape(), images.elements(), *windows(x.shape()),
+                              mutable_bytes(codes));
+      return Coded::tensor(codes, Coded::of(x)->grid);
+    }
+    Tensor pooled = empty(shape, DType::Float32, channels_last());
+    kernels::pool(pooling, x.shape(), images.elements(), *windows(x.shape()), mutable_data(pooled));
+    return pooled;
   }
   // For OnTotals.
   Tensor average_codes(Context& context, const kernels::Lattice& lattice,
@@ -96,7 +105,11 @@ struct Pool : Op {
   Tensors backward(const Context& context, const Tensor& grad) const override {
     if (context.state) return Fused::backward(context, grad);
     const Shape& shape = context.shape(0);
-    return {kernels::pool_gradient(pooling, shape, context.saved(0), *windows(shape), grad)};
+    const Held x = pooling == Pooling::Max ? Held::of(context.saved(0), channels_last()) : Held();
+    const Tensor dx = empty(shape, context.edges[0].gradient_dtype(), channels_last());
+    kernels::pool_gradient(pooling, shape, x.elements(), *windows(shape),
+                           Held::of(grad, channels_last()).elements(), kernels::Results::in(dx));
+    return {as_gradient(dx)};
   }
 
   Pooling pooling;

@@ -4,6 +4,7 @@
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/math.hpp>
 
+#include "autograd/fusion.hpp"
 #include "autograd/onnx_ops.hpp"
 #include "autograd/op_table.hpp"
 #include "core/kernels/elementwise.hpp"
@@ -23,11 +24,26 @@ struct UnaryOp final : ElementwiseOp {
   explicit UnaryOp(Unary which)
       : ElementwiseOp(kNames.at(static_cast<size_t>(which))), function(which) {}
 
+  Traits traits(const Types& in) const override {
+    Traits all = ElementwiseOp::traits(in);
+    if (Epilogue::computes(function)) all.stage = Stage::Function;
+    return all;
+  }
+  void join(Epilogue& epilogue, const Tensors& /*in*/) const override {
+    epilogue.function = function;
+  }
+
   Tensor forward(Context& context, const Tensors& in) const override {
+    if (Epilogue::computes(function)) {
+      Fused fused = Fused::extend(context, in, 0, Stage::Function);
+      join(fused.epilogue, in);
+      return std::move(fused).finish(context);
+    }
     context.save(in);
     return kernels::unary(function, in[0]);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
+    if (context.state) return Fused::backward(context, grad);
     return {kernels::unary_gradient(function, context.saved(0), grad)};
   }
 

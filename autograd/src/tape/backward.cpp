@@ -3,8 +3,10 @@
 
 #include <stepgrad/autograd/tape.hpp>
 
+#include "autograd/held.hpp"
 #include "autograd/op.hpp"
 #include "autograd/timed.hpp"
+#include "core/kernels/chain.hpp"
 #include "core/kernels/elementwise.hpp"
 #include "core/kernels/reduce.hpp"
 
@@ -14,8 +16,15 @@ using namespace detail;
 
 namespace {
 
-Tensor accumulated(const Tensor& total, const Tensor& more) {
-  return total.defined() ? kernels::add(total, more) : more;
+Tensor accumulated(const Tensor& total, const Tensor& more, DType dtype = DType::Float32) {
+  if (!total.defined()) return more;
+  if (!Held::is_small(total) && !Held::is_small(more)) return kernels::add(total, more);
+  const Order order = order_of(total);
+  const Tensor sum = empty(total.shape(), dtype, order);
+  kernels::chain_forward({Epilogue(), sum.numel(), 1, 0, Held::of(total, order).elements(),
+                          Held::of(more, order).elements()},
+                         kernels::Results::in(sum));
+  return as_gradient(sum);
 }
 
 bool broadcasts_to(const Shape& shape, const Shape& wide) {
@@ -30,7 +39,7 @@ class Pass {
     if (edge.node) {
       auto& [node, total] = waiting_[edge.node->sequence];
       node = edge.node;
-      total = accumulated(total, grad);
+      total = accumulated(total, grad, edge.gradient_dtype());
     } else {
       auto& [leaf, total] = leaves_[&impl(edge.leaf)];
       leaf = edge.leaf;

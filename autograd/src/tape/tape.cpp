@@ -54,6 +54,12 @@ namespace detail {
 bool fusion_enabled() { return no_fusion_scopes == 0; }
 bool gradients_may_round() { return rounded_gradients_scopes > 0; }
 
+bool Edge::reads_rounded() const { return node && node->context.reads_rounded; }
+
+DType Edge::gradient_dtype() const {
+  return gradients_may_round() && reads_rounded() ? DType::BFloat16 : DType::Float32;
+}
+
 // An alias has no node, so a saved output forms no cycle with the node that saved it.
 void Context::save(const Tensors& tensors) {
   if (edges.empty()) return;

@@ -30,7 +30,11 @@ void parallel_for(int64_t count, int64_t item_cost, RangeBody body);
 /// fork.
 int available_threads();
 
-/// Those of them that OpenMP is sure to grant, for a kernel that divides its work beforehand.
+/// The threads that `parallel_for` would take for items that cost so much together.
+int threads_for(int64_t cost);
+
+/// The available threads that OpenMP is sure to grant, for a kernel that divides its work
+/// beforehand.
 int assured_threads();
 
 /// While one lives, OpenMP's setting for the calling thread is `assured_threads()`. oneDNN reads it
@@ -57,11 +61,12 @@ struct Partition {
         parts(std::clamp<int64_t>(std::min(items, items * item_cost / 16384), 1, 64)),
         part_cost(items * item_cost / parts) {}
 
-  /// Calls body(part, begin, end) for every part.
+  /// Calls body(part, begin, end) for every part. Each thread takes its last part first: what the
+  /// pass before has just written is still in the cache, and so is the start for the pass after.
   template <class F>
   void run(const F& body) const {
     parallel_for(parts, part_cost, [&](int64_t first, int64_t last) {
-      for (int64_t part = first; part < last; ++part) {
+      for (int64_t part = last - 1; part >= first; --part) {
         body(part, count * part / parts, count * (part + 1) / parts);
       }
     });

@@ -1,189 +1,215 @@
 #include "core/kernels/chain.hpp"
 
-#include <atomic>
-#include <cmath>
+#include <bit>
+#include <new>
+#include <utility>
 
+#include "kernels/scratch.hpp"
 #include "kernels/tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/chain.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/rounding-inl.hpp"
+#include "kernels/estimate-inl.hpp"
+#include "kernels/functions-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 namespace {
 
-// The affine and add stages for n channels from c.
-struct Front {
-  HWY_INLINE Front(const Chain& chain, int64_t c, int64_t lanes)
-      : scale(chain.stages.scale.empty() ? splat(1) : load(&chain.stages.scale[c], lanes)),
-        shift(chain.stages.shift.empty() ? splat(-0.0F) : load(&chain.stages.shift[c], lanes)),
-        source(chain.source),
-        residual(chain.residual),
-        n(lanes) {}
-
-  HWY_INLINE V operator()(int64_t at) const {
-    fetch_ahead(source + at);
-    const V y = load(source + at, n) * scale + shift;
-    if (!residual) return y;
-    fetch_ahead(residual + at);
-    return y + load(residual + at, n);
-  }
-
-  V scale;
-  V shift;
-  const float* source;
-  const float* residual;
-  int64_t n;
+// A tile's source, which a panel has apart from the rest and with a stride of its own.
+struct Source {
+  Numbers elements;
+  int64_t first;
+  int64_t stride;
+  const std::byte* estimates;  // For each vector of channels, or null.
 };
 
-// Pooling comes before the clamp here: the clamp never reorders values, so the result is the same
-// for a quarter of the work. Returns false if it met a NaN that no code can hold.
-template <bool kPool, bool kQuantize>
-bool forward_tile(const Chain& chain, const Tile tile, void* out) {
-  Rounder rounder(chain.stages.lattice.value_or(Lattice{}));
-  const V low = splat(chain.stages.low);
-  const V high = splat(chain.stages.high);
-  if constexpr (kQuantize) rounder.narrow(low, high);
-  const int64_t right = tile.channels;
-  const int64_t down = chain.width * tile.channels;
-  M nan = first_lanes(0);
-  for_vectors(tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-    const Front front(chain, c, n);
-    for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
-      const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
-      const int64_t to = tile.out + pixel * right + c;
-      V y = front(at);
-      if constexpr (kPool) {
-        y = larger(larger(y, front(at + right)),
-                   larger(front(at + down), front(at + down + right)));
-      }
-      if constexpr (kQuantize) {
-        nan = hn::Or(nan, hn::IsNaN(y));
-        rounder.store_code(rounder.scaled(y), static_cast<uint8_t*>(out) + to, n);
-      } else {
-        fetch_ahead(static_cast<float*>(out) + to);
-        store(clamped(y, low, high), static_cast<float*>(out) + to, n);
-      }
-    }
+HWY_INLINE Rounder clamping_rounder(const Epilogue& stages) {
+  Rounder rounder(*stages.lattice);
+  rounder.narrow(splat(stages.low), splat(stages.high));
+  return rounder;
+}
+
+void make_estimates(const Epilogue& stages, int64_t channels, std::byte* memory) {
+  static_assert(sizeof(Estimate) == kLanes * kEstimateBytes);
+  const Rounder rounder = clamping_rounder(stages);
+  for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+    new (memory + c * kEstimateBytes) Estimate(Affine(stages, c, n), rounder);
   });
+}
+
+// `kMiddle` is Pool or Function if the chain has that stage. Pooling comes before the clamp here:
+// the clamp never reorders values, so the result is the same for a quarter of the work. Returns
+// false if it met a NaN that no code can hold.
+template <Stage kMiddle, bool kQuantize>
+bool forward_tile(const Chain& chain, const Source& from, const Tile tile, const Results& results) {
+  constexpr bool kPool = kMiddle == Stage::Pool;
+  const Epilogue& stages = chain.stages;
+  constexpr bool kRoundingClamps = kQuantize && kMiddle != Stage::Function;
+  const Rounder rounder =
+      kRoundingClamps ? clamping_rounder(stages) : Rounder(stages.lattice.value_or(Lattice{}));
+  const Unary function = stages.function.value_or(Unary::Swish);
+  const V low = splat(stages.low);
+  const V high = splat(stages.high);
+  const Reader source(from.elements, tile.ahead);
+  const Reader residual(chain.residual, tile.ahead);
+  const Writer out(results, kPool ? tile.ahead / 4 : tile.ahead);
+  auto* const codes = static_cast<uint8_t*>(results.data);
+  const int64_t first = from.first;
+  const int64_t stride = from.stride;
+  const int64_t width = chain.width;
+  M nan = first_lanes(0);
+  for_vectors_of<DType::Int16>(
+      source.dtype(), tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+        const Affine affine(stages, tile.channel + c, n);
+        const auto front = [&](int64_t pixel) STEPGRAD_INLINE {
+          return affine(source(first + pixel * stride + c, n), residual,
+                        tile.in + pixel * tile.stride + c);
+        };
+        for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
+          V y = front(kPool ? 2 * pixel : pixel);
+          if constexpr (kPool) {
+            y = larger(larger(y, front(2 * pixel + 1)),
+                       larger(front(2 * pixel + width), front(2 * pixel + width + 1)));
+          }
+          if constexpr (!kRoundingClamps) y = clamped(y, low, high);
+          if constexpr (kMiddle == Stage::Function) y = activation(function, y);
+          const int64_t to = tile.out + pixel * tile.stride + c;
+          if constexpr (kQuantize) {
+            nan = hn::Or(nan, hn::IsNaN(y));
+            rounder.store_code(rounder.scaled(y), codes + to, n);
+          } else {
+            out(y, to, n);
+          }
+        }
+      });
   return hn::AllFalse(Floats(), nan);
 }
 
+// The few pixels of one vector of channels among which an estimate is in doubt.
 template <bool kPool>
-auto forward_for(const Chain& chain) {
-  return chain.stages.lattice ? forward_tile<kPool, true> : forward_tile<kPool, false>;
+HWY_NOINLINE bool forward_few(const Chain& chain, Source from, Tile tile, int64_t begin,
+                              int64_t end, int64_t c, const Results& results) {
+  from.first += (kPool ? 2 : 1) * begin * from.stride + c;
+  tile.out += begin * tile.stride + c;
+  tile.pixels = end - begin;
+  tile.channel += c;
+  tile.channels = std::min(kLanes, tile.channels - c);
+  return forward_tile<(kPool ? Stage::Pool : Stage::Clamp), true>(chain, from, tile, results);
 }
 
-bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_t end, void* out) {
-  const auto kernel = (chain.stages.pool ? forward_for<true> : forward_for<false>)(chain);
+template <bool kPool>
+bool estimate_tile(const Chain& chain, const Source& from, const Tile tile,
+                   const Results& results) {
+  constexpr int64_t kFew = 4;
+  const Reader source(from.elements, tile.ahead);
+  const int64_t stride = from.stride;
+  const int64_t down = chain.width * stride;
+  const auto* estimates = reinterpret_cast<const Estimate*>(from.estimates);
   bool numbers = true;
-  for (int64_t i = begin; i < end; ++i) numbers &= kernel(chain, tiles[i], out);
+  for_vectors_of<DType::Int16>(
+      source.dtype(), tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+        int64_t at = from.first + c;
+        uint8_t* to = static_cast<uint8_t*>(results.data) + tile.out + c;
+        for (int64_t pixel = 0; pixel < tile.pixels;) {
+          const Estimate estimate = estimates[(tile.channel + c) / kLanes];
+          V not_finite = zero();  // It has the bits of a NaN if so.
+          const auto front = [&](int64_t i) STEPGRAD_INLINE {
+            const V x = source(i, n);
+            if (source.dtype() != DType::Int16) not_finite = hn::Or(not_finite, x * zero());
+            return estimate(x);
+          };
+          const auto next = [&]() STEPGRAD_INLINE {
+            V t = front(at);
+            if constexpr (kPool)
+              t = hn::Max(hn::Max(t, front(at + stride)),
+                          hn::Max(front(at + down), front(at + down + stride)));
+            fetch(to, tile.ahead);
+            at += (kPool ? 2 : 1) * stride;
+            ++pixel;
+            return estimate.store_code(t, std::exchange(to, to + tile.stride), n);
+          };
+          const int64_t start = pixel;
+          int64_t first = pixel;
+          bool sure = true;
+          while (sure && pixel < tile.pixels) {
+            first = pixel;
+            W least = next();
+            if (first + kFew <= tile.pixels) {
+              HWY_UNROLL(4)
+              for (int64_t i = 1; i < kFew; ++i) least = hn::Min(least, next());
+            }
+            sure = Estimate::is_sure(least);
+          }
+          const bool finite = hn::AllFalse(Floats(), hn::IsNaN(not_finite));
+          if (!sure || !finite)
+            numbers &=
+                forward_few<kPool>(chain, from, tile, finite ? first : start, pixel, c, results);
+        }
+      });
   return numbers;
 }
 
-// `sums` holds the step's and the outside sum, then dz's and the centered one for each channel.
-template <bool kPool, bool kQuantize, bool kGain>
-void backward_tile(const Chain& chain, const ChainBackward pass, const Tile tile, float* sums,
-                   Coverage& coverage) {
-  const Rounder rounder(chain.stages.lattice.value_or(Lattice{}));
-  const V low = splat(chain.stages.low);
-  const V high = splat(chain.stages.high);
-  // No value compares with NaN, so an absent bound stops no gradient, even at infinity.
-  const V stop_low = std::isinf(chain.stages.low) ? splat(NAN) : low;
-  const V stop_high = std::isinf(chain.stages.high) ? splat(NAN) : high;
-  const int64_t right = tile.channels;
-  const int64_t down = chain.width * tile.channels;
-  StepSums steps;
-  Covered covered;
-  for_vectors(tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-    const Front front(chain, c, n);
-    const auto channel = [&](const float* values)
-                             STEPGRAD_INLINE { return values ? load(values + c, n) : zero(); };
-    const V mean = channel(pass.mean);
-    const V gain = channel(pass.gain);
-    const V slope = channel(pass.slope);
-    const V bias = channel(pass.bias);
-    V sum = zero();
-    V centered_sum = zero();
-    const auto deliver = [&](int64_t at, V dz) STEPGRAD_INLINE {
-      const V centered = load(front.source + at, n) - mean;
-      if constexpr (kGain) {
-        dz = hn::MulAdd(gain, dz, hn::MulAdd(slope, centered, bias));
-      } else {
-        sum = sum + dz;
-        centered_sum = hn::MulAdd(dz, centered, centered_sum);
-      }
-      if (!kGain && !pass.out) return;
-      fetch_ahead(pass.out + at);
-      store(dz, pass.out + at, n);
-    };
-    for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
-      const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
-      V y = front(at);
-      M second = first_lanes(0);
-      M fourth = second;
-      M lower = second;
-      if constexpr (kPool) {
-        const V top_right = front(at + right);
-        const V bottom_left = front(at + down);
-        const V bottom_right = front(at + down + right);
-        second = beats(top_right, y);
-        fourth = beats(bottom_right, bottom_left);
-        const V top = hn::IfThenElse(second, top_right, y);
-        const V bottom = hn::IfThenElse(fourth, bottom_right, bottom_left);
-        lower = beats(bottom, top);
-        y = hn::IfThenElse(lower, bottom, top);
-      }
-      const float* grad = pass.grad + tile.out + pixel * right + c;
-      fetch_ahead(grad);
-      V dz = load(grad, n);
-      if constexpr (kQuantize) {
-        const V x = bounded(y, low, high);
-        const V v = rounder.scaled(x);
-        if constexpr (!kGain) covered.add(rounder, x, v, n);
-        dz = kGain ? hn::IfThenElseZero(rounder.inside(v), dz)
-                   : steps.add(rounder, v, rounder.level(v), dz);
-      }
-      dz = hn::IfThenZeroElse(hn::Or(y <= stop_low, y >= stop_high), dz);
-      if constexpr (kPool) {
-        const V top = hn::IfThenZeroElse(lower, dz);
-        const V bottom = hn::IfThenElseZero(lower, dz);
-        deliver(at, hn::IfThenZeroElse(second, top));
-        deliver(at + right, hn::IfThenElseZero(second, top));
-        deliver(at + down, hn::IfThenZeroElse(fourth, bottom));
-        deliver(at + down + right, hn::IfThenElseZero(fourth, bottom));
-      } else {
-        deliver(at, dz);
-      }
-    }
-    if (pass.mean && !kGain) {
-      accumulate(sum, sums + 2 + c, n);
-      accumulate(centered_sum, sums + 2 + tile.channels + c, n);
-    }
-  });
-  if constexpr (kQuantize && !kGain) {
-    coverage += covered.total(tile.pixels * tile.channels);
-    sums[0] += sum_of(steps.step);
-    sums[1] += sum_of(steps.outside);
+bool copy_tile(const Chain& /*chain*/, const Source& from, const Tile tile,
+               const Results& results) {
+  const Reader source(from.elements, tile.ahead);
+  const Writer out(results, tile.ahead);
+  const int64_t first = from.first;
+  const int64_t stride = from.stride;
+  for_vectors_of<DType::Int16>(
+      out.dtype(), tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+        for (int64_t pixel = 0; pixel < tile.pixels; ++pixel)
+          out(source(first + pixel * stride + c, n), tile.out + pixel * tile.stride + c, n);
+      });
+  return true;
+}
+
+template <Stage kMiddle>
+auto forward_with(const Epilogue& stages) {
+  return stages.lattice ? forward_tile<kMiddle, true> : forward_tile<kMiddle, false>;
+}
+
+auto forward_for(const Chain& chain, const std::byte* estimates) {
+  const Epilogue& stages = chain.stages;
+  if (estimates) return stages.pool ? estimate_tile<true> : estimate_tile<false>;
+  if (stages.pool) return forward_with<Stage::Pool>(stages);
+  if (stages.function) return forward_with<Stage::Function>(stages);
+  const bool copies = chain.only_scales() && stages.scale.empty() && stages.shift.empty();
+  return copies ? copy_tile : forward_with<Stage::Clamp>(stages);
+}
+
+bool forward_tiles(const Chain& chain, const Tiles& tiles, int64_t begin, int64_t end,
+                   const std::byte* estimates, const Results& out) {
+  const auto kernel = forward_for(chain, estimates);
+  bool numbers = true;
+  for (int64_t i = begin; i < end; ++i) {
+    const Tile tile = tiles[i];
+    numbers &= kernel(chain, {chain.source, tile.in, tile.stride, estimates}, tile, out);
   }
+  return numbers;
 }
 
-template <bool kPool>
-auto backward_for(const Chain& chain, const ChainBackward& pass) {
-  if (chain.stages.lattice)
-    return pass.gain ? backward_tile<kPool, true, true> : backward_tile<kPool, true, false>;
-  return pass.gain ? backward_tile<kPool, false, true> : backward_tile<kPool, false, false>;
-}
-
-Coverage backward_tiles(const Chain& chain, const ChainBackward& pass, const Tiles& tiles,
-                        int64_t begin, int64_t end, float* sums) {
-  const auto kernel = (chain.stages.pool ? backward_for<true> : backward_for<false>)(chain, pass);
-  Coverage coverage;
-  for (int64_t i = begin; i < end; ++i) kernel(chain, pass, tiles[i], sums, coverage);
-  return coverage;
+bool forward_panel(const Chain& chain, const Panel& panel, const std::byte* estimates,
+                   const Results& out) {
+  const auto kernel = forward_for(chain, estimates);
+  const int64_t each = chain.stages.pool ? 2 * chain.width : panel.pixels;
+  const int64_t window = chain.stages.pool ? 4 : 1;
+  bool numbers = true;
+  for (int64_t first = 0; first < panel.pixels; first += each) {
+    const int64_t at = (panel.pixel + first) * chain.channels;
+    const Tile tile{.in = at + panel.channel,
+                    .out = at / window + panel.channel,
+                    .pixels = each / window,
+                    .channels = panel.channels,
+                    .stride = chain.channels,
+                    .ahead = panel.pixels * chain.channels,
+                    .channel = panel.channel};
+    numbers &=
+        kernel(chain, {panel.sums, first * panel.stride, panel.stride, estimates}, tile, out);
+  }
+  return numbers;
 }
 
 }  // namespace
@@ -193,51 +219,70 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace stepgrad::detail::kernels {
 
+HWY_EXPORT(make_estimates);
 HWY_EXPORT(forward_tiles);
-HWY_EXPORT(backward_tiles);
+HWY_EXPORT(forward_panel);
+
+namespace {
+
+// 0 if the chain has stages that an estimate cannot cover.
+int64_t room_for_estimates(const Chain& chain, int64_t channels) {
+  if (!chain.stages.lattice || chain.stages.function || chain.residual.data) return 0;
+  return ceil_div(channels, kGroup) * kGroup * kEstimateBytes;
+}
+
+}  // namespace
 
 Chain Chain::over(const Epilogue& stages, const Shape& shape, const Order& order,
-                  const float* source, const float* residual) {
+                  const Numbers& source, const Numbers& residual) {
   const int64_t channels = order.empty() ? 1 : std::max<int64_t>(shape[order.back()], 1);
   return {stages, numel(shape) / channels, channels, stages.pool ? shape[3] : 0, source, residual};
 }
 
-void chain_forward(const Chain& chain, void* out) {
+void chain_forward(const Chain& chain, const Results& out) {
   const Tiles tiles(chain);
+  const int64_t room = room_for_estimates(chain, tiles.channels());
+  const Scratch<std::byte> memory(room);
+  std::byte* estimates = room > 0 ? memory.data() : nullptr;
+  if (estimates) HWY_DYNAMIC_DISPATCH(make_estimates)(chain.stages, tiles.channels(), estimates);
   std::atomic<bool> numbers = true;
-  // Quantizing costs several times a copy.
-  parallel_for(tiles.count(), tiles.cost() * (chain.stages.lattice ? 4 : 1),
-               [&](int64_t begin, int64_t end) {
-                 if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, out))
-                   numbers = false;
-               });
+  parallel_for(tiles.count(), tiles.cost(), [&](int64_t begin, int64_t end) {
+    if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, estimates, out))
+      numbers = false;
+  });
   if (!numbers) refuse_nan();
 }
 
-ChainSums chain_backward(const Chain& chain, const ChainBackward& pass) {
-  const Tiles tiles(chain, pass.mean != nullptr);
-  const Partition partition(tiles.count(), tiles.cost());
-  const int64_t channels = pass.mean && !pass.gain ? chain.channels : 0;
-  // Whole cache lines for each part keep the threads out of each other's way.
-  const int64_t stride = ceil_div(2 + 2 * channels, 16) * 16;
-  const Tensor partial = zeros({partition.parts, stride});
-  float* sums = mutable_data(partial);
-  std::vector<Coverage> coverage(partition.parts);
-  partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    coverage[part] =
-        HWY_DYNAMIC_DISPATCH(backward_tiles)(chain, pass, tiles, begin, end, sums + part * stride);
-  });
-  ChainSums total{std::vector<double>(channels), std::vector<double>(channels)};
-  for (int64_t part = 0; part < partition.parts; ++part, sums += stride) {
-    total.step += sums[0];
-    total.outside += sums[1];
-    total.coverage += coverage[part];
-    for (int64_t c = 0; c < channels; ++c) {
-      total.dz[c] += sums[2 + c];
-      total.dz_centered[c] += sums[2 + channels + c];
-    }
+Finisher::Finisher(const Chain& chain, const Results& out) : chain_(chain), out_(out) {
+  if (const int64_t room = room_for_estimates(chain, chain.channels); room > 0) {
+    estimates_ = allocate(room);
+    HWY_DYNAMIC_DISPATCH(make_estimates)(chain.stages, chain.channels, estimates_.get());
   }
-  return total;
+}
+
+void Finisher::finish(const Panel& panel) {
+  if (!HWY_DYNAMIC_DISPATCH(forward_panel)(chain_, panel, estimates_.get(), out_)) numbers_ = false;
+}
+
+Shortcut Finisher::shortcut(const Panel& panel) const {
+  if (!estimates_ || chain_.stages.pool || panel.channels % kGroup != 0) return {};
+  return {estimates_.get() + panel.channel * kEstimateBytes,
+          static_cast<uint8_t*>(out_.data) + panel.pixel * chain_.channels + panel.channel,
+          chain_.channels};
+}
+
+void Finisher::finish(const Panel& panel, uint64_t doubts, int64_t each) {
+  if (!shortcut(panel).estimates) return finish(panel);
+  for (; doubts != 0; doubts &= doubts - 1) {
+    const int64_t first = std::countr_zero(doubts);
+    const Panel few{panel.sums + first * panel.stride,    panel.stride,  panel.pixel + first,
+                    std::min(each, panel.pixels - first), panel.channel, panel.channels};
+    if (!HWY_DYNAMIC_DISPATCH(forward_panel)(chain_, few, nullptr, out_)) numbers_ = false;
+  }
+}
+
+void Finisher::check() const {
+  if (!numbers_) refuse_nan();
 }
 
 }  // namespace stepgrad::detail::kernels

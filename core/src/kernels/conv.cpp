@@ -1,9 +1,10 @@
 #include "core/kernels/conv.hpp"
 
 #include "core/formats.hpp"
+#include "core/kernels/depthwise.hpp"
 #include "core/kernels/layout.hpp"
 #include "kernels/onednn.hpp"
-#include "kernels/special_conv.hpp"
+#include "kernels/winograd.hpp"
 
 namespace stepgrad::detail::kernels {
 
@@ -43,9 +44,10 @@ Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor&
   Tensor y = empty(geometry.output_shape(images), DType::Float32, innermost(1, 4));
   if (images == 0) return y;
   const Tensor input = to_channels_last(x);
-  if (channelwise::suits(geometry)) {
-    channelwise::forward(geometry, images, {bytes(input)}, data(channelwise::taps_of(weight)),
-                         mutable_data(y));
+  if (depthwise::suits(geometry)) {
+    const Epilogue none;
+    depthwise::forward(geometry, images, data(input), data(depthwise::taps_of(weight)),
+                       Chain::over(none, y.shape(), innermost(1, 4), {}, {}), mutable_data(y));
     return y;
   }
   const auto& conv = onednn::convolution(Pass::Forward, geometry, images);
@@ -67,9 +69,9 @@ Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, con
   Tensor dx = empty(geometry.input_shape(images), DType::Float32, innermost(1, 4));
   if (images == 0) return dx;
   const Tensor dy = to_channels_last(grad);
-  if (channelwise::suits(geometry)) {
-    channelwise::input_gradient(geometry, images, data(dy), data(channelwise::taps_of(weight)),
-                                mutable_data(dx));
+  if (depthwise::suits(geometry)) {
+    depthwise::input_gradient(geometry, images, data(dy), data(depthwise::taps_of(weight)),
+                              mutable_data(dx));
   } else if (winograd::suits(geometry, images)) {
     winograd::input_gradient(geometry, images, data(dy), weight, mutable_data(dx));
   } else {
@@ -90,8 +92,8 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
   if (images == 0) return zeros(geometry.weight_shape());
   const Tensor input = to_channels_last(x);
   const Tensor dy = to_channels_last(grad);
-  if (channelwise::suits(geometry))
-    return channelwise::weight_gradient(geometry, images, {bytes(input)}, data(dy));
+  if (depthwise::suits(geometry))
+    return depthwise::weight_gradient(geometry, images, data(input), data(dy));
   if (winograd::suits(geometry, images))
     return winograd::weight_gradient(geometry, images, data(input), data(dy));
   const auto& conv = onednn::convolution(Pass::WeightGradient, geometry, images);
@@ -108,11 +110,11 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
 Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& codes, const Grid& grid,
                             const Tensor& grad) {
   const bool simple = GridKind::of(grid).has_one_integer_step();
-  if (!simple || !channelwise::suits(geometry) || codes.size(0) == 0)
+  if (!simple || !depthwise::suits(geometry) || codes.size(0) == 0)
     return conv_weight_gradient(geometry, dequantize(codes, grid), grad);
-  return channelwise::weight_gradient(geometry, codes.size(0),
-                                      {bytes(to_channels_last(codes)), Lattices(grid)[0]},
-                                      data(to_channels_last(grad)));
+  return depthwise::weight_gradient(geometry, codes.size(0),
+                                    {bytes(to_channels_last(codes)), Lattices(grid)[0]},
+                                    data(to_channels_last(grad)));
 }
 
 namespace {

@@ -10,6 +10,7 @@
 
 #include <numbers>
 
+#include "core/kernels/elementwise.hpp"
 #include "kernels/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,6 +32,25 @@ HWY_INLINE V log(V x) {
 HWY_INLINE V tanh(V x) { return unless_nan(x, hn::Tanh(Floats(), x)); }
 
 HWY_INLINE V sigmoid(V x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+
+HWY_INLINE V ramp(V x) { return clamped(x + splat(3), zero(), splat(6)); }
+
+/// One of the functions that an epilogue computes.
+HWY_INLINE V activation(Unary function, V x) {
+  if (function == Unary::Hardswish) return x * ramp(x) / splat(6);
+  if (function == Unary::Hardsigmoid) return ramp(x) / splat(6);
+  const V gate = sigmoid(x);
+  return function == Unary::Swish ? x * gate : gate;
+}
+
+HWY_INLINE V activation_slope(Unary function, V x) {
+  const M on_ramp = hn::Abs(x) < splat(3);
+  if (function == Unary::Hardswish) return (ramp(x) + hn::IfThenElseZero(on_ramp, x)) / splat(6);
+  if (function == Unary::Hardsigmoid) return hn::IfThenElseZero(on_ramp, splat(1.0F / 6));
+  const V gate = sigmoid(x);
+  const V bump = gate * (splat(1) - gate);
+  return function == Unary::Swish ? gate + x * bump : bump;
+}
 
 HWY_INLINE V softplus(V x) {
   return larger(x, zero()) + hn::Log1p(Floats(), exp(hn::Neg(hn::Abs(x))));

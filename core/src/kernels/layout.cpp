@@ -5,6 +5,7 @@
 #include "core/dtype_table.hpp"
 #include "kernels/slabs.hpp"
 #include "kernels/strided.hpp"
+#include "kernels/transpose.hpp"
 
 namespace stepgrad::detail::kernels {
 namespace {
@@ -26,6 +27,20 @@ void copy_as(const Strided<2>& walk, const std::byte* from, std::byte* to) {
   });
 }
 
+// The codes of colour images on their way to channels-last, whose rows would be three bytes long.
+// Returns false for any other copy.
+bool interleaves_colours(Shape shape, const std::byte* from, const Shape& from_strides,
+                         std::byte* to, const Shape& to_strides) {
+  if (shape.size() < 3 || shape[1] != 3 || to_strides[1] != 1) return false;
+  shape[1] = 1;
+  const Strided<2> walk(shape, {to_strides, from_strides});
+  if (walk.steps() != Strided<2>::Offsets{3, 1}) return false;
+  walk.run([&](const Strided<2>::Offsets& at, int64_t length) {
+    interleave_three(from + at[1], from_strides[1], length, to + at[0]);
+  });
+  return true;
+}
+
 void widen_bytes(const Tensor& x, const Tensor& floats) {
   const auto* in = data<uint8_t>(x);
   float* out = mutable_data(floats);
@@ -39,6 +54,7 @@ void widen_bytes(const Tensor& x, const Tensor& floats) {
 
 void copy_strided(const Shape& shape, size_t element_size, const std::byte* from,
                   const Shape& from_strides, std::byte* to, const Shape& to_strides) {
+  if (element_size == 1 && interleaves_colours(shape, from, from_strides, to, to_strides)) return;
   const Strided<2> walk(shape, {to_strides, from_strides});
   switch (element_size) {
     case 1: return copy_as<uint8_t>(walk, from, to);

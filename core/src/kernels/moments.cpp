@@ -1,36 +1,50 @@
 #include "core/kernels/chain.hpp"
+#include "kernels/scratch.hpp"
 #include "kernels/tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/moments.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.hpp"
+#include "kernels/numbers-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 namespace {
 
+// The mean of a few pixels from all over the batch.
+void find_pivots(const Numbers& source, int64_t pixels, int64_t channels, float* pivots) {
+  const int64_t samples = std::min<int64_t>(pixels, 7);
+  const Reader read(source, 0);
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t pixel = (2 * i + 1) * pixels / (2 * samples);
+    for_vectors(channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+      const V away = read(pixel * channels + c, n) - load(pivots + c, n);
+      accumulate(away / splat(static_cast<float>(i + 1)), pivots + c, n);
+    });
+  }
+}
+
 // Adds up x - pivot and its square for each channel. A pivot near the mean keeps the variance from
 // vanishing in the difference of two large sums.
-void moment_tiles(const float* source, const Tiles& tiles, int64_t begin, int64_t end,
+void moment_tiles(const Numbers& source, const Tiles& tiles, int64_t begin, int64_t end,
                   const float* pivots, float* sums, float* squares) {
   for (int64_t index = begin; index < end; ++index) {
     const Tile tile = tiles[index];
-    for_vectors(tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-      const V pivot = load(pivots + c, n);
-      V sum = zero();
-      V square = zero();
-      for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
-        const float* from = source + tile.in + pixel * tile.channels + c;
-        fetch_ahead(from);
-        const V x = load(from, n) - pivot;
-        sum = sum + x;
-        square = hn::MulAdd(x, x, square);
-      }
-      accumulate(sum, sums + c, n);
-      accumulate(square, squares + c, n);
-    });
+    const Reader read(source, tile.ahead);
+    for_vectors_of<DType::Int16>(read.dtype(), tile.channels,
+                                 [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+                                   const V pivot = load(pivots + c, n);
+                                   V sum = zero();
+                                   V square = zero();
+                                   for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
+                                     const V x = read(tile.in + pixel * tile.stride + c, n) - pivot;
+                                     sum = sum + x;
+                                     square = hn::MulAdd(x, x, square);
+                                   }
+                                   accumulate(sum, sums + c, n);
+                                   accumulate(square, squares + c, n);
+                                 });
   }
 }
 
@@ -41,24 +55,22 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace stepgrad::detail::kernels {
 
+HWY_EXPORT(find_pivots);
 HWY_EXPORT(moment_tiles);
 
-Moments channel_moments(const float* source, int64_t pixels, int64_t channels) {
-  // The pivot is the mean of a few pixels from all over the batch.
-  const int64_t samples = std::min<int64_t>(pixels, 7);
+Moments channel_moments(const Numbers& source, int64_t pixels, int64_t channels) {
   std::vector<float> pivots(channels);
-  for (int64_t i = 0; i < samples; ++i) {
-    const float* pixel = source + (2 * i + 1) * pixels / (2 * samples) * channels;
-    for (int64_t c = 0; c < channels; ++c) pivots[c] += (pixel[c] - pivots[c]) / (i + 1.0F);
-  }
+  HWY_DYNAMIC_DISPATCH(find_pivots)(source, pixels, channels, pivots.data());
 
-  const Tiles tiles({Epilogue(), pixels, channels}, true);
+  // Short runs keep the sums of floats accurate.
+  const Tiles tiles({Epilogue(), pixels, channels}, true, {2048, 8});
   const Partition partition(tiles.count(), tiles.cost());
   const int64_t stride = ceil_div(2 * channels, 16) * 16;
-  const Tensor partial = zeros({partition.parts, stride});
-  float* sums = mutable_data(partial);
+  const Scratch<float> partial(partition.parts * stride);
+  float* sums = partial.data();
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
     float* own = sums + part * stride;
+    std::fill_n(own, stride, 0.0F);
     HWY_DYNAMIC_DISPATCH(moment_tiles)
     (source, tiles, begin, end, pivots.data(), own, own + channels);
   });

@@ -204,16 +204,16 @@ Buffer packed(const ConvGeometry& geometry, const Tensor& weight, const Desc& wa
   return buffer;
 }
 
-bool has_wide_byte_products() {
-  static const bool wide = [] {
+bool has_vnni(int64_t bits) {
+  static const int64_t widest = [] {
     const auto isa = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
     const auto has = [&](dnnl::cpu_isa wanted) {
       return (isa & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
     };
-    return has(dnnl::cpu_isa::avx512_core_vnni) ||
-           (has(dnnl::cpu_isa::avx2_vnni) && !has(dnnl::cpu_isa::avx512_core));
+    if (has(dnnl::cpu_isa::avx512_core)) return has(dnnl::cpu_isa::avx512_core_vnni) ? 512 : 0;
+    return has(dnnl::cpu_isa::avx2_vnni) ? 256 : 0;
   }();
-  return wide;
+  return bits == widest;
 }
 
 }  // namespace stepgrad::detail::kernels::onednn

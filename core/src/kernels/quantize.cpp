@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/quantize.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/rounding-inl.hpp"
+#include "kernels/numbers-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
@@ -42,11 +42,10 @@ void dequantize_run(const Lattice& lattice, const void* in, float* out, int64_t 
                     int64_t count) {
   const Rounder rounder(lattice);
   const bool floats = is_float(lattice);
-  const int sign_bit = lattice.encoding == Encoding::Unsigned ? 0 : 128;
+  const Reader read(floats ? Numbers(in, DType::Float32) : Numbers(in, lattice));
   for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
-    const V code = floats ? load(static_cast<const float*>(in) + first + i, n)
-                          : load_bytes(static_cast<const uint8_t*>(in) + first + i, n, sign_bit);
-    store(rounder.value(code - rounder.zero_point), out + first + i, n);
+    const V x = read(first + i, n);
+    store(floats ? rounder.value(x - rounder.zero_point) : x, out + first + i, n);
   });
 }
 
@@ -62,7 +61,7 @@ std::pair<float, float> gradient_run(const Lattice& lattice, const float* in, co
     const V x = load(in + i, n);
     const V v = rounder.scaled(x);
     const V level = floats ? rounder.float_level(v, format) : rounder.level(v);
-    store(sums.add(rounder, v, level, load(grad + i, n)), out + i, n);
+    store(sums.add(rounder.inside(v), v, level, load(grad + i, n)), out + i, n);
     covered.add(rounder, x, v, n);
   });
   *coverage = covered.total(count);
@@ -85,7 +84,7 @@ namespace {
 template <class F>
 void for_runs(const Runs& runs, const Grid& grid, const F& body) {
   const Lattices lattices(grid);
-  parallel_for(runs.count(), runs.longest() + 16, [&](int64_t begin, int64_t end) {
+  parallel_for(runs.count(), 2 * runs.longest() + 128, [&](int64_t begin, int64_t end) {
     for (int64_t run = begin; run < end; ++run) body(run, lattices[runs.step_of(run)]);
   });
 }
@@ -130,12 +129,6 @@ Tensor dequantize(const Tensor& codes, const Grid& grid) {
     HWY_DYNAMIC_DISPATCH(dequantize_run)(lattice, in, out, runs.begin(run), runs.length(run));
   });
   return values;
-}
-
-void dequantize(const Lattice& lattice, const std::byte* codes, int64_t count, float* values) {
-  parallel_for(count, 1, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(dequantize_run)(lattice, codes, values, begin, end - begin);
-  });
 }
 
 QuantizeGradients quantize_gradients(const Tensor& x, const Grid& grid, const Tensor& grad) {

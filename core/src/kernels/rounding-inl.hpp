@@ -71,9 +71,8 @@ struct StepSums {
   HWY_INLINE StepSums() : step(zero()), outside(zero()) {}
 
   /// Takes in dy for the values at v, and returns dx.
-  HWY_INLINE V add(const Rounder& rounder, V v, V level, V dy) {
-    const M inside = rounder.inside(v);
-    step = hn::MulAdd(dy, level - hn::IfThenElseZero(inside, v), step);
+  HWY_INLINE V add(M inside, V v, V level, V dy) {
+    step = hn::MulAdd(dy, hn::IfThenElse(inside, level - v, level), step);
     outside = outside + hn::IfThenZeroElse(inside, dy);
     return hn::IfThenElseZero(inside, dy);
   }
@@ -85,9 +84,9 @@ struct StepSums {
 /// A Coverage in the making.
 struct Covered {
   HWY_INLINE Covered()
-      : above(zero()),
-        below(zero()),
-        zeros(zero()),
+      : above(hn::Zero(Words())),
+        below(above),
+        zeros(above),
         least(splat(INFINITY)),
         most(splat(-INFINITY)) {}
 
@@ -98,23 +97,29 @@ struct Covered {
       x = hn::IfThenElse(first_lanes(n), x, hn::NaN(Floats()));
       v = hn::IfThenElse(first_lanes(n), v, hn::NaN(Floats()));
     }
-    above = above + hn::IfThenElseZero(v > rounder.highest, splat(1));
-    below = below + hn::IfThenElseZero(v < rounder.lowest, splat(1));
-    zeros = zeros + hn::IfThenElseZero(x == zero(), splat(1));
+    const auto count = [](M where, W& counts) STEPGRAD_INLINE {
+      counts = hn::IfThenElse(hn::RebindMask(Words(), where), counts + hn::Set(Words(), 1), counts);
+    };
+    count(v > rounder.highest, above);
+    count(v < rounder.lowest, below);
+    count(x == zero(), zeros);
     least = at_most(least, x);
     most = at_least(most, x);
   }
 
   /// The result for the `count` values that it has taken in.
   HWY_INLINE Coverage total(int64_t count) const {
-    return {sum_of(above), sum_of(below), static_cast<double>(count) - sum_of(zeros),
+    const auto sum = [](W counts) STEPGRAD_INLINE {
+      return static_cast<double>(hn::GetLane(hn::SumOfLanes(Words(), counts)));
+    };
+    return {sum(above), sum(below), static_cast<double>(count) - sum(zeros),
             hn::GetLane(hn::MinOfLanes(Floats(), least)),
             hn::GetLane(hn::MaxOfLanes(Floats(), most))};
   }
 
-  V above;
-  V below;
-  V zeros;
+  W above;
+  W below;
+  W zeros;
   V least;
   V most;
 };

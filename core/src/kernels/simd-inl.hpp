@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #ifndef STEPGRAD_INLINE
 // A lambda that must melt into its caller, so that its vectors stay in registers.
@@ -23,8 +24,10 @@ namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Ints = hn::RebindToSigned<Floats>;
+using Words = hn::RebindToUnsigned<Floats>;
 using Bytes = hn::Rebind<uint8_t, Floats>;
 using V = hn::Vec<Floats>;
+using W = hn::Vec<Words>;
 using M = hn::Mask<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
@@ -62,20 +65,40 @@ HWY_INLINE V load(const float* from, int64_t n) { return load_lanes(Floats(), fr
 HWY_INLINE void store(V v, float* to, int64_t n) { store_lanes(Floats(), v, to, n); }
 HWY_INLINE void accumulate(V v, float* to, int64_t n) { store(load(to, n) + v, to, n); }
 
-/// Fetches what lies 8 KB on. The hardware does not foresee a walk down a tile's columns.
-HWY_INLINE void fetch_ahead(const float* at) { __builtin_prefetch(at + 2048, 0, 2); }
+/// Asks the cache for what lies `ahead` elements on, which need not exist.
+template <class T>
+HWY_INLINE void fetch(const T* at, int64_t ahead) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(at) + ahead * sizeof(T)),
+                     0, 2);
+}
 
-/// Bytes as floats: uint8 with a `sign_bit` of 0, int8 with 128.
-HWY_INLINE V load_bytes(const uint8_t* from, int64_t n, int sign_bit = 0) {
-  const auto sign = hn::Set(Ints(), sign_bit);
-  const auto wide = hn::PromoteTo(Ints(), load_lanes(Bytes(), from, n));
-  return hn::ConvertTo(Floats(), hn::Xor(wide, sign) - sign);
+/// uint8 or int8 as floats.
+template <class T>
+HWY_INLINE V load_bytes(const T* from, int64_t n) {
+  const auto wide = hn::PromoteTo(Ints(), load_lanes(hn::Rebind<T, Floats>(), from, n));
+  return hn::ConvertTo(Floats(), wide);
+}
+
+/// Whole numbers that fit, as integers. Highway's conversions spend four instructions on overflow.
+HWY_INLINE hn::Vec<Ints> to_ints(V whole) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  auto ints = hn::Zero(Ints()).raw;
+  asm("vcvtps2dq %1, %0" : "=v"(ints) : "v"(whole.raw));
+  return hn::Vec<Ints>{ints};
+#else
+  return hn::ConvertTo(Ints(), whole);
+#endif
 }
 
 /// The lowest 8 bits of each lane.
 HWY_INLINE void store_low_bytes(V v, uint8_t* to, int64_t n) {
-  const auto bits = hn::BitCast(hn::RebindToUnsigned<Floats>(), v);
-  store_lanes(Bytes(), hn::TruncateTo(Bytes(), bits), to, n);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Highway 1.0 takes two shuffles for it.
+  // NOLINTNEXTLINE(portability-simd-intrinsics)
+  if (n == kLanes) return _mm512_mask_cvtepi32_storeu_epi8(to, 0xFFFF, hn::BitCast(Words(), v).raw);
+#endif
+  store_lanes(Bytes(), hn::TruncateTo(Bytes(), hn::BitCast(Words(), v)), to, n);
 }
 
 /// Calls body(i, n) over [0, count): whole vectors, then the rest. One body serves both, so the
@@ -85,6 +108,36 @@ HWY_INLINE void for_vectors(int64_t count, const F& body) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
   if (i < count) body(i, count - i);
+}
+
+template <int... kIndices, class F>
+HWY_INLINE void unrolled(std::integer_sequence<int, kIndices...> /*all*/, const F& body) {
+  (body(kIndices), ...);
+}
+/// Calls body(i) for i from 0 to kCount. An array of vectors that only such loops index stays in
+/// registers, which GCC does not grant reliably behind a pragma.
+template <int kCount, class F>
+HWY_INLINE void unrolled(const F& body) {
+  unrolled(std::make_integer_sequence<int, kCount>(), body);
+}
+
+/// Moves a pointer on, in unrolled code. It hides the sum from GCC, which would otherwise keep each
+/// multiple of the step in a register or on the stack.
+template <class T>
+HWY_INLINE void advance(T*& at, int64_t step) {
+  at += step;
+  asm("" : "+r"(at));
+}
+
+/// Calls body(d) for the widest vectors of bytes that `count` fills. A loop's last vector can then
+/// end where the bytes do, and overlap the one before.
+template <class F>
+HWY_INLINE void with_widest_bytes(int64_t count, const F& body) {
+  if (count >= 64) return body(hn::CappedTag<uint8_t, 64>());
+  if (count >= 32) return body(hn::CappedTag<uint8_t, 32>());
+  if (count >= 16) return body(hn::CappedTag<uint8_t, 16>());
+  if (count >= 4) return body(hn::CappedTag<uint8_t, 4>());
+  body(hn::CappedTag<uint8_t, 1>());
 }
 
 // Highway leaves NaN's fate in Min and Max to the CPU; these pass it on.

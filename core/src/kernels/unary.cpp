@@ -26,28 +26,23 @@ void unary_span(Unary function, const float* in, const float* grad, float* out, 
 #define STEPGRAD_RULE(name, value, slope) \
   case Unary::name: return run(STEPGRAD_OF_X(value), STEPGRAD_OF_X(slope))
   const auto square = STEPGRAD_OF_X(x * x);
-  const auto bump = STEPGRAD_OF_X(x * (one - x));
-  const auto ramp = STEPGRAD_OF_X(clamped(x + splat(3), zero(), splat(6)));
-  const auto on_ramp = [](V x, V value) STEPGRAD_INLINE {
-    return hn::IfThenElseZero(hn::Abs(x) < splat(3), value);
-  };
   switch (function) {
-    STEPGRAD_RULE(Exp, exp(x), exp(x));
-    STEPGRAD_RULE(Log, log(x), one / x);
-    STEPGRAD_RULE(Sqrt, hn::Sqrt(x), splat(0.5F) / hn::Sqrt(x));
-    STEPGRAD_RULE(Abs, hn::Abs(x), sign(x));
-    STEPGRAD_RULE(Sign, sign(x), zero());
-    STEPGRAD_RULE(Floor, hn::Floor(x), zero());
-    STEPGRAD_RULE(Round, hn::Round(x), zero());
-    STEPGRAD_RULE(Sigmoid, sigmoid(x), bump(sigmoid(x)));
-    STEPGRAD_RULE(Tanh, tanh(x), one - square(tanh(x)));
-    STEPGRAD_RULE(Swish, x * sigmoid(x), sigmoid(x) + x * bump(sigmoid(x)));
-    STEPGRAD_RULE(Hardswish, x * ramp(x) / splat(6), (ramp(x) + on_ramp(x, x)) / splat(6));
-    STEPGRAD_RULE(Gelu, x * normal_cdf(x), normal_cdf(x) + x * normal_density(x));
-    STEPGRAD_RULE(Softplus, softplus(x), sigmoid(x));
-    STEPGRAD_RULE(Hardsigmoid, ramp(x) / splat(6), on_ramp(x, splat(1.0F / 6)));
-    STEPGRAD_RULE(Erf, erf(x), splat(kErfSlope) * exp(hn::Neg(x * x)));
-    STEPGRAD_RULE(Ceil, hn::Ceil(x), zero());
+    case Unary::Sigmoid:
+    case Unary::Swish:
+    case Unary::Hardsigmoid:
+      STEPGRAD_RULE(Hardswish, activation(function, x), activation_slope(function, x));
+      STEPGRAD_RULE(Exp, exp(x), exp(x));
+      STEPGRAD_RULE(Log, log(x), one / x);
+      STEPGRAD_RULE(Sqrt, hn::Sqrt(x), splat(0.5F) / hn::Sqrt(x));
+      STEPGRAD_RULE(Abs, hn::Abs(x), sign(x));
+      STEPGRAD_RULE(Sign, sign(x), zero());
+      STEPGRAD_RULE(Floor, hn::Floor(x), zero());
+      STEPGRAD_RULE(Round, hn::Round(x), zero());
+      STEPGRAD_RULE(Tanh, tanh(x), one - square(tanh(x)));
+      STEPGRAD_RULE(Gelu, x * normal_cdf(x), normal_cdf(x) + x * normal_density(x));
+      STEPGRAD_RULE(Softplus, softplus(x), sigmoid(x));
+      STEPGRAD_RULE(Erf, erf(x), splat(kErfSlope) * exp(hn::Neg(x * x)));
+      STEPGRAD_RULE(Ceil, hn::Ceil(x), zero());
   }
 #undef STEPGRAD_RULE
 #undef STEPGRAD_OF_X

@@ -8,7 +8,7 @@
 #include "core/kernels/layout.hpp"
 #include "core/kernels/reduce.hpp"
 #include "core/parallel.hpp"
-#include "kernels/special_conv.hpp"
+#include "kernels/winograd.hpp"
 
 #ifndef STEPGRAD_WINOGRAD_ONCE
 #define STEPGRAD_WINOGRAD_ONCE

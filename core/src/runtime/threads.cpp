@@ -70,6 +70,8 @@ int detail::available_threads() {
   return alone ? 1 : num_threads();
 }
 
+int detail::threads_for(int64_t cost) { return cost < kParallelCost ? 1 : available_threads(); }
+
 int detail::assured_threads() { return omp_get_dynamic() != 0 ? 1 : available_threads(); }
 
 detail::AssuredTeam::AssuredTeam() : hosts_threads_(omp_get_max_threads()) {
@@ -79,7 +81,7 @@ detail::AssuredTeam::AssuredTeam() : hosts_threads_(omp_get_max_threads()) {
 detail::AssuredTeam::~AssuredTeam() { omp_set_num_threads(hosts_threads_); }
 
 void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
-  const int threads = count <= 1 || count * item_cost < kParallelCost ? 1 : available_threads();
+  const int threads = count <= 1 ? 1 : threads_for(count * item_cost);
   if (threads == 1) {
     if (count > 0) body(0, count);
     return;

@@ -244,7 +244,7 @@ std::vector<uint8_t> codes_of(const Epilogue& epilogue, std::span<const float> v
                               int64_t channels) {
   std::vector<uint8_t> codes(values.size());
   kernels::chain_forward({epilogue, std::ssize(values) / channels, channels, 0, values.data()},
-                         codes.data());
+                         {codes.data(), DType::UInt8});
   const Lattice& lattice = *epilogue.lattice;
   const auto lowest = static_cast<int>(lattice.lowest_level + lattice.zero_point);
   for (uint8_t& code : codes) code = static_cast<uint8_t>(code - lowest);

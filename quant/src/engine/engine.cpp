@@ -40,7 +40,12 @@ std::shared_ptr<const Program> Engine::program(std::shared_ptr<const Plan> plan,
     plan = std::make_shared<const Plan>(plan->analysis, batch, limits, plan->constants);
     limits.expect_memory(plan->inferred.kept_bytes + static_cast<double>(plan->peak_bytes));
   }
-  Program made{plan, {}};
+  Program made{plan, {}, {}};
+  made.lattices.reserve(plan->buffers.size());
+  for (const PlanBuffer& buffer : plan->buffers) {
+    made.lattices.emplace_back();
+    if (buffer.grid) made.lattices.back() = kernels::Lattices(*buffer.grid)[0];
+  }
   for (const Step& step : plan->steps) {
     made.kernels.emplace_back();
     const auto* product = std::get_if<Product>(&step.work);

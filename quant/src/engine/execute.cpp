@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/kernels/chain.hpp"
+#include "core/kernels/gate.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/kernels/look_up.hpp"
 #include "core/kernels/pooling.hpp"
 #include "core/parallel.hpp"
 #include "core/poison.hpp"
@@ -15,24 +16,6 @@ using namespace detail;
 using Place = PlanBuffer::Place;
 
 namespace {
-
-// The mean of each channel of channels-last codes, adding their values in the op's own order.
-template <class Code>
-void average_values(const kernels::Lattice& lattice, const Shape& shape, const Code* codes,
-                    float* means) {
-  const int64_t channels = shape[1];
-  const int64_t pixels = shape[2] * shape[3];
-  for (int64_t image = 0; image < shape[0]; ++image, means += channels) {
-    std::fill_n(means, channels, 0.0F);
-    for (int64_t pixel = 0; pixel < pixels; ++pixel, codes += channels) {
-      for (int64_t c = 0; c < channels; ++c) {
-        means[c] +=
-            (static_cast<float>(codes[c]) - lattice.zero_point) * lattice.step + lattice.offset;
-      }
-    }
-    for (int64_t c = 0; c < channels; ++c) means[c] /= static_cast<float>(pixels);
-  }
-}
 
 class Run {
  public:
@@ -75,8 +58,12 @@ class Run {
   const T* source() const {
     return memory<T>(step().inputs[0]);
   }
-  const float* residual() const {
-    return step().inputs.size() > 1 ? memory(step().inputs[1]) : nullptr;
+  // None if the step has no such input.
+  kernels::Numbers elements(size_t input) const {
+    if (input >= step().inputs.size()) return {};
+    const std::optional<kernels::Lattice>& lattice = program_.lattices[step().inputs[input]];
+    const float* at = memory(step().inputs[input]);
+    return lattice ? kernels::Numbers(at, *lattice) : at;
   }
   float* result() const { return memory(step().output); }
   Shape widened(Shape shape) const {
@@ -98,43 +85,42 @@ class Run {
 
   void run(const Product& product) const {
     const int64_t images = plan_.products.at(step().nodes[0]).sizes.images * times_;
-    float* sums = step().scratch == kNone ? result() : memory(step().scratch);
-    program_.kernels[index_]->run({source<std::byte>(), images, sums, residual(), result()},
+    program_.kernels[index_]->run({source<std::byte>(), images, result(), elements(1)},
                                   product.epilogue);
   }
 
   void run(const Map& map) const {
     const Shape shape = widened(map.layout.shape);
     kernels::chain_forward(
-        kernels::Chain::over(map.epilogue, shape, map.layout.order, source(), residual()),
+        kernels::Chain::over(map.epilogue, shape, map.layout.order, elements(0), elements(1)),
         result());
   }
 
-  void run(const Dequantize& codes) const {
-    kernels::dequantize(codes.lattice, source<std::byte>(),
-                        plan_.buffers[step().output].elements * times_, result());
+  void run(const Gate& gate) const {
+    const Shape shape = widened(gate.layout.shape);
+    const auto chain =
+        kernels::Chain::over(gate.epilogue, shape, gate.layout.order, elements(0), {});
+    kernels::gate_forward({chain, shape[0], elements(1)}, result());
   }
 
   void run(const Pool& pool) const {
     const Shape shape = widened(pool.shape);
-    if (pool.on_totals) {
-      kernels::average_codes(pool.lattice, source<std::byte>(), shape[0], shape[2] * shape[3],
-                             shape[1], result());
-    } else if (pool.lattice.encoding == Encoding::Unsigned) {
-      average_values(pool.lattice, shape, source<uint8_t>(), result());
-    } else {
-      average_values(pool.lattice, shape, source<int8_t>(), result());
+    const kernels::Numbers x = elements(0);
+    if (pool.kind == Pool::Kind::Totals) {
+      return kernels::average_codes(x.lattice, source<std::byte>(), shape[0], shape[2] * shape[3],
+                                    shape[1], result());
     }
+    const kernels::Windows windows = *plan_.analysis.ops[step().nodes[0]]->windows(shape);
+    if (plan_.buffers[step().output].grid)
+      return kernels::max_pool_codes(shape, x, windows, memory<std::byte>(step().output));
+    const auto pooling =
+        pool.kind == Pool::Kind::Maximum ? kernels::Pooling::Max : kernels::Pooling::Average;
+    kernels::pool(pooling, shape, x, windows, result());
   }
 
   void run(const Table& table) const {
-    const auto* codes = source<uint8_t>();
-    auto* results = memory<uint8_t>(step().output);
-    parallel_for(
-        plan_.buffers[step().output].elements * times_, 1, [&](int64_t begin, int64_t end) {
-          std::transform(codes + begin, codes + end, results + begin,
-                         [entries = table.codes.data()](uint8_t code) { return entries[code]; });
-        });
+    kernels::look_up(table.codes, source<uint8_t>(), plan_.buffers[step().output].elements * times_,
+                     memory<uint8_t>(step().output));
   }
 
   void run(const Move& move) {

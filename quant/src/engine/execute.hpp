@@ -10,6 +10,7 @@ namespace stepgrad::quant {
 struct Program {
   std::shared_ptr<const Plan> plan;
   std::vector<std::shared_ptr<const detail::kernels::IntegerConv>> kernels;  ///< By step.
+  std::vector<std::optional<detail::kernels::Lattice>> lattices;  ///< By buffer, if it holds codes.
 };
 
 /// Runs the steps on `times` as many samples as they were planned for, from sample `first` of the

@@ -51,7 +51,10 @@ struct Horizon {
       const bool is_changed = std::ranges::find_first_of(next.inputs, changed) != next.inputs.end();
       if (behind_product && (!is_changed || recording.is_product(end))) break;
       // A final softmax or sigmoid would hide the errors of all samples that it is sure of.
-      if (behind_product && end > last_product && !recording.traits(end).stage) break;
+      if (behind_product && end > last_product) {
+        const std::optional<Stage> stage = recording.traits(end).stage;
+        if (!stage || stage == Stage::Function) break;
+      }
       if (!is_changed) continue;
       behind_product = behind_product || recording.is_product(end);
       changed.push_back(next.output);

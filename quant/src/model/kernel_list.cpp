@@ -73,9 +73,9 @@ KernelInfo call_info(const Plan& plan, int index) {
 }
 
 // Such as "scale+batch_norm+relu+quantize".
-std::string stage_names(const Plan& plan, const Step& step) {
+std::string stage_names(const Plan& plan, std::span<const int> nodes) {
   std::string names;
-  for (const int node : step.nodes) {
+  for (const int node : nodes) {
     const std::optional<Stage>& stage = plan.inferred.traits[node].stage;
     names += names.empty() ? "" : "+";
     names += plan.products.contains(node) ? "scale"
@@ -93,30 +93,48 @@ std::vector<KernelInfo> Model::kernels() const {
   const Plan& plan = *content_->plan();
   std::vector<KernelInfo> list;
   const std::vector<bool> on_codes = between_codes(plan);
-  std::set<int> from_codes;  // Buffers.
+  const auto layer_of = [&](int node) { return plan.analysis.graph.nodes[node].layer; };
+  const auto add_op = [&](int node) {
+    list.push_back(on_codes[node] ? KernelInfo{layer_of(node), plan.analysis.graph.nodes[node].op}
+                                  : call_info(plan, node));
+  };
+  // Gates and functions share a pass with other stages, but no device has them on integers there.
+  const auto stands_apart = [&](int node) {
+    return plan.inferred.traits[node].gates || plan.inferred.traits[node].stage == Stage::Function;
+  };
+  const auto add_stages = [&](std::span<const int> nodes, bool from_integers) {
+    while (!nodes.empty()) {
+      const auto stages = nodes.first(std::ranges::find_if(nodes, stands_apart) - nodes.begin());
+      if (stages.empty()) {
+        add_op(nodes.front());
+        from_integers = on_codes[nodes.front()];
+      } else {
+        const bool to_codes = plan.inferred.traits[stages.back()].stage == Stage::Quantize;
+        list.push_back(
+            {layer_of(stages[0]), stage_names(plan, stages), !from_integers && !to_codes});
+      }
+      nodes = nodes.subspan(std::max<size_t>(stages.size(), 1));
+    }
+  };
+  std::set<int> bare_sums;  // Buffers.
   for (const Step& step : plan.steps) {
-    const std::string layer =
-        step.nodes.empty() ? "" : plan.analysis.graph.nodes[step.nodes[0]].layer;
+    const auto reads_codes = [&] { return plan.buffers[step.inputs[0]].grid.has_value(); };
     if (const auto* product = std::get_if<Product>(&step.work)) {
       list.push_back(product_info(plan, step.nodes[0]));
-      if (!product->epilogue.does_nothing())
-        list.push_back({layer, stage_names(plan, step)});
+      if (product->epilogue.does_nothing())
+        bare_sums.insert(step.output);
       else
-        from_codes.insert(step.output);
-    } else if (const auto* map = std::get_if<Map>(&step.work)) {
-      const bool in_float = !map->epilogue.lattice && !from_codes.contains(step.inputs[0]);
-      list.push_back({layer, stage_names(plan, step), in_float});
-    } else if (std::holds_alternative<Dequantize>(step.work)) {
-      list.push_back({layer, "dequantize"});
-      from_codes.insert(step.output);
-    } else if (std::holds_alternative<Pool>(step.work)) {
-      list.push_back({layer, "average"});
+        add_stages(step.nodes, true);
+    } else if (std::holds_alternative<Map>(step.work) || std::holds_alternative<Gate>(step.work)) {
+      if (step.nodes.empty()) list.push_back({"", "dequantize"});
+      add_stages(step.nodes, reads_codes() || bare_sums.contains(step.inputs[0]));
     } else if (std::holds_alternative<Table>(step.work)) {
-      list.push_back({layer, "table of " + stage_names(plan, step)});
-    } else if (std::holds_alternative<Call>(step.work)) {
-      const int node = step.nodes[0];
-      list.push_back(on_codes[node] ? KernelInfo{layer, plan.analysis.graph.nodes[node].op}
-                                    : call_info(plan, node));
+      list.push_back({layer_of(step.nodes[0]), "table of " + stage_names(plan, step.nodes)});
+    } else if (std::holds_alternative<Pool>(step.work) && reads_codes() &&
+               plan.inferred.traits[step.nodes[0]].averages_images) {
+      list.push_back({layer_of(step.nodes[0]), "average"});
+    } else if (!std::holds_alternative<Move>(step.work)) {
+      add_op(step.nodes[0]);
     }
   }
   return list;

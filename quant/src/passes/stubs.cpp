@@ -26,7 +26,7 @@ std::string stub_name(const LayerGraph& all, int value, const std::vector<int>& 
   if (node == kNone) return "input";
   const auto is_stage = [&](int index) {
     const std::optional<Stage>& stage = all.runners[index].traits.stage;
-    return stage && stage != Stage::Add &&
+    return stage && stage != Stage::Add && stage != Stage::Function &&
            all.producer[all.graph.nodes[index].inputs[0]] != kNone &&
            all.only_consumer(all.graph.nodes[index].inputs[0]) == index;
   };

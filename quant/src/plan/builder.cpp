@@ -34,8 +34,9 @@ Layout channels_last_layout(const Shape& shape) {
 bool lie_alike(const Layout& a, const Layout& b) { return signature(a) == signature(b); }
 
 Map& map_of(Step& step) {
-  auto* product = std::get_if<Product>(&step.work);
-  return product != nullptr ? *product : std::get<Map>(step.work);
+  if (auto* product = std::get_if<Product>(&step.work)) return *product;
+  if (auto* gate = std::get_if<Gate>(&step.work)) return *gate;
+  return std::get<Map>(step.work);
 }
 
 int Builder::add_buffer(PlanBuffer buffer) {
@@ -57,8 +58,6 @@ Stored Builder::add(Step step, Layout layout, const std::optional<Grid>& grid) {
 Stored Builder::finish(Step step, const std::optional<Grid>& grid) {
   const auto& [source, epilogue] = map_of(step);
   const Layout result = {epilogue.result_shape(source.shape), source.order};
-  if (std::holds_alternative<Product>(step.work) && !epilogue.does_nothing())
-    step.scratch = add_buffer({Place::Arena, DType::Float32, numel(source.shape)});
   return add(std::move(step), result, grid);
 }
 
@@ -91,10 +90,8 @@ int Builder::tensor(int value) {
   return form.tensor = buffer;
 }
 
-Stored Builder::floats(const Stored& x, const std::vector<int>& nodes) {
-  const std::optional<Grid>& grid = plan_.buffers[x.buffer].grid;
-  if (!grid) return x;
-  return add({Dequantize{kernels::Lattices(*grid)[0]}, {x.buffer}, nodes}, x.layout);
+Stored Builder::floats(const Stored& x) {
+  return plan_.buffers[x.buffer].grid ? finish({Map{x.layout}, {x.buffer}}) : x;
 }
 
 int Builder::arranged(const Stored& x, const Layout& wanted, int into) {

@@ -36,8 +36,8 @@ class Builder {
   Stored stored(int value);
   /// The buffer of a value as a tensor.
   int tensor(int value);
-  /// The same elements as floats; `nodes` are those that want them.
-  Stored floats(const Stored& x, const std::vector<int>& nodes);
+  /// The same elements as floats.
+  Stored floats(const Stored& x);
   /// A buffer with the same elements in that layout: `into`, unless that is kNone.
   int arranged(const Stored& x, const Layout& wanted, int into = kNone);
 
@@ -48,7 +48,7 @@ class Builder {
   int externals_ = 0;
 };
 
-/// What a Product and a Map share.
+/// What a Product, a Map and a Gate share.
 Map& map_of(Step& step);
 
 Layout row_major_layout(const Shape& shape);

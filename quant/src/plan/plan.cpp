@@ -27,7 +27,7 @@ Operands product_operands(const Plan& plan, int index, const ProductOp& op) {
   if (const std::optional<KnownGrid>& input = plan.grids[node.inputs[0]]; input && operands.exact) {
     operands.input = input->grid;
     operands.scaling.scale =
-        multipliers(operands.sizes, input->grid, Coded::of(constants[1])->grid);
+        multipliers(operands.sizes, *data(input->grid.scales), Coded::of(constants[1])->grid);
   }
   if (operands.sizes.channel_axis != 1) return operands;
   for (const int reader : plan.analysis.consumers[node.output]) {

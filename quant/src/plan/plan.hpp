@@ -33,7 +33,7 @@ struct PlanBuffer {
   size_t last_step = 0;
 };
 
-/// An epilogue over floats. A second input is the residual, which lies like the first.
+/// An epilogue over floats or codes. A second input is the residual, which lies like the first.
 struct Map {
   Layout layout;  ///< Scale and shift go by its innermost axis.
   detail::Epilogue epilogue = {};
@@ -46,16 +46,19 @@ struct Product : Map {
   Shape image = {};
 };
 
-/// The floats that codes stand for.
-struct Dequantize {
-  detail::kernels::Lattice lattice;
-};
+/// A Map over channels-last images whose second input gives the scale, for each image anew.
+struct Gate : Map {};
 
-/// The mean of each channel of channels-last codes.
+/// Its node's pooling, of channels-last floats or codes.
 struct Pool {
+  enum class Kind : uint8_t {
+    Maximum,
+    Average,  ///< Of the values, in the pixels' order.
+    Totals,   ///< The average of whole channels, from the totals of their codes.
+  };
+
   Shape shape;
-  detail::kernels::Lattice lattice;
-  bool on_totals;  ///< Whether it adds up the codes, or else their values in the pixels' order.
+  Kind kind;
 };
 
 /// An elementwise function from codes to codes.
@@ -77,15 +80,13 @@ struct Step {
   std::vector<int> buffers() const {
     std::vector<int> all = inputs;
     all.push_back(output);
-    if (scratch != kNone) all.push_back(scratch);
     return all;
   }
 
-  std::variant<Product, Map, Dequantize, Pool, Table, Move, Call> work;
+  std::variant<Product, Map, Gate, Pool, Table, Move, Call> work;
   std::vector<int> inputs;      ///< Buffers.
   std::vector<int> nodes = {};  ///< Those that it computes; errors name the first one's layer.
   int output = kNone;
-  int scratch = kNone;  ///< A Product's sums.
 };
 
 /// What a convolution or linear node multiplies and how its sums are scaled, whichever step runs

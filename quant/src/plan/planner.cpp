@@ -30,7 +30,7 @@ class Planner {
     }
     for (const int output : graph.outputs) {
       const Stored result = build_.add_external(types_[output]);
-      const Stored x = is_lowered(output) ? build_.floats(build_.stored(output), {})
+      const Stored x = is_lowered(output) ? build_.floats(build_.stored(output))
                                           : Stored{build_.tensor(output), result.layout};
       build_.arranged(x, result.layout, result.buffer);
     }
@@ -68,7 +68,7 @@ class Planner {
     if (traits.stage == Stage::Add) return add();
     if (traits.stage) return join(*traits.stage);
     if (traits.only_reshapes) return reshape();
-    return traits.averages_images && average();
+    return traits.gates ? gate() : pool();
   }
 
   void fallback() {
@@ -139,11 +139,7 @@ class Planner {
     Layout layout = x.layout;
     if (stage == Stage::Norm || stage == Stage::Pool)
       layout = channels_last_layout(types_[value].shape());
-    return {Map{layout}, {floats_as(x, layout)}};
-  }
-
-  int floats_as(const Stored& x, const Layout& layout) {
-    return build_.floats({build_.arranged(x, layout), layout}, {index_}).buffer;
+    return {Map{layout}, {build_.arranged(x, layout)}};
   }
 
   bool join(Stage stage) {
@@ -161,7 +157,7 @@ class Planner {
     if (!may_join(source, Stage::Add) && may_join(residual, Stage::Add))
       std::swap(source, residual);
     Step step = extended(source, Stage::Add);
-    step.inputs.push_back(floats_as(build_.stored(residual), map_of(step).layout));
+    step.inputs.push_back(build_.arranged(build_.stored(residual), map_of(step).layout));
     result().pending = std::move(step);
     return true;
   }
@@ -200,15 +196,33 @@ class Planner {
                                  plan_.grids[node().output]->grid);
   }
 
-  bool average() {
-    const std::optional<KnownGrid>& known = plan_.grids[input()];
-    if (!known) return false;
+  bool gate() {
+    int images = input();
+    int factors = node().inputs[1];
+    if (!is_lowered(factors)) return false;
+    if (types_[images].shape() != types_[node().output].shape()) std::swap(images, factors);
+    const Layout layout = channels_last_layout(types_[images].shape());
+    const int x = build_.arranged(build_.stored(images), layout);
+    const int scale =
+        build_.arranged(build_.stored(factors), row_major_layout(types_[factors].shape()));
+    result().pending = {Gate{{layout, {.last = Stage::Add}}}, {x, scale}, {index_}};
+    return true;
+  }
+
+  bool pool() {
+    const Traits& traits = plan_.inferred.traits[index_];
     const Shape& shape = types_[input()].shape();
-    const int codes = build_.arranged(build_.stored(input()), channels_last_layout(shape));
-    const Pool pool{shape, kernels::Lattices(known->grid)[0],
-                    plan_.inferred.traits[index_].on_totals};
-    result().stored =
-        build_.add({pool, {codes}, {index_}}, row_major_layout(types_[node().output].shape()));
+    const std::optional<KnownGrid>& known = plan_.grids[input()];
+    const bool on_totals = traits.on_totals && traits.averages_images;
+    if (!on_totals && (traits.on_totals || !traits.pools)) return false;
+    if ((on_totals || traits.moves_codes) && !(known && known->fixed)) return false;
+    const Pool::Kind kind = on_totals        ? Pool::Kind::Totals
+                            : traits.selects ? Pool::Kind::Maximum
+                                             : Pool::Kind::Average;
+    const int x = build_.arranged(build_.stored(input()), channels_last_layout(shape));
+    result().stored = build_.add({Pool{shape, kind}, {x}, {index_}},
+                                 channels_last_layout(types_[node().output].shape()),
+                                 traits.moves_codes ? std::optional(known->grid) : std::nullopt);
     return true;
   }
 

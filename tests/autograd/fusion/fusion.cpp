@@ -106,6 +106,56 @@ TEST_CASE("fusion changes no result, whichever stages follow one another") {
   }
 }
 
+TEST_CASE("a function joins a chain, and changes no result there") {
+  using Function = Tensor (*)(const Tensor&);
+  for (const Function f :
+       {Function(swish), Function(hardswish), Function(sigmoid), Function(hardsigmoid)}) {
+    const Block block;
+    const auto fused =
+        detail::Fused::open_for(f(block.norm(block.product())), detail::Stage::Quantize);
+    CHECK((fused && fused->norm && fused->epilogue.function));
+    check_fusion([&](const Block& b) { return b.quantized(f(b.norm(b.product()))); });
+    check_fusion([&](const Block& b) { return f(relu6(b.product() + b.residual)); });
+    check_fusion(
+        [&](const Block& b) { return b.quantized(max_pool2d(f(b.norm(b.product())), 2)); });
+    check_fusion([&](const Block& b) { return f(f(max_pool2d(b.norm(b.product()), 2))); });
+  }
+}
+
+// A gate that has been expanded first is an ordinary product of two tensors.
+TEST_CASE("a gate starts a chain, with the results of a plain multiplication") {
+  for (int variant = 0; variant < 16; ++variant) {
+    CAPTURE(variant);
+    const auto model = [variant](bool expanded) {
+      return [=](const Block& b) {
+        Tensor x = b.norm(b.product());
+        Tensor gate = mean(b.other, {2, 3}, {.keepdim = true});
+        if (variant & 1) x = b.quantized(x), gate = b.quantized(gate);
+        if (expanded) gate = expand(gate, x.shape());
+        Tensor y = variant & 2 ? x * gate : gate * x;
+        CHECK((detail::Fused::open_for(y, detail::Stage::Clamp) == nullptr) == expanded);
+        if (variant & 4) y = max_pool2d(relu(y), 2);
+        return variant & 8 ? b.quantized(y) : y;
+      };
+    };
+    const Tensors gated = outcome(model(false));
+    const Tensors plain = outcome(model(true));
+    CHECK(identical(gated[0], plain[0]));
+    check_same(gated, plain);
+  }
+}
+
+TEST_CASE("a sum of codes has the results of a sum of their values") {
+  const auto model = [](bool coded) {
+    return [=](const Block& b) {
+      const Tensors terms = {b.quantized(b.product()), b.quantized(b.other)};
+      return b.quantized(relu(coded ? terms[0] + terms[1] : terms[0] * 1 + terms[1] * 1));
+    };
+  };
+  CHECK(identical(outcome(model(true))[0], outcome(model(false))[0]));
+  check_same(outcome(model(true)), outcome(model(false)));
+}
+
 TEST_CASE("fusion changes no result when stages come out of order") {
   check_fusion([](const Block& b) { return relu(max_pool2d(b.norm(b.product()), 2)); });
   check_fusion([](const Block& b) { return b.norm(relu(b.product())); });

@@ -33,7 +33,7 @@ struct Sample {
     if (stages & kClamp) epilogue.low = 0, epilogue.high = 1.5F;
     epilogue.pool = (stages & kPool) != 0;
     if (stages & kQuantize) epilogue.lattice = {0.11F, 0.3F, -6, -2, 7};
-    pass = {draw(outputs), draw(channels), nullptr, draw(channels), draw(channels), draw(channels)};
+    pass = {draw(outputs), draw(channels), {}, draw(channels), draw(channels), draw(channels)};
   }
 
   Chain chain() const { return {epilogue, sizes[0], sizes[1], sizes[2], source, residual}; }
@@ -56,10 +56,10 @@ struct PlainChain {
     const kernels::ChainBackward& pass = sample.pass;
     const int64_t channels = chain.channels;
     const auto activated = [&](int64_t at) {
-      float y = chain.source[at];
+      float y = sample.source[at];
       if (!stages.scale.empty()) y *= stages.scale[at % channels];
       if (!stages.shift.empty()) y += stages.shift[at % channels];
-      if (chain.residual) y += chain.residual[at];
+      if (sample.residual) y += sample.residual[at];
       return std::clamp(y, stages.low, stages.high);
     };
     std::vector<float> ends(sample.outputs);
@@ -76,7 +76,7 @@ struct PlainChain {
         }
       }
       const float y = ends[i] = activated(winner);
-      float dy = pass.grad[i];
+      float dy = static_cast<const float*>(pass.grad.data)[i];
       if (const auto& lattice = stages.lattice) {
         const float v = (y - lattice->offset) / lattice->step;
         const float bounded = std::clamp(v, lattice->lowest_level, lattice->highest_level);
@@ -94,7 +94,7 @@ struct PlainChain {
     centered_sums.resize(channels);
     for (int64_t i = 0; i < sample.count; ++i) {
       const int64_t c = i % channels;
-      const double centered = chain.source[i] - pass.mean[c];
+      const double centered = sample.source[i] - pass.mean[c];
       sums[c] += behind_affine[i];
       centered_sums[c] += behind_affine[i] * centered;
       combined[i] = pass.gain[c] * behind_affine[i] + pass.slope[c] * centered + pass.bias[c];
@@ -118,7 +118,7 @@ void check_chain(int64_t rows, int64_t width, int64_t channels, int stages) {
   const PlainChain plain(sample);
   on_each_path([&] {
     const Tensor out = full(plain.out.shape(), 99, plain.out.dtype());
-    kernels::chain_forward(sample.chain(), mutable_bytes(out));
+    kernels::chain_forward(sample.chain(), kernels::Results::in(out));
     CHECK(identical(out, plain.out));
 
     const Tensor dz = full({sample.count}, 99);
@@ -186,6 +186,42 @@ TEST_CASE("NaN passes the clamp and the pool from any place, and no code hides i
       CHECK(fails([&] { kernels::chain_forward(chain, out.data()); }, {"NaN"}));
     }
   });
+}
+
+// Steps and scales are such that many values lie on a tie or right beside one, and some shifts are
+// so large that the chain itself rounds coarsely.
+TEST_CASE("every 16-bit sum gets the code that the true division gives") {
+  constexpr int64_t kChannels = 21;
+  std::vector<int16_t> sums(65536 * kChannels);
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] = static_cast<int16_t>(i / kChannels);
+  for (const kernels::Lattice& lattice : {kernels::Lattice{0.1F, 0, 3, -3, 252, Encoding::Unsigned},
+                                          {0.37F, -5.1F, 0, -128, 127},
+                                          {3e-5F, 0, -8, 0, 15},
+                                          {1e-36F, 0, 0, -8, 7}}) {
+    Epilogue stages{.high = 200 * lattice.step, .lattice = lattice};
+    for (int c = 0; c < kChannels; ++c) {
+      stages.scale.push_back(lattice.step / static_cast<float>(c % 2 == 0 ? 2 + 10 * c : -c * c));
+      stages.shift.push_back(lattice.offset +
+                             lattice.step * static_cast<float>(c * c * c % 977) / 2);
+    }
+    stages.scale[0] = lattice.step * 0.7F;
+    stages.shift[0] = lattice.step * 20000.1F;
+    std::vector<uint8_t> expected(sums.size());
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const float y =
+          static_cast<float>(sums[i]) * stages.scale[i % kChannels] + stages.shift[i % kChannels];
+      const float v = (std::min(y, stages.high) - lattice.offset) / lattice.step;
+      const float level =
+          std::nearbyint(std::clamp(v, lattice.lowest_level, lattice.highest_level));
+      expected[i] = static_cast<uint8_t>(static_cast<int>(level + lattice.zero_point));
+    }
+    on_each_path([&] {
+      std::vector<uint8_t> codes(sums.size());
+      kernels::chain_forward({stages, 65536, kChannels, 0, {sums.data(), DType::Int16}},
+                             {codes.data(), DType::UInt8});
+      CHECK(codes == expected);
+    });
+  }
 }
 
 TEST_CASE("channel moments keep a small variance beside a large mean") {

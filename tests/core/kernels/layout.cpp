@@ -36,6 +36,21 @@ TEST_CASE("to_order puts each element of any width where its strides say") {
   }
 }
 
+TEST_CASE("the bytes of colour images come to lie pixel by pixel") {
+  for (const int64_t width : {1, 3, 7, 20, 45, 9001}) {
+    const Shape shape = {2, 3, 2, width};
+    std::vector<uint8_t> memory(numel(shape));
+    for (int64_t i = 0; i < std::ssize(memory); ++i) {
+      const Shape at = coordinates(i, shape);
+      memory[((at[0] * 2 + at[2]) * width + at[3]) * 3 + at[1]] = i % 251;
+    }
+    on_each_path([&] {
+      const Tensor arranged = kernels::to_channels_last(counting(shape, DType::UInt8));
+      CHECK(std::equal(memory.begin(), memory.end(), data<uint8_t>(arranged)));
+    });
+  }
+}
+
 TEST_CASE("reshape keeps the row-major sequence from any memory order") {
   for (const Tensor& x : in_each_order(counting({2, 1, 3, 4}))) {
     for (const Shape& shape : {Shape{24}, {2, 3, 4}, {1, 2, 3, 1, 4, 1}, {6, 4}, {4, 3, 2}}) {

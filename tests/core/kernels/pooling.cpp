@@ -1,5 +1,6 @@
 #include "core/kernels/pooling.hpp"
 
+#include "core/kernels/layout.hpp"
 #include "support/checks.hpp"
 #include "support/kernel_paths.hpp"
 #include "support/references.hpp"
@@ -42,13 +43,25 @@ TEST_CASE("pooling matches plain loops over overlapping, clipped and dilated win
       maxima[i] = in[winner];
       max_dx[winner] += upstream[i];
     }
+    const Tensor images = kernels::to_channels_last(x);
+    const Tensor grad = kernels::to_channels_last(dy);
+    const auto forward = [&](Pooling pooling) {
+      const Tensor y = detail::empty_like(grad);
+      kernels::pool(pooling, shape, detail::data(images), windows, detail::mutable_data(y));
+      return y;
+    };
+    const auto gradient = [&](Pooling pooling, DType dtype = DType::Float32) {
+      const Tensor dx = detail::empty_like(images, dtype);
+      kernels::pool_gradient(pooling, shape, detail::data(images), windows, detail::data(grad),
+                             kernels::Results::in(dx));
+      return cast(dx, DType::Float32);
+    };
     on_each_path([&] {
-      CHECK(identical(kernels::pool(Pooling::Max, x, windows), rounded(maxima, pooled)));
-      CHECK(close(kernels::pool(Pooling::Average, x, windows), rounded(averages, pooled)));
-      CHECK(close(kernels::pool_gradient(Pooling::Max, shape, x, windows, dy),
-                  rounded(max_dx, shape)));
-      CHECK(close(kernels::pool_gradient(Pooling::Average, shape, {}, windows, dy),
-                  rounded(average_dx, shape)));
+      CHECK(identical(forward(Pooling::Max), rounded(maxima, pooled)));
+      CHECK(close(forward(Pooling::Average), rounded(averages, pooled)));
+      CHECK(close(gradient(Pooling::Max), rounded(max_dx, shape)));
+      CHECK(close(gradient(Pooling::Average), rounded(average_dx, shape)));
+      CHECK(close(gradient(Pooling::Max, DType::BFloat16), rounded(max_dx, shape), 1.0 / 256));
     });
   }
 }

@@ -1,6 +1,7 @@
 #include "core/kernels/conv.hpp"
+#include "core/kernels/depthwise.hpp"
 #include "core/kernels/layout.hpp"
-#include "kernels/special_conv.hpp"
+#include "kernels/winograd.hpp"
 #include "support/checks.hpp"
 #include "support/kernel_paths.hpp"
 #include "support/references.hpp"
@@ -69,9 +70,13 @@ TEST_CASE("the kernels for one input per output match plain loops") {
                                  {1, 35, 1, {9, 12}, 3, {2, 3}, 1, {0, 3}, {2, 1}},
                                  {32, 32, 32, 1, 3, 1, 1, 1, 1},
                                  {21, 21, 21, {10, 7}, 3, 1, 1, {2, 0}, {0, 1}},
-                                 {16, 16, 16, 10, 3, 4}}) {
+                                 {16, 16, 16, 10, 3, 4},
+                                 {3, 3, 3, {9, 8}, 5, 2, 1, 2, 2},
+                                 {40, 40, 40, {6, 11}, {1, 7}, {1, 2}, 1, {0, 3}, {0, 3}},
+                                 {17, 17, 17, {7, 9}, {3, 2}, {2, 3}, {2, 4}, {7, 0}, {1, 9}},
+                                 {5, 5, 5, 4, 1, 2, 1, 1, 1}}) {
     INFO(g.in_channels, " to ", g.out_channels, " channels");
-    REQUIRE(kernels::channelwise::suits(g));
+    REQUIRE(kernels::depthwise::suits(g));
     check_passes(g, 2);
     check_passes(g, 37);
   }
@@ -84,7 +89,7 @@ TEST_CASE("threads share a single depthwise image, whose bands may be all paddin
                                  {1, 64, 1, {2, 20}, 3, 1, 1, {12, 0}, 0},
                                  {1, 64, 1, {2, 20}, 3, 1, 1, 0, {12, 0}}}) {
     INFO(g.in_channels, " channels of height ", g.input.h);
-    REQUIRE(kernels::channelwise::suits(g));
+    REQUIRE(kernels::depthwise::suits(g));
     check_passes(g, 1);
   }
 }

@@ -60,8 +60,8 @@ TEST_CASE("kernels, their costs and the peak memory are as counted by hand") {
   CHECK(kernels[3].layer == "fc");
   CHECK(kernels[3].multiply_accumulates == 72 * 5);
   CHECK(kernels[3].bytes == 72 * 5 * 3 / 8);
-  // The convolution's sums, beside its input and its result: 72 codes, or two cache lines, each.
-  CHECK(model.peak_activation_bytes() == 6 * 6 * 8 * 4 + 2 * 128);
+  // The convolution's input and its result: 72 codes, or two cache lines, each.
+  CHECK(model.peak_activation_bytes() == 2 * 128);
 }
 
 TEST_CASE("a transposed convolution counts one kernel for each input pixel") {

@@ -1,34 +1,85 @@
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "core/kernels/epilogue.hpp"
+#include "core/kernels/numbers.hpp"
 
 namespace stepgrad::detail::kernels {
 
-/// An epilogue with the floats that it runs over, whose channels are innermost.
+/// The channels that lie side by side in packed weights and in scratch memory: whole vectors on any
+/// CPU.
+constexpr int64_t kGroup = 16;
+
+/// An epilogue with the numbers that it runs over, whose channels are innermost.
 struct Chain {
   /// For a source of that shape, whose channels are the last axis of `order`.
   static Chain over(const Epilogue& stages, const Shape& shape, const Order& order,
-                    const float* source, const float* residual);
+                    const Numbers& source, const Numbers& residual);
+
+  /// Whether it has no stage but the affine one.
+  bool only_scales() const {
+    return !residual.data && stages.low == -INFINITY && stages.high == INFINITY && !stages.pool &&
+           !stages.function && !stages.lattice;
+  }
 
   const Epilogue& stages;
   int64_t pixels = 0;  ///< Of the source, over all images.
   int64_t channels = 1;
   int64_t width = 0;  ///< Of a source row; only pooling needs it.
-  const float* source = nullptr;
-  const float* residual = nullptr;
+  Numbers source = {};
+  Numbers residual = {};
 };
 
 /// Writes floats, or one byte per code if the chain ends in a lattice.
-void chain_forward(const Chain& chain, void* out);
+void chain_forward(const Chain& chain, const Results& out);
+
+/// Some channels of a run of pixels, which a product has just summed.
+struct Panel {
+  const float* sums;
+  int64_t stride;  ///< From one pixel's sums to the next one's.
+  int64_t pixel;   ///< The first.
+  int64_t pixels;  ///< Whole pairs of rows if the chain pools.
+  int64_t channel;
+  int64_t channels;
+};
+
+/// Where a product may write a panel's codes itself, while the sums are in its registers.
+struct Shortcut {
+  const std::byte* estimates = nullptr;  ///< From the panel's first channel on; null if it may not.
+  uint8_t* codes = nullptr;
+  int64_t stride = 0;  ///< From one pixel's codes to the next one's.
+};
+
+/// `chain_forward` for a product, whose threads hand over its source in panels. The sums must be
+/// finite if the chain ends in a lattice.
+class Finisher {
+ public:
+  Finisher(const Chain& chain, const Results& out);
+
+  void finish(const Panel& panel);
+  /// There is none if the chain pools, or for a panel whose last group of channels is not whole.
+  Shortcut shortcut(const Panel& panel) const;
+  /// For a panel that was offered the shortcut. Bit i of `doubts` says that the codes of `each`
+  /// pixels from pixel i on may be wrong.
+  void finish(const Panel& panel, uint64_t doubts, int64_t each);
+  /// Throws if a panel had a NaN that no code can hold.
+  void check() const;
+
+ private:
+  const Chain& chain_;
+  Results out_;
+  Buffer estimates_;
+  std::atomic<bool> numbers_ = true;
+};
 
 /// What a backward pass over a chain produces from dz, the gradient behind the affine stage.
 struct ChainBackward {
-  const float* grad = nullptr;  ///< At the chain's end.
+  Numbers grad = {};            ///< At the chain's end.
   const float* mean = nullptr;  ///< Per channel; asks for the sums per channel.
   /// Receives dz, or with `gain`: gain[c] * dz + slope[c] * (source - mean[c]) + bias[c].
-  float* out = nullptr;
+  Results out = {};
   const float* gain = nullptr;
   const float* slope = nullptr;
   const float* bias = nullptr;
@@ -49,7 +100,7 @@ struct Moments {
   std::vector<double> mean;
   std::vector<double> variance;  ///< Divided by the count.
 };
-/// The statistics of each channel of [pixels, channels] floats.
-Moments channel_moments(const float* source, int64_t pixels, int64_t channels);
+/// The statistics of each channel of [pixels, channels] numbers.
+Moments channel_moments(const Numbers& source, int64_t pixels, int64_t channels);
 
 }  // namespace stepgrad::detail::kernels

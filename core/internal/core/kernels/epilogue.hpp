@@ -4,12 +4,13 @@
 #include <optional>
 #include <vector>
 
+#include "core/kernels/elementwise.hpp"
 #include "core/kernels/quantize.hpp"
 
 namespace stepgrad::detail {
 
 /// The stages of an epilogue, in their order. A Norm folds into the Affine.
-enum class Stage : uint8_t { Affine, Norm, Add, Clamp, Pool, Quantize };
+enum class Stage : uint8_t { Affine, Norm, Add, Clamp, Pool, Function, Quantize };
 
 /// A BatchNorm's numbers for each channel.
 struct Norm {
@@ -24,12 +25,19 @@ struct Norm {
 };
 
 /// What one pass makes of a product's sums, or of any floats. Every stage is optional:
-///   y = quantize(max_pool_2x2(clamp(source * scale[c] + shift[c] + residual, low, high)))
+///   y = quantize(function(max_pool_2x2(clamp(source * scale[c] + shift[c] + residual, low,
+///   high))))
 /// Each rounds as it would alone, so a result never depends on what was fused. Training and the
 /// engine both build theirs with `accepts` and `fold`.
 struct Epilogue {
   /// Whether an op of that stage may join.
-  bool accepts(Stage next) const { return last < next; }
+  bool accepts(Stage next) const { return last < next && !(pool && next == Stage::Function); }
+  /// Whether that function can be a stage.
+  static bool computes(kernels::Unary candidate) {
+    using enum kernels::Unary;
+    return candidate == Sigmoid || candidate == Swish || candidate == Hardsigmoid ||
+           candidate == Hardswish;
+  }
   bool does_nothing() const { return last == Stage::Affine && scale.empty() && shift.empty(); }
 
   /// Puts a BatchNorm behind the affine stage. Unlike the other stages, this changes the rounding.
@@ -56,6 +64,7 @@ struct Epilogue {
   float high = INFINITY;
   bool pool = false;  ///< Needs channels-last images of even height and width.
   std::optional<kernels::Lattice> lattice = std::nullopt;
+  std::optional<kernels::Unary> function = std::nullopt;
   Stage last = Stage::Affine;
 };
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
+#include "core/kernels/chain.hpp"
 #include "core/kernels/conv.hpp"
-#include "core/kernels/epilogue.hpp"
 
 namespace stepgrad::detail::kernels {
 
@@ -15,20 +16,26 @@ struct IntegerConvSpec {
     return {(geometry.input.h - 1) / spacing.h + 1, (geometry.input.w - 1) / spacing.w + 1};
   }
 
+  /// What makes the input's codes start at 0, and the zero point and the highest code after that.
+  uint8_t lift() const { return static_cast<uint8_t>(-input.lowest()); }
+  uint8_t lifted_zero() const { return static_cast<uint8_t>(zero_point + lift()); }
+  int lifted_top() const { return static_cast<int>(input.highest()) + lift(); }
+
   ConvGeometry geometry;
   Format input;
   int zero_point = 0;
   /// `spacing - 1` zeros go between the input's pixels, which is how a transposed convolution runs.
   Pair spacing = 1;
+  /// No weight level has a greater magnitude. Up to 128, they all fit int8.
+  int largest_level = 255;
 };
 
 /// The memory of one call. Images are channels-last.
 struct IntegerCall {
   const std::byte* codes = nullptr;
   int64_t images = 0;
-  float* sums = nullptr;  ///< Room for all; it is the result if the epilogue does nothing.
-  const float* residual = nullptr;
-  void* out = nullptr;  ///< For the epilogue's result.
+  Results out = {};  ///< For the epilogue's result; `sums_dtype` will do if that does nothing.
+  Numbers residual = {};
 };
 
 /// Weights that one kernel has packed. It takes the exact sums of (input code - zero point) *
@@ -39,11 +46,16 @@ class IntegerConv {
   explicit IntegerConv(const IntegerConvSpec& spec) : spec_(spec) {}
   virtual ~IntegerConv() = default;
 
-  /// By default it writes all sums, and then passes over them with the epilogue.
-  virtual void run(const IntegerCall& call, const Epilogue& epilogue) const;
+  /// Int16 if the weights prove that all sums fit it, and otherwise Float32.
+  virtual DType sums_dtype() const { return DType::Float32; }
+  virtual void run(const IntegerCall& call, const Epilogue& epilogue) const = 0;
 
  protected:
-  virtual void sum(const std::byte* codes, int64_t images, float* sums) const = 0;
+  /// All but its source.
+  Chain chain_of(const IntegerCall& call, const Epilogue& epilogue) const;
+  /// For a kernel that has no epilogue of its own: `sum` writes all sums, and a chain follows.
+  void run_apart(const IntegerCall& call, const Epilogue& epilogue,
+                 const std::function<void(float*)>& sum) const;
 
   IntegerConvSpec spec_;
 };
@@ -63,8 +75,10 @@ struct IntegerKernel {
   std::unique_ptr<IntegerConv> (*pack)(const IntegerConvSpec& spec, const Tensor& levels);
 };
 
-extern const IntegerKernel kChannelwiseKernel;
-extern const IntegerKernel kPairedKernel;
+extern const IntegerKernel kWinogradKernel;
+extern const IntegerKernel kDenseKernel;
+extern const IntegerKernel kDepthwiseKernel;
+extern const IntegerKernel kFloatDepthwiseKernel;
 extern const IntegerKernel kOneDnnKernel;
 extern const IntegerKernel kReferenceKernel;
 

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "core/kernels/quantize.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/kernels/numbers.hpp"
 
 namespace stepgrad::detail::kernels {
 
@@ -24,15 +23,18 @@ struct Windows {
 
 enum class Pooling : uint8_t { Max, Average };
 
+// Images of `shape` [N, C, H, W] are channels-last here.
+
 /// An average adds its window in row-major order, then divides once.
-Tensor pool(Pooling pooling, const Tensor& x, const Windows& windows);
-/// A maximum's gradient goes to its first occurrence in `x`, which may be floats or their integer
-/// codes. An average needs `shape` but no `x`.
-Tensor pool_gradient(Pooling pooling, const Shape& shape, const Tensor& x, const Windows& windows,
-                     const Tensor& grad);
+void pool(Pooling pooling, const Shape& shape, const Numbers& x, const Windows& windows,
+          float* pooled);
+/// A maximum's gradient goes to its first occurrence in `x`. An average needs no `x`.
+void pool_gradient(Pooling pooling, const Shape& shape, const Numbers& x, const Windows& windows,
+                   const Numbers& dy, const Results& dx);
 
 /// The greatest integer code of each window.
-Tensor max_pool_codes(const Tensor& codes, const Windows& windows);
+void max_pool_codes(const Shape& shape, const Numbers& codes, const Windows& windows,
+                    std::byte* greatest);
 
 /// The average of integer codes from the exact total of their levels, so that it does not depend on
 /// the order of its terms. The lattices below have no offset.

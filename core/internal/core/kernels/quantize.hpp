@@ -78,9 +78,6 @@ Tensor quantize(const Tensor& x, const Grid& grid);
 /// The values of `codes` on a settled grid.
 Tensor dequantize(const Tensor& codes, const Grid& grid);
 
-/// The values of `count` integer codes of one step.
-void dequantize(const Lattice& lattice, const std::byte* codes, int64_t count, float* values);
-
 /// How the values of one step lie against the ends of its grid.
 struct Coverage {
   double above = 0;  ///< The count of those beyond the highest code.

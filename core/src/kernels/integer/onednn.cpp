@@ -1,3 +1,5 @@
+// Grouped layers, and whatever else our own kernels leave.
+//
 // oneDNN's byte convolution is exact only within limits, and this file keeps it there. Its input is
 // uint8, since with int8 it halves the weights. Without VNNI two neighbouring products must fit 16
 // bits. And a sum passes through float32, so it must stay below 2^24. Weights beyond these limits
@@ -15,8 +17,6 @@
 
 namespace stepgrad::detail::kernels {
 namespace {
-
-constexpr int kExactInFloat = 1 << 24;
 
 uint32_t wrapped(float sum) { return static_cast<uint32_t>(static_cast<int32_t>(sum)); }
 
@@ -50,19 +50,21 @@ class OneDnnConv final : public UnsignedConv {
  public:
   static bool suits(const IntegerConvSpec& /*spec*/) { return true; }
 
-  OneDnnConv(const IntegerConvSpec& spec, const Tensor& levels) : UnsignedConv(spec) {
+  OneDnnConv(const IntegerConvSpec& spec, const Tensor& levels) : UnsignedConv(spec, levels) {
     const int limit = onednn::has_wide_byte_products() || top_ < 128 ? 128 : 64;
     const int budget = kExactInFloat / top_;
     const Tensor rows = to_row_major(levels);
-    const bool any_bytes_fit = limit == 128 && rows.numel() / rows.size(0) * 128 <= budget;
-    const Bounds bounds = any_bytes_fit && zero_ == 0 ? Bounds() : measure(rows);
     const bool fits =
-        rows.dtype() == DType::Int8 && bounds.level <= limit && bounds.sum_of_one_sign <= budget;
+        rows.dtype() == DType::Int8 && bounds_.level <= limit && bounds_.sum_of_one_sign <= budget;
     parts_ = fits ? Tensors{snapshot(rows)} : split(rows, limit, budget);
   }
 
+  void run(const IntegerCall& call, const Epilogue& epilogue) const override {
+    run_apart(call, epilogue, [&](float* sums) { sum(call.codes, call.images, sums); });
+  }
+
  private:
-  void sum(const std::byte* codes, int64_t images, float* sums) const override;
+  void sum(const std::byte* codes, int64_t images, float* sums) const;
 
   // oneDNN pads with code 0, so any other zero needs the border written out.
   bool needs_staging() const { return zero_ != 0 || lift_ != 0 || spec_.spacing != Pair(1); }
@@ -97,7 +99,15 @@ class OneDnnConv final : public UnsignedConv {
 };
 
 void OneDnnConv::sum(const std::byte* codes, int64_t images, float* sums) const {
-  const Buffer staged = needs_staging() ? stage<uint8_t>(codes, images) : nullptr;
+  const ConvGeometry& g = spec_.geometry;
+  const int64_t image_bytes = g.padded().h * g.padded().w * g.in_channels;
+  const Buffer staged = needs_staging() ? allocate(images * image_bytes) : nullptr;
+  const Bands bands(g, 1, {.spacing = spec_.spacing});
+  parallel_for(staged ? images : 0, image_bytes / 4, [&](int64_t begin, int64_t end) {
+    const Band whole{.top = begin * g.padded().h, .rows = (end - begin) * g.padded().h};
+    stage(codes, bands.pieces(whole),
+          reinterpret_cast<uint8_t*>(staged.get()) + begin * image_bytes);
+  });
   const auto [geometry, batch] = executed(images);
   const auto& conv = onednn::convolution(onednn::Pass::Integer, geometry, batch);
   const std::vector<Buffer>& weights = packed(conv.weights);

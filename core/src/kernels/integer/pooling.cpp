@@ -1,6 +1,6 @@
-// Pooling on integer codes. Its loops are plain ones over the channels, which the compiler
-// vectorizes for each instruction set. A signed code is first made unsigned by flipping its top
-// bit.
+// Pooling on integer codes. The average's loops are plain ones over the channels, which the
+// compiler vectorizes for each instruction set. A signed code is first made unsigned by flipping
+// its top bit.
 #include "core/kernels/pooling.hpp"
 
 #include <algorithm>
@@ -12,32 +12,33 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/integer/pooling.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "kernels/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 namespace {
 
-// One channels-last image.
-void greatest_codes(const Windows& windows, int64_t width, int64_t channels, uint8_t flip,
-                    const uint8_t* HWY_RESTRICT codes, uint8_t* HWY_RESTRICT best) {
-  for (const Window& row : windows.rows) {
+// One row of the result of a channels-last image.
+void greatest_codes(const Windows& windows, const Window& row, int64_t width, int64_t channels,
+                    uint8_t flip, const uint8_t* codes, uint8_t* greatest) {
+  with_widest_bytes(channels, [&](auto d) STEPGRAD_INLINE {
+    const int64_t lanes = hn::Lanes(d);
+    const auto flips = hn::Set(d, flip);
     for (const Window& column : windows.columns) {
-      std::fill_n(best, channels, flip);
-      for (int64_t h = row.begin; h < row.end; h += windows.row_step) {
-        for (int64_t w = column.begin; w < column.end; w += windows.column_step) {
-          const uint8_t* pixel = codes + (h * width + w) * channels;
-#pragma omp simd
-          for (int64_t c = 0; c < channels; ++c) {
-            const uint8_t held = best[c] ^ flip;
-            const uint8_t next = pixel[c] ^ flip;
-            best[c] = (held > next ? held : next) ^ flip;
-          }
+      for (int64_t next = 0; next < channels; next += lanes) {
+        const int64_t c = std::min(next, channels - lanes);
+        auto best = hn::Zero(d);
+        for (int64_t h = row.begin; h < row.end; h += windows.row_step) {
+          for (int64_t w = column.begin; w < column.end; w += windows.column_step)
+            best =
+                hn::Max(best, hn::Xor(hn::LoadU(d, codes + (h * width + w) * channels + c), flips));
         }
+        hn::StoreU(hn::Xor(best, flips), d, greatest + c);
       }
-      best += channels;
+      greatest += channels;
     }
-  }
+  });
 }
 
 template <class Total>
@@ -92,45 +93,45 @@ namespace stepgrad::detail::kernels {
 HWY_EXPORT(greatest_codes);
 HWY_EXPORT(average_window);
 
-namespace {
-
-// Calls pool(image, pooled) for each image of `codes`, both channels-last.
-template <class Result, class F>
-Tensor by_image(const Tensor& codes, const Windows& windows, DType dtype, const F& pool) {
-  const Tensor images = to_channels_last(codes);
-  Tensor pooled =
-      empty({codes.size(0), codes.size(1), std::ssize(windows.rows), std::ssize(windows.columns)},
-            dtype, innermost(1, 4));
-  const int64_t in_size = extent(codes.shape(), 1, 4);
-  const int64_t out_size = extent(pooled.shape(), 1, 4);
-  const auto* in = data<uint8_t>(images);
-  auto* out = mutable_data<Result>(pooled);
-  parallel_for(codes.size(0), in_size, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) pool(in + i * in_size, out + i * out_size);
-  });
-  return pooled;
-}
-
-}  // namespace
-
-Tensor max_pool_codes(const Tensor& codes, const Windows& windows) {
-  const uint8_t flip = codes.dtype() == DType::UInt8 ? 0 : 128;
-  return by_image<uint8_t>(codes, windows, codes.dtype(), [&](const uint8_t* image, uint8_t* best) {
-    HWY_DYNAMIC_DISPATCH(greatest_codes)(windows, codes.size(3), codes.size(1), flip, image, best);
+void max_pool_codes(const Shape& shape, const Numbers& codes, const Windows& windows,
+                    std::byte* greatest) {
+  const uint8_t flip = codes.dtype == DType::UInt8 ? 0 : 128;
+  const int64_t rows = std::ssize(windows.rows);
+  const int64_t in_size = extent(shape, 1, 4);
+  const int64_t row_size = std::ssize(windows.columns) * shape[1];
+  parallel_for(shape[0] * rows, in_size / rows / 4, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      HWY_DYNAMIC_DISPATCH(greatest_codes)
+      (windows, windows.rows[row % rows], shape[3], shape[1], flip,
+       static_cast<const uint8_t*>(codes.data) + row / rows * in_size,
+       reinterpret_cast<uint8_t*>(greatest) + row * row_size);
+    }
   });
 }
 
 Tensor average_codes(const Lattice& lattice, const Tensor& codes, const Windows& windows) {
+  const Tensor images = to_channels_last(codes);
   const int64_t channels = codes.size(1);
-  const int64_t width = codes.size(3);
-  return by_image<float>(codes, windows, DType::Float32, [&](const uint8_t* image, float* means) {
-    for (const Window& row : windows.rows) {
-      for (const Window& column : windows.columns) {
-        HWY_DYNAMIC_DISPATCH(average_window)(lattice, row, column, width, channels, image, means);
-        means += channels;
+  Tensor pooled =
+      empty({codes.size(0), channels, std::ssize(windows.rows), std::ssize(windows.columns)},
+            DType::Float32, innermost(1, 4));
+  const int64_t in_size = extent(codes.shape(), 1, 4);
+  const int64_t out_size = extent(pooled.shape(), 1, 4);
+  const auto* in = data<uint8_t>(images);
+  float* out = mutable_data(pooled);
+  parallel_for(codes.size(0), in_size, [&](int64_t begin, int64_t end) {
+    float* means = out + begin * out_size;
+    for (int64_t i = begin; i < end; ++i) {
+      for (const Window& row : windows.rows) {
+        for (const Window& column : windows.columns) {
+          HWY_DYNAMIC_DISPATCH(average_window)
+          (lattice, row, column, codes.size(3), channels, in + i * in_size, means);
+          means += channels;
+        }
       }
     }
   });
+  return pooled;
 }
 
 void average_codes(const Lattice& lattice, const std::byte* codes, int64_t images, int64_t pixels,

@@ -11,10 +11,14 @@ class ReferenceConv final : public IntegerConv {
   ReferenceConv(const IntegerConvSpec& spec, const Tensor& levels)
       : IntegerConv(spec), levels_(to_row_major(cast(levels, DType::Int32))) {}
 
+  void run(const IntegerCall& call, const Epilogue& epilogue) const override {
+    run_apart(call, epilogue, [&](float* sums) { sum(call.codes, call.images, sums); });
+  }
+
  private:
   // The level at a position of the spaced image, which is 0 between its pixels and around it.
   int32_t level_at(const std::byte* image, Pair at, int64_t channel) const {
-    const auto& [g, format, zero_point, spacing] = spec_;
+    const auto& [g, format, zero_point, spacing, largest_level] = spec_;
     const bool inside = at.h >= 0 && at.h < g.input.h && at.w >= 0 && at.w < g.input.w;
     if (!inside || at.h % spacing.h != 0 || at.w % spacing.w != 0) return 0;
     const int64_t pixel = at.h / spacing.h * spec_.given().w + at.w / spacing.w;
@@ -22,7 +26,7 @@ class ReferenceConv final : public IntegerConv {
     return (format.encoding != Encoding::Unsigned && code > 127 ? code - 256 : code) - zero_point;
   }
 
-  void sum(const std::byte* codes, int64_t images, float* sums) const override {
+  void sum(const std::byte* codes, int64_t images, float* sums) const {
     const ConvGeometry& g = spec_.geometry;
     const int64_t inputs = g.in_channels / g.groups;
     const int64_t taps = g.kernel.h * g.kernel.w;

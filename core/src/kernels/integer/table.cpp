@@ -7,8 +7,8 @@
 namespace stepgrad::detail::kernels {
 
 std::span<const IntegerKernel* const> integer_kernels() {
-  static constexpr std::array kTable = {&kChannelwiseKernel, &kPairedKernel, &kOneDnnKernel,
-                                        &kReferenceKernel};
+  static constexpr std::array kTable = {&kWinogradKernel,       &kDenseKernel,  &kDepthwiseKernel,
+                                        &kFloatDepthwiseKernel, &kOneDnnKernel, &kReferenceKernel};
   return kTable;
 }
 
@@ -17,14 +17,22 @@ std::unique_ptr<IntegerConv> pack(const IntegerConvSpec& spec, const Tensor& lev
   return (*std::ranges::find_if(integer_kernels(), suits))->pack(spec, levels);
 }
 
-void IntegerConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
-  if (call.images == 0) return;
-  sum(call.codes, call.images, call.sums);
-  if (epilogue.does_nothing()) return;
+Chain IntegerConv::chain_of(const IntegerCall& call, const Epilogue& epilogue) const {
   const Pair size = spec_.geometry.output();
-  chain_forward({epilogue, call.images * size.h * size.w, spec_.geometry.out_channels, size.w,
-                 call.sums, call.residual},
-                call.out);
+  return {epilogue,     call.images * size.h * size.w, spec_.geometry.out_channels, size.w, {},
+          call.residual};
+}
+
+void IntegerConv::run_apart(const IntegerCall& call, const Epilogue& epilogue,
+                            const std::function<void(float*)>& sum) const {
+  if (call.images == 0) return;
+  if (epilogue.does_nothing() && call.out.dtype == DType::Float32)
+    return sum(static_cast<float*>(call.out.data));
+  Chain chain = chain_of(call, epilogue);
+  const Tensor sums = empty({chain.pixels, chain.channels});
+  sum(mutable_data(sums));
+  chain.source = data(sums);
+  chain_forward(chain, call.out);
 }
 
 }  // namespace stepgrad::detail::kernels

@@ -1,11 +1,13 @@
 #include "kernels/integer/unsigned_conv.hpp"
 
 #include <algorithm>
+#include <cstring>
 
-#include "core/parallel.hpp"
+#include "core/kernels/layout.hpp"
 
+#ifndef STEPGRAD_UNSIGNED_CONV_ONCE
+#define STEPGRAD_UNSIGNED_CONV_ONCE
 namespace stepgrad::detail::kernels {
-namespace {
 
 struct RowSums {
   int positive = 0;
@@ -13,98 +15,105 @@ struct RowSums {
   int largest = 0;
 };
 
+}  // namespace stepgrad::detail::kernels
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/integer/unsigned_conv.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stepgrad::detail::kernels::HWY_NAMESPACE {
+namespace {
+
 template <class T>
 RowSums sums_of(const T* row, int64_t depth) {
-  // Levels are within 255 of 0, so pieces of this length add up in 16 bits, twice as fast.
-  constexpr int64_t kPiece = 128;
-  RowSums sums;
-  for (int64_t first = 0; first < depth; first += kPiece) {
-    const int64_t end = std::min(depth, first + kPiece);
-    int16_t total = 0;
-    int16_t magnitude = 0;
-    int16_t largest = 0;
-#pragma omp simd reduction(+ : total, magnitude) reduction(max : largest)
-    for (int64_t i = first; i < end; ++i) {
-      // NOLINTNEXTLINE(bugprone-signed-char-misuse): these are numbers, and keep their sign.
-      const auto level = static_cast<int16_t>(row[i]);
-      const auto negated = static_cast<int16_t>(-level);
-      const int16_t size = level > negated ? level : negated;
-      total = static_cast<int16_t>(total + level);
-      magnitude = static_cast<int16_t>(magnitude + size);
-      largest = largest > size ? largest : size;
-    }
-    sums.positive += (magnitude + total) / 2;
-    sums.negative += (magnitude - total) / 2;
-    sums.largest = std::max<int>(sums.largest, largest);
-  }
-  return sums;
+  auto totals = hn::Zero(Ints());
+  auto magnitudes = totals;
+  auto largest = totals;
+  for_vectors(depth, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
+    const auto levels = hn::PromoteTo(Ints(), load_lanes(hn::Rebind<T, Ints>(), row + i, n));
+    totals = totals + levels;
+    magnitudes = magnitudes + hn::Abs(levels);
+    largest = hn::Max(largest, hn::Abs(levels));
+  });
+  const int64_t total = hn::GetLane(hn::SumOfLanes(Ints(), totals));
+  const int64_t magnitude = hn::GetLane(hn::SumOfLanes(Ints(), magnitudes));
+  return {static_cast<int>((magnitude + total) / 2), static_cast<int>((magnitude - total) / 2),
+          hn::GetLane(hn::MaxOfLanes(Ints(), largest))};
+}
+
+RowSums measure_row(const Numbers& levels, int64_t depth) {
+  return levels.dtype == DType::Int8 ? sums_of(static_cast<const int8_t*>(levels.data), depth)
+                                     : sums_of(static_cast<const int16_t*>(levels.data), depth);
 }
 
 }  // namespace
+}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
-UnsignedConv::UnsignedConv(const IntegerConvSpec& spec)
+#if HWY_ONCE
+namespace stepgrad::detail::kernels {
+
+HWY_EXPORT(measure_row);
+
+UnsignedConv::UnsignedConv(const IntegerConvSpec& spec, const Tensor& levels)
     : IntegerConv(spec),
-      lift_(static_cast<uint8_t>(-spec.input.lowest())),
-      zero_(static_cast<uint8_t>(spec.zero_point + lift_)),
-      top_(static_cast<int>(spec.input.highest()) + lift_),
-      corrections_(spec.geometry.out_channels) {}
-
-UnsignedConv::Bounds UnsignedConv::measure(const Tensor& levels) {
+      lift_(spec.lift()),
+      zero_(spec.lifted_zero()),
+      top_(spec.lifted_top()),
+      corrections_(ceil_div(spec.geometry.out_channels, kGroup) * kGroup) {
   const int64_t channels = levels.size(0);
   const int64_t depth = levels.numel() / channels;
-  const bool narrow = levels.dtype() == DType::Int8;
-  const std::byte* weights = bytes(levels);
+  const Tensor by_rows = has_order(levels, innermost(1, 4)) ? levels : to_row_major(levels);
+  const Numbers weights(bytes(by_rows), levels.dtype());
   std::vector<RowSums> rows(channels);
-  parallel_for(channels, depth, [&](int64_t begin, int64_t end) {
-    for (int64_t c = begin; c < end; ++c) {
-      rows[c] = narrow ? sums_of(reinterpret_cast<const int8_t*>(weights) + c * depth, depth)
-                       : sums_of(reinterpret_cast<const int16_t*>(weights) + c * depth, depth);
-    }
+  parallel_for(channels, depth / 2 + 64, [&](int64_t begin, int64_t end) {
+    for (int64_t c = begin; c < end; ++c)
+      rows[c] = HWY_DYNAMIC_DISPATCH(measure_row)(weights.from(c * depth), depth);
   });
-  Bounds bounds;
   for (int64_t c = 0; c < channels; ++c) {
     const RowSums& row = rows[c];
-    bounds.level = std::max(bounds.level, row.largest);
-    bounds.sum_of_one_sign = std::max({bounds.sum_of_one_sign, row.positive, row.negative});
+    bounds_.level = std::max(bounds_.level, row.largest);
+    bounds_.sum_of_one_sign = std::max({bounds_.sum_of_one_sign, row.positive, row.negative});
+    bounds_.sum = std::max(bounds_.sum, row.positive + row.negative);
     corrections_[c] = zero_ * static_cast<uint32_t>(row.negative - row.positive);
   }
-  return bounds;
+}
+
+// The input's levels lie from -zero to top - zero. Weights of one sign meet one end, and the others
+// the other.
+DType UnsignedConv::sums_dtype() const {
+  const int64_t near = std::min<int>(zero_, top_ - zero_);
+  const int64_t largest = near * bounds_.sum + (top_ - 2 * near) * bounds_.sum_of_one_sign;
+  return largest <= INT16_MAX ? DType::Int16 : DType::Float32;
 }
 
 template <class T>
-Buffer UnsignedConv::stage(const std::byte* codes, int64_t images) const {
-  const ConvGeometry& g = spec_.geometry;
-  const Pair given = spec_.given();
-  const Pair spacing = spec_.spacing;
-  const int64_t row = g.padded().w * g.in_channels;
-  const int64_t image = g.padded().h * row;
-  const int64_t pieces = spacing.w == 1 ? 1 : given.w;
-  const int64_t piece = given.w * g.in_channels / pieces;
-  Buffer buffer = allocate(images * image * sizeof(T) + kOverread);
-  parallel_for(images, image / 4, [&](int64_t begin, int64_t end) {
-    for (int64_t n = begin; n < end; ++n) {
-      T* out = reinterpret_cast<T*>(buffer.get()) + n * image;
-      const T blank = zero_;
-      const int64_t blanks = given == g.padded() ? 0 : image;
-#pragma omp simd
-      for (int64_t i = 0; i < blanks; ++i) out[i] = blank;
-      const auto* from = reinterpret_cast<const uint8_t*>(codes) + n * given.h * pieces * piece;
-      for (int64_t h = 0; h < given.h; ++h) {
-        for (int64_t w = 0; w < pieces; ++w, from += piece) {
-          T* to = out + (g.pad_begin.h + h * spacing.h) * row +
-                  (g.pad_begin.w + w * spacing.w) * g.in_channels;
-          const int64_t count = piece;
-          const uint8_t by = lift_;
-#pragma omp simd
-          for (int64_t i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(from[i] + by);
-        }
-      }
+void UnsignedConv::stage(const std::byte* codes, const Pieces& pieces, T* out) const {
+  const int64_t channels = spec_.geometry.in_channels;
+  const uint8_t lift = lift_;
+  for (const Piece piece : pieces) {
+    T* lifted = out + piece.to * channels;
+    const int64_t size = piece.count * channels;
+    if (piece.from == Piece::kBlank) {
+      std::fill_n(lifted, size, T{zero_});
+      continue;
     }
-  });
-  return buffer;
+    const auto* given = reinterpret_cast<const uint8_t*>(codes) + piece.from * channels;
+    if (sizeof(T) == 1 && lift == 0) {
+      std::memcpy(lifted, given, size);
+      continue;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < size; ++i) lifted[i] = static_cast<uint8_t>(given[i] + lift);
+  }
 }
 
-template Buffer UnsignedConv::stage<uint8_t>(const std::byte*, int64_t) const;
-template Buffer UnsignedConv::stage<int16_t>(const std::byte*, int64_t) const;
+template void UnsignedConv::stage(const std::byte*, const Pieces&, uint8_t*) const;
+template void UnsignedConv::stage(const std::byte*, const Pieces&, int16_t*) const;
 
 }  // namespace stepgrad::detail::kernels
+#endif

@@ -1,5 +1,6 @@
 #include "core/kernels/pooling.hpp"
 
+#include "core/kernels/layout.hpp"
 #include "support/checks.hpp"
 #include "support/kernel_paths.hpp"
 #include "support/references.hpp"
@@ -29,7 +30,7 @@ TEST_CASE("pooling on codes matches plain loops") {
   const kernels::Windows windows{{{0, 2, 3}, {1, 4, 3}, {3, 7, 4}},
                                  {{0, 5, 5}, {1, 2, 1}, {6, 9, 7}}};
   for (const kernels::Lattice& lattice : kLattices) {
-    for (const int64_t channels : {1, 37, 530}) {
+    for (const int64_t channels : {1, 7, 37, 530}) {
       CAPTURE(channels);
       const Shape shape = {2, channels, 7, 9};
       const Shape pooled = {2, channels, 3, 3};
@@ -53,14 +54,21 @@ TEST_CASE("pooling on codes matches plain loops") {
         means[i] = average(total, row.divisor * column.divisor);
       }
       const Tensor dy = Generator(2).normal(pooled);
-      const auto gradient = [&](const Tensor& x) {
-        return kernels::pool_gradient(kernels::Pooling::Max, shape, x, windows, dy);
+      const Tensor images = kernels::to_channels_last(codes);
+      const kernels::Numbers as_codes(detail::bytes(images), lattice);
+      const auto gradient = [&](const kernels::Numbers& x) {
+        Tensor dx = zeros(shape);
+        kernels::pool_gradient(kernels::Pooling::Max, shape, x, windows, detail::data(dy),
+                               detail::mutable_data(dx));
+        return dx;
       };
       on_each_path([&] {
-        CHECK(identical(kernels::max_pool_codes(codes, windows),
-                        cast(tensor(maxima, pooled), codes.dtype())));
+        const Tensor greatest = detail::empty(pooled, codes.dtype(), detail::innermost(1, 4));
+        kernels::max_pool_codes(shape, as_codes, windows, detail::mutable_bytes(greatest));
+        CHECK(identical(greatest, cast(tensor(maxima, pooled), codes.dtype())));
         CHECK(identical(kernels::average_codes(lattice, codes, windows), tensor(means, pooled)));
-        CHECK(identical(gradient(codes), gradient(numbers)));
+        CHECK(identical(gradient(as_codes),
+                        gradient(detail::data(kernels::to_channels_last(numbers)))));
       });
     }
   }

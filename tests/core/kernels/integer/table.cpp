@@ -2,6 +2,7 @@
 #include "core/kernels/integer_conv.hpp"
 #include "core/kernels/layout.hpp"
 #include "support/checks.hpp"
+#include "support/kernel_paths.hpp"
 #include "support/references.hpp"
 
 namespace stepgrad::testing {
@@ -32,13 +33,12 @@ struct Case {
 
   Tensor run(const IntegerKernel& kernel, const Epilogue& epilogue) const {
     const Order order = innermost(1, 4);
-    const Tensor sums = empty(residual.shape(), DType::Float32, order);
-    const Tensor out = empty(epilogue.result_shape(sums.shape()), epilogue.result_dtype(), order);
-    kernel.pack(spec, levels)
-        ->run({bytes(to_channels_last(codes)), kImages, mutable_data(sums), data(residual),
-               mutable_bytes(out)},
-              epilogue);
-    return epilogue.does_nothing() ? sums : out;
+    const auto packed = kernel.pack(spec, levels);
+    const DType dtype = epilogue.does_nothing() ? packed->sums_dtype() : epilogue.result_dtype();
+    const Tensor out = empty(epilogue.result_shape(residual.shape()), dtype, order);
+    const float* added = epilogue.last == Stage::Add ? data(residual) : nullptr;
+    packed->run({bytes(to_channels_last(codes)), kImages, Results::in(out), added}, epilogue);
+    return kernels::cast(out, DType::Float32);
   }
 
   IntegerConvSpec spec;
@@ -54,6 +54,16 @@ void for_each_case(const std::function<void(const Case&)>& check) {
       {{19, 19, 19, 8, 3, 2, 1, 1, 1}, 1},
       {{5, 18, 1, {6, 7}, {3, 2}, 1, {1, 3}, {1, 0}, {1, 2}}, 1},
       {{12, 6, 3, 4, 1}, 1},
+      {{19, 70, 1, {6, 14}, 3, 1, 1, 1, 1}, 1},
+      {{64, 16, 1, {9, 10}, {2, 3}, {2, 1}, {3, 1}, 1, {0, 1}}, 1},
+      {{6, 6, 6, {5, 7}, 2}, {2, 3}},
+      {{3, 40, 1, 20, 7, 2, 1, 3, 3}, 1},
+      {{36, 83, 1, {4, 18}, 1}, 1},
+      {{8, 64, 1, {7, 11}, 1, 2}, 1},
+      {{7, 130, 1, {2, 6}, {1, 7}, 1, 1, {0, 3}, {0, 3}}, 1},
+      {{3, 3, 3, {26, 30}, 5, 1, 1, 2, 2}, 1},
+      {{40, 40, 40, {6, 8}, {2, 7}, {1, 2}, {2, 1}, {1, 3}, {1, 2}}, 1},
+      {{17, 17, 17, 6, 3, 1, 2, 2, 2}, 1},
       {{8, 3, 1, {5, 7}, 2}, {2, 3}}};
   struct Coding {
     const char* input;
@@ -62,10 +72,15 @@ void for_each_case(const std::function<void(const Case&)>& check) {
   };
   for (const auto& shape : shapes) {
     const ConvGeometry& geometry = shape.first;
-    for (const Coding& coding :
-         {Coding{"uint8", 0, 127}, {"int8", -7, 255}, {"uint4", 3, 7}, {"narrow2", 0, 1}}) {
+    for (const Coding& coding : {Coding{"uint8", 0, 127},
+                                 {"int8", -7, 255},
+                                 {"uint4", 3, 7},
+                                 {"int4", 7, 18},
+                                 {"uint8", 200, 31},
+                                 {"narrow2", 0, 1}}) {
       INFO(geometry.in_channels, " channels of ", std::string(coding.input));
-      check({{geometry, parse_format(coding.input), coding.zero_point, shape.second},
+      check({{geometry, parse_format(coding.input), coding.zero_point, shape.second,
+              static_cast<int>(coding.largest_level)},
              coding.largest_level});
     }
   }
@@ -76,6 +91,8 @@ TEST_CASE("the reference kernel is last, and sums the products of levels") {
   for_each_case([](const Case& test) {
     const ConvGeometry& g = test.spec.geometry;
     const Pair spacing = test.spec.spacing;
+    // The formula is slow, and large layers are for the other kernels' sake.
+    if (test.levels.numel() * test.residual.numel() / g.out_channels > 100'000) return;
     const auto codes = kernels::cast(test.codes, DType::Float64).to_vector<double>();
     const auto levels = kernels::cast(test.levels, DType::Float64).to_vector<double>();
     std::vector<double> sums(test.residual.numel());
@@ -94,20 +111,37 @@ TEST_CASE("each kernel that suits gives the reference's result, with any epilogu
   int compared = 0;
   for_each_case([&](const Case& test) {
     const int64_t channels = test.spec.geometry.out_channels;
-    const Epilogue scaled{(randn({channels}) / 1000).to_vector(), randn({channels}).to_vector()};
+    Epilogue scaled{(randn({channels}) / 1000).to_vector(), randn({channels}).to_vector()};
     Epilogue whole = scaled;
+    scaled.last = Stage::Add;
     whole.low = 0;
     whole.pool = true;
     whole.lattice = {0.11F, 0, 2, -2, 253, Encoding::Unsigned};
-    for (const IntegerKernel* kernel : integer_kernels().first(integer_kernels().size() - 1)) {
-      if (!kernel->suits(test.spec)) continue;
-      INFO(std::string(kernel->name));
-      for (const Epilogue& epilogue : {Epilogue(), scaled, whole})
-        CHECK(close(test.run(*kernel, epilogue), test.run(kReferenceKernel, epilogue), 0));
-      ++compared;
+    for (const Epilogue& epilogue : {Epilogue(), scaled, whole}) {
+      const Tensor expected = test.run(kReferenceKernel, epilogue);
+      on_each_path([&] {
+        for (const IntegerKernel* kernel : integer_kernels().first(integer_kernels().size() - 1)) {
+          if (!kernel->suits(test.spec)) continue;
+          INFO(std::string(kernel->name));
+          CHECK(close(test.run(*kernel, epilogue), expected, 0));
+          ++compared;
+        }
+      });
     }
   });
   CHECK(compared > 20);
+}
+
+TEST_CASE("sums are kept in 16 bits exactly as long as the weights prove that they fit") {
+  // With levels from -3 to 12, the largest sum is 12 * 7 * positive + 3 * 8 * 10.
+  const auto dtype_for = [](int64_t positive) {
+    const Tensor levels =
+        kernels::concat({full({1, positive, 1, 1}, 7), full({1, 10, 1, 1}, -8)}, 1);
+    return pack({{positive + 10, 1}, parse_format("uint4"), 3}, kernels::cast(levels, DType::Int8))
+        ->sums_dtype();
+  };
+  CHECK(dtype_for(387) == DType::Int16);
+  CHECK(dtype_for(388) == DType::Float32);
 }
 
 TEST_SUITE_END();

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <bit>
+
+#include "kernels/integer/dots.hpp"
+
+// A gradient on its way to bytes.
+namespace stepgrad::detail::kernels::rounded {
+
+/// About how many pixels of each of four images share their scales, for the weight's gradient.
+constexpr int64_t kBandPixels = 256;
+
+/// The largest magnitude of dy's codes: 7 bits where pairs of products of 8 would saturate.
+inline int reach_for(const Arithmetic& with_8_bits) { return with_8_bits.words ? 63 : 127; }
+
+/// The step between dy's codes. One that is not finite makes the results NaN.
+inline float step_for(float largest, int reach) {
+  return std::max(largest, 1e-30F) / static_cast<float>(reach);
+}
+
+/// A seed that also depends on every bit of a number.
+inline uint32_t stirred(uint32_t seed, float number) {
+  seed = (seed ^ std::bit_cast<uint32_t>(number)) * 0x9E3779B1;
+  return seed ^ seed >> 15;
+}
+
+/// Some channels of a run of a gradient's pixels.
+struct GradientPart {
+  Numbers dy;
+  int64_t stride;  ///< All its channels.
+  int64_t pixel;
+  int64_t pixels;
+  int64_t channel;
+  int64_t channels;
+};
+
+/// Raises each channel's entry to its largest magnitude, or to NaN.
+void raise_to_largest(const GradientPart& part, float* largest);
+
+/// Stochastic rounding of dy * factors[channel], which must lie within 127 of 0. The noise follows
+/// from the seed and the element's position.
+struct Rounding {
+  const float* factors;
+  uint32_t seed;
+};
+
+/// Writes each code plus `zero`, with pixels that lie `stride` bytes apart.
+void round_to_bytes(const GradientPart& part, const Rounding& rounding, uint8_t zero, std::byte* to,
+                    int64_t stride);
+
+/// Writes Columns with a lane for each pixel, which holds its signed code and those of the pixels
+/// one, two and three times `apart` further on. Pixels from `end` on give 0.
+void round_to_lanes(const GradientPart& part, const Rounding& rounding, int64_t apart, int64_t end,
+                    uint32_t* to);
+
+}  // namespace stepgrad::detail::kernels::rounded

@@ -1,0 +1,110 @@
+// Numbers and Results as vectors. They branch on their dtype for each one, which spares a copy of
+// every kernel for every dtype. A short loop would feel that, and uses `for_vectors_of`.
+#if defined(STEPGRAD_NUMBERS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef STEPGRAD_NUMBERS_INL
+#undef STEPGRAD_NUMBERS_INL
+#else
+#define STEPGRAD_NUMBERS_INL
+#endif
+
+#include <algorithm>
+
+#include "core/kernels/numbers.hpp"
+#include "kernels/rounding-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace stepgrad::detail::kernels::HWY_NAMESPACE {
+
+using Halves = hn::Rebind<uint16_t, Floats>;
+using Shorts = hn::Rebind<int16_t, Floats>;
+
+/// `ahead` is the elements from what is read to what is fetched meanwhile. The hardware does not
+/// foresee a walk down the columns of a tile.
+class Reader {
+ public:
+  HWY_INLINE explicit Reader(const Numbers& elements, int64_t ahead = 2048)
+      : rounder_(elements.lattice), data_(elements.data), ahead_(ahead), dtype_(elements.dtype) {}
+
+  HWY_INLINE explicit operator bool() const { return data_ != nullptr; }
+  HWY_INLINE DType dtype() const { return dtype_; }
+
+  HWY_INLINE V operator()(int64_t at, int64_t n) const {
+    if (dtype_ == DType::Float32) return load(address<float>(at), n);
+    if (dtype_ == DType::Int16) {
+      const auto whole = hn::PromoteTo(Ints(), load_lanes(Shorts(), address<int16_t>(at), n));
+      return hn::ConvertTo(Floats(), whole);
+    }
+    if (dtype_ == DType::BFloat16) {
+      const auto bits = hn::PromoteTo(Words(), load_lanes(Halves(), address<uint16_t>(at), n));
+      return hn::BitCast(Floats(), hn::ShiftLeft<16>(bits));
+    }
+    const V codes = dtype_ == DType::UInt8 ? load_bytes(address<uint8_t>(at), n)
+                                           : load_bytes(address<int8_t>(at), n);
+    return rounder_.value(codes - rounder_.zero_point);
+  }
+
+ private:
+  template <class T>
+  HWY_INLINE const T* address(int64_t at) const {
+    fetch(static_cast<const T*>(data_) + at, ahead_);
+    return static_cast<const T*>(data_) + at;
+  }
+
+  Rounder rounder_;
+  const void* data_;
+  int64_t ahead_;
+  DType dtype_;
+};
+
+class Writer {
+ public:
+  HWY_INLINE explicit Writer(const Results& results, int64_t ahead = 2048)
+      : data_(results.data), ahead_(ahead), dtype_(results.dtype) {}
+
+  HWY_INLINE explicit operator bool() const { return data_ != nullptr; }
+  HWY_INLINE DType dtype() const { return dtype_; }
+
+  HWY_INLINE void operator()(V v, int64_t at, int64_t n) const {
+    if (dtype_ == DType::Float32) return store(v, address<float>(at), n);
+    // Half of bfloat16's last place makes the cut round to nearest.
+    const auto bits = dtype_ == DType::Int16
+                          ? hn::BitCast(Words(), to_ints(v))
+                          : hn::ShiftRight<16>(hn::BitCast(Words(), v) + hn::Set(Words(), 0x8000));
+    store_lanes(Halves(), hn::TruncateTo(Halves(), bits), address<uint16_t>(at), n);
+  }
+
+ private:
+  template <class T>
+  HWY_INLINE T* address(int64_t at) const {
+    fetch(static_cast<T*>(data_) + at, ahead_);
+    return static_cast<T*>(data_) + at;
+  }
+
+  void* data_;
+  int64_t ahead_;
+  DType dtype_;
+};
+
+/// `for_vectors`, with a copy of the body for whole vectors in each of two likely cases. These are
+/// conditions on the dtypes of its Readers and Writers, whose branches the compiler then drops.
+template <class F>
+HWY_INLINE void for_vectors_if(bool likely, bool also_likely, int64_t count, const F& body) {
+  int64_t i = 0;
+  // NOLINTNEXTLINE(bugprone-branch-clone): the copies are the point.
+  if (likely) {
+    for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
+  } else if (also_likely) {
+    for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
+  }
+  for (; i < count; i += kLanes) body(i, std::min(kLanes, count - i));
+}
+
+template <DType kLikely, DType kAlsoLikely = DType::Float32, class F>
+HWY_INLINE void for_vectors_of(DType dtype, int64_t count, const F& body) {
+  for_vectors_if(dtype == kLikely, dtype == kAlsoLikely, count, body);
+}
+
+}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
