@@ -20,13 +20,23 @@ def main() -> None:
         inputs, outputs, image, height, width, stride, groups = geometry
         torch.set_num_threads(threads)
         padding = (height // 2, width // 2)
-        conv = nn.Conv2d(inputs, outputs, (height, width), stride, padding, 1, groups, bias=False)
+        # With channels last, PyTorch's strided 1x1 kernel corrupts the heap unless the channels fill
+        # its vectors. Such a layer picks its pixels first.
+        ragged = layout == torch.channels_last and (inputs % 16 or outputs % 16)
+        picked = stride if ragged and (height, width) == (1, 1) else 1
+        kernel = (height, width)
+        conv = nn.Conv2d(inputs, outputs, kernel, stride // picked, padding, 1, groups, bias=False)
         conv.to(memory_format=layout)  # type: ignore[call-overload]
         x = torch.randn(batch, inputs, image, image).to(memory_format=layout).requires_grad_()
-        upstream = torch.randn_like(conv(x))
+
+        def forward() -> torch.Tensor:
+            y: torch.Tensor = conv(x if picked == 1 else x[:, :, ::picked, ::picked])
+            return y
+
+        upstream = torch.randn_like(forward())
 
         def step() -> float:
-            torch.autograd.grad(conv(x), (x, conv.weight), upstream)
+            torch.autograd.grad(forward(), (x, conv.weight), upstream)
             return 0
 
         return step
