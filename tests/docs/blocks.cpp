@@ -65,6 +65,15 @@ TEST_CASE_FIXTURE(Reader, "training.md: tensors") {
   CHECK(first == 2);
 }
 
+TEST_CASE("training.md: faster gradients") {
+  nn::Sequential net(nn::Linear(4, 3));
+  quant::prepare(net, quant::presets::lsq_plus(4, 4));
+  const Tensor x = rand({8, 4});
+  const Tensor y = zeros({8}, DType::Int64);
+#include "training/faster_gradients.inc"
+  CHECK(net.parameters().front().grad().dtype() == DType::Float32);
+}
+
 TEST_CASE_FIXTURE(Reader, "training.md: layers, data and the profiler") {
   const Tensor images = full({200, 1, 28, 28}, 255, DType::UInt8);
   const Tensor labels = zeros({200}, DType::Int64);
