@@ -20,8 +20,8 @@ def main() -> None:
         inputs, outputs, image, height, width, stride, groups = geometry
         torch.set_num_threads(threads)
         padding = (height // 2, width // 2)
-        # With channels last, PyTorch's strided 1x1 kernel corrupts the heap unless the channels fill
-        # its vectors. Such a layer picks its pixels first.
+        # With channels last, PyTorch's strided 1x1 kernel corrupts the heap unless the channels
+        # fill its vectors. Such a layer picks its pixels first.
         ragged = layout == torch.channels_last and (inputs % 16 or outputs % 16)
         picked = stride if ragged and (height, width) == (1, 1) else 1
         kernel = (height, width)
