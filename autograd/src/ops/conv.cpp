@@ -74,9 +74,9 @@ struct Conv2d final : ProductOp {
     return kernels::conv_input_gradient(sizes.geometry, grad, weight);
   }
   Tensor weight_gradient(const Sizes& sizes, const Tensor& x, const Tensor& grad) const override {
+    // A coded input would keep its floats until the tape is freed.
     const auto coded = Coded::of(x);
-    return coded ? kernels::conv_weight_gradient(sizes.geometry, coded->codes, coded->grid, grad)
-                 : kernels::conv_weight_gradient(sizes.geometry, x, grad);
+    return kernels::conv_weight_gradient(sizes.geometry, coded ? coded->compute() : x, grad);
   }
 
   Conv2dOptions options;

@@ -12,49 +12,60 @@ namespace {
 
 struct Kept {
   ProductSizes sizes;
-  PlainConv conv = {};  // Only if there are kernels for rounded gradients.
+  PlainConv conv = {};  // Only if its gradients can be multiplied as bytes.
 };
 
-// A depthwise layer is bound by memory, so it only reads and writes fewer bytes.
-bool has_rounded_gradients(const ProductSizes& sizes, const PlainConv& conv) {
-  if (sizes.transposed || sizes.images == 0) return false;
-  if (sizes.geometry.groups > 1) return kernels::depthwise::suits(sizes.geometry);
-  return conv.levels.dtype() == DType::Int8 && kernels::rounded::pays(conv.spec, sizes.images);
+bool has_depthwise_gradients(const ProductSizes& sizes) {
+  return !sizes.transposed && sizes.images > 0 && kernels::depthwise::suits(sizes.geometry);
 }
 
-Tensors rounded_gradients(const Context& context, const Kept& kept, const Tensor& grad) {
-  using namespace kernels;
+bool has_byte_gradients(const ProductSizes& sizes, const PlainConv& conv) {
+  return !sizes.transposed && sizes.images > 0 && conv.levels.dtype() == DType::Int8 &&
+         kernels::rounded::pays(conv.spec, sizes.images);
+}
+
+// These two give the gradients of the input and the weight.
+
+Tensors byte_gradients(const Context& context, const Kept& kept, const Order& order,
+                       const kernels::Numbers& dy) {
   const auto& [sizes, conv] = kept;
-  const ConvGeometry& g = sizes.geometry;
-  const Order order = innermost(sizes.channel_axis, grad.rank());
-  const Held held = Held::of(grad, order);
-  const Numbers dy = held.elements();
-  Tensors grads(3);
+  Tensors grads(2);
   if (context.needs(1)) {
     const Held x = Held::of(context.saved(0), order);
-    const Tensor dw = g.groups > 1
-                          ? depthwise::weight_gradient(g, sizes.images, x.elements(), dy)
-                          : rounded::weight_gradient(conv.spec, sizes.images, x.elements(), dy);
-    grads[1] = kernels::reshape(dw, context.shape(1));
+    grads[1] = kernels::reshape(
+        kernels::rounded::weight_gradient(conv.spec, sizes.images, x.elements(), dy),
+        context.shape(1));
   }
   if (context.needs(0)) {
-    const Tensor weight = context.saved(1);
     const Tensor dx = empty(context.shape(0), context.edges[0].gradient_dtype(), order);
-    if (g.groups > 1) {
-      depthwise::input_gradient(g, sizes.images, dy, data(depthwise::taps_of(weight)),
-                                Results::in(dx));
-    } else {
-      rounded::input_gradient(conv.spec, sizes.images, dy, conv.levels,
-                              multipliers(sizes, 1, Coded::of(weight)->grid), Results::in(dx));
-    }
+    kernels::rounded::input_gradient(conv.spec, sizes.images, dy, conv.levels,
+                                     multipliers(sizes, 1, Coded::of(context.saved(1))->grid),
+                                     kernels::Results::in(dx));
     grads[0] = as_gradient(dx);
   }
-  if (context.needs(2)) {
-    const int64_t pixels = grad.numel() / sizes.channels();
-    const Tensor means = tensor(channel_moments(dy, pixels, sizes.channels()).mean);
-    grads[2] = kernels::cast(means, DType::Float32) * static_cast<double>(pixels);
-  }
   return grads;
+}
+
+Tensors depthwise_gradients(const Context& context, const ProductSizes& sizes, const Order& order,
+                            const kernels::Numbers& dy) {
+  const kernels::ConvGeometry& g = sizes.geometry;
+  const Held x = context.needs(1) ? Held::of(context.saved(0), order) : Held();
+  const DType dtype = g.groups > 1 ? context.edges[0].gradient_dtype() : DType::Float32;
+  const Tensor dx = context.needs(0) ? empty(context.shape(0), dtype, order) : Tensor();
+  const Tensor taps = context.needs(0) ? kernels::depthwise::taps_of(context.saved(1)) : Tensor();
+  const Tensor dw = kernels::depthwise::gradients(g, sizes.images, x.elements(), dy, data(taps),
+                                                  kernels::Results::in(dx));
+  return {as_gradient(dx), dw};
+}
+
+Tensor bias_gradient(const Held& dy, const Order& order) {
+  const Tensor& numbers = dy.numbers;
+  if (numbers.dtype() == DType::Float32)
+    return numbers.rank() == 1 ? numbers : sum(numbers, Order(order.begin(), order.end() - 1));
+  const int64_t channels = numbers.size(order.back());
+  const int64_t pixels = numbers.numel() / channels;
+  const Tensor means = tensor(kernels::channel_moments(dy.elements(), pixels, channels).mean);
+  return kernels::cast(means, DType::Float32) * static_cast<double>(pixels);
 }
 
 }  // namespace
@@ -107,23 +118,30 @@ Tensor ProductOp::forward(Context& context, const Tensors& inputs) const {
   const Tensor codes = kernels::to_order(input->codes, order);
   // The epilogue waits for the ops that may still join it, and backward needs the sums.
   kernel->run({bytes(codes), checked.images, kernels::Results::in(sums)}, {});
-  context.reads_rounded = has_rounded_gradients(checked, conv);
-  if (context.reads_rounded) kept->conv = std::move(conv);
+  if (has_byte_gradients(checked, conv)) kept->conv = std::move(conv);
+  context.reads_rounded = kept->conv.levels.defined() || has_depthwise_gradients(checked);
   scaling.scale = multipliers(checked, *data(input->grid.scales), weights->grid);
   return Fused::affine(sums, axis, std::move(scaling));
 }
 
 Tensors ProductOp::backward(const Context& context, const Tensor& grad) const {
   const Kept& kept = *static_cast<const Kept*>(context.state.get());
-  if (context.reads_rounded && gradients_may_round()) return rounded_gradients(context, kept, grad);
   const Sizes& checked = kept.sizes;
   const Order order = innermost(checked.channel_axis, grad.rank());
-  const Tensor dy = kernels::to_order(grad, order);
-  Tensors grads(3);
-  if (context.needs(1)) grads[1] = weight_gradient(checked, context.saved(0), dy);
-  if (context.needs(0)) grads[0] = input_gradient(checked, dy, context.saved(1));
-  if (context.needs(2))
-    grads[2] = dy.rank() == 1 ? dy : sum(dy, Order(order.begin(), order.end() - 1));
+  const bool as_bytes = kept.conv.levels.defined() && gradients_may_round();
+  const bool depthwise = has_depthwise_gradients(checked);
+  const Held dy =
+      as_bytes || depthwise ? Held::of(grad, order) : Held{kernels::to_order(grad, order)};
+  Tensors grads(2);
+  if (as_bytes) {
+    grads = byte_gradients(context, kept, order, dy.elements());
+  } else if (depthwise) {
+    grads = depthwise_gradients(context, checked, order, dy.elements());
+  } else {
+    if (context.needs(1)) grads[1] = weight_gradient(checked, context.saved(0), dy.numbers);
+    if (context.needs(0)) grads[0] = input_gradient(checked, dy.numbers, context.saved(1));
+  }
+  if (context.needs(2)) grads.push_back(bias_gradient(dy, order));
   return grads;
 }
 

@@ -15,7 +15,7 @@ void scatter_panel(const Panel panel, const int64_t* places, const float* base, 
   const Writer out(dx, panel.pixels * channels);
   for_vectors_of<DType::BFloat16>(
       out.dtype(), panel.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-        const V zero_sum = base ? load(base + c, n) : zero();
+        const V zero_sum = load(base + c, n);
         for (int64_t i = 0; i < panel.pixels; ++i) {
           const int64_t place = places[panel.pixel + i];
           const V sum = load(panel.sums + i * panel.stride + c, n);

@@ -25,8 +25,7 @@ struct Adjoint {
   std::vector<Phase> phases;
 };
 
-/// Writes (sum - base[column]) * scale for a panel whose `pixel` counts in `places`. Without `base`
-/// it writes the sums.
+/// Writes (sum - base[column]) * scale for a panel whose `pixel` counts in `places`.
 void scatter(const Panel& panel, const int64_t* places, const float* base, float scale,
              int64_t channels, const Results& dx);
 

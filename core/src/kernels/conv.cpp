@@ -1,6 +1,5 @@
 #include "core/kernels/conv.hpp"
 
-#include "core/formats.hpp"
 #include "core/kernels/depthwise.hpp"
 #include "core/kernels/layout.hpp"
 #include "kernels/onednn.hpp"
@@ -70,8 +69,8 @@ Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, con
   if (images == 0) return dx;
   const Tensor dy = to_channels_last(grad);
   if (depthwise::suits(geometry)) {
-    depthwise::input_gradient(geometry, images, data(dy), data(depthwise::taps_of(weight)),
-                              mutable_data(dx));
+    depthwise::gradients(geometry, images, {}, data(dy), data(depthwise::taps_of(weight)),
+                         mutable_data(dx));
   } else if (winograd::suits(geometry, images)) {
     winograd::input_gradient(geometry, images, data(dy), weight, mutable_data(dx));
   } else {
@@ -93,7 +92,7 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
   const Tensor input = to_channels_last(x);
   const Tensor dy = to_channels_last(grad);
   if (depthwise::suits(geometry))
-    return depthwise::weight_gradient(geometry, images, data(input), data(dy));
+    return depthwise::gradients(geometry, images, data(input), data(dy), nullptr, {});
   if (winograd::suits(geometry, images))
     return winograd::weight_gradient(geometry, images, data(input), data(dy));
   const auto& conv = onednn::convolution(Pass::WeightGradient, geometry, images);
@@ -105,16 +104,6 @@ Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const
   onednn::reorder(conv.weights, blocked.get(), onednn::weights_desc(geometry, dw),
                   mutable_bytes(dw));
   return dw;
-}
-
-Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& codes, const Grid& grid,
-                            const Tensor& grad) {
-  const bool simple = GridKind::of(grid).has_one_integer_step();
-  if (!simple || !depthwise::suits(geometry) || codes.size(0) == 0)
-    return conv_weight_gradient(geometry, dequantize(codes, grid), grad);
-  return depthwise::weight_gradient(geometry, codes.size(0),
-                                    {bytes(to_channels_last(codes)), Lattices(grid)[0]},
-                                    data(to_channels_last(grad)));
 }
 
 namespace {

@@ -36,6 +36,14 @@ void check_passes(const ConvGeometry& g, int64_t images) {
       CHECK(close(kernels::conv_input_gradient(g, grad, weight), rounded(dx, x.shape()), 3e-5));
       CHECK(close(kernels::conv_weight_gradient(g, input, grad), rounded(dw, w.shape())));
     }
+    if (images == 0 || !kernels::depthwise::suits(g)) return;
+    const Tensor input = kernels::to_channels_last(x);
+    const Tensor both = empty_like(input);
+    CHECK(close(
+        kernels::depthwise::gradients(g, images, data(input), data(kernels::to_channels_last(dy)),
+                                      data(kernels::depthwise::taps_of(w)), mutable_data(both)),
+        rounded(dw, w.shape())));
+    CHECK(close(both, rounded(dx, x.shape())));
   });
 }
 
@@ -95,10 +103,9 @@ TEST_CASE("threads share a single depthwise image, whose bands may be all paddin
 }
 
 TEST_CASE("a weight's gradient comes from codes as from their values") {
-  const Grid grid{parse_format("int5"), {}, full({}, 0.5F), full({}, -3.0F)};
+  const kernels::Lattice lattice{.step = 0.5F, .zero_point = -3};
   for (const ConvGeometry& g :
-       {ConvGeometry{19, 19, 19, {6, 5}, 3, 2, 1, 1, 1}, ConvGeometry{1, 9, 1, 7, 3, 1, 1, 1, 1},
-        ConvGeometry{3, 4, 1, 5, 3}}) {
+       {ConvGeometry{19, 19, 19, {6, 5}, 3, 2, 1, 1, 1}, ConvGeometry{1, 9, 1, 7, 3, 1, 1, 1, 1}}) {
     Generator random(g.in_channels);
     const Tensor codes = kernels::cast(random.uniform(g.input_shape(3), -16, 15), DType::Int8);
     const Tensor dy = random.normal(g.output_shape(3));
@@ -107,8 +114,10 @@ TEST_CASE("a weight's gradient comes from codes as from their values") {
       dw[k] += dys[o] * (xs[i] + 3) * 0.5;
     });
     on_each_path([&] {
-      CHECK(
-          close(kernels::conv_weight_gradient(g, codes, grid, dy), rounded(dw, g.weight_shape())));
+      const Tensor found =
+          kernels::depthwise::gradients(g, 3, {bytes(kernels::to_channels_last(codes)), lattice},
+                                        data(kernels::to_channels_last(dy)), nullptr, {});
+      CHECK(close(found, rounded(dw, g.weight_shape())));
     });
   }
 }

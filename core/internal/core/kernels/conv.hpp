@@ -39,9 +39,6 @@ struct ConvGeometry {
 Tensor conv_forward(const ConvGeometry& geometry, const Tensor& x, const Tensor& weight);
 Tensor conv_input_gradient(const ConvGeometry& geometry, const Tensor& grad, const Tensor& weight);
 Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& x, const Tensor& grad);
-/// The same for an input that is held as its codes on a settled grid.
-Tensor conv_weight_gradient(const ConvGeometry& geometry, const Tensor& codes, const Grid& grid,
-                            const Tensor& grad);
 
 /// [..., M, K] times [..., K, N] at equal rank; leading sizes of 1 broadcast.
 Tensor matmul(const Tensor& a, const Tensor& b);

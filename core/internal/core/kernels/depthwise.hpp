@@ -14,10 +14,9 @@ Tensor taps_of(const Tensor& weight);
 /// The chain gets the sums as its source.
 void forward(const ConvGeometry& geometry, int64_t images, const Numbers& x, const float* taps,
              const Chain& chain, const Results& out);
-/// A grey image's gradient must be float32.
-void input_gradient(const ConvGeometry& geometry, int64_t images, const Numbers& dy,
-                    const float* taps, const Results& dx);
-Tensor weight_gradient(const ConvGeometry& geometry, int64_t images, const Numbers& x,
-                       const Numbers& dy);
+/// Writes the input's gradient unless `dx` is none, and returns the weight's unless `x` is. There
+/// must be an image, and a grey one's gradient must be float32.
+Tensor gradients(const ConvGeometry& geometry, int64_t images, const Numbers& x, const Numbers& dy,
+                 const float* taps, const Results& dx);
 
 }  // namespace stepgrad::detail::kernels::depthwise
