@@ -151,7 +151,7 @@ def test_a_failing_rank_ends_the_job_where_the_launcher_would_not(
     result = run(*mpirun, *lenient.split(), "-n", "1", *first, ":", "-n", "1", *second)
     assert re.search(r"error: .*elsewhere/checkpoint", result.stderr)
     # Now and then Open MPI garbles its notice of the abort, and reports that instead.
-    assert re.search(r"MPI_ABORT|past end of buffer in file \S*show_help\.c", result.stderr)
+    assert re.search(r"MPI_ABORT|ORTE_ERROR_LOG: .* in file \S*show_help\.c", result.stderr)
 
 
 @pytest.mark.usefixtures("mpirun")
