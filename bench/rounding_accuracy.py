@@ -33,8 +33,6 @@ def trainings(data: Path, models: Path) -> dict[str, Callable[..., Run]]:
         "Fashion-MNIST, convnet, 8 bits": images(FASHION_MNIST, "convnet", 8),
         "CIFAR-10, resnet8, 4 bits": partial(resnet8, *schedule, "--weight-bits=4", "--act-bits=4"),
         "CIFAR-10, resnet8, 2/8 bits": partial(resnet8, *schedule, "--weight-bits=2"),
-        "Fashion-MNIST, resnet20, 4 bits": images(FASHION_MNIST, "resnet20", 4),
-        "Fashion-MNIST, mobilenet, 4 bits": images(FASHION_MNIST, "mobilenet", 4),
     }
 
 
