@@ -31,6 +31,16 @@ struct Joining : ElementwiseOp {
 struct Add final : Joining {
   Add() : Joining("add") {}
 
+  // The term whose chain the sum joins. A new chain pays if it spares making a term's floats.
+  static std::optional<size_t> chained_side(const Tensors& in) {
+    if (in[0].shape() != in[1].shape()) return std::nullopt;
+    for (size_t side = 0; side < 2; ++side) {
+      if (Fused::open_for(in[side], Stage::Add)) return side;
+    }
+    if (Held::is_small(in[0]) || Held::is_small(in[1])) return 0;
+    return std::nullopt;
+  }
+
   Traits traits(const Types& in) const override {
     Traits all = Joining::traits(in);
     if (in[0].shape() == in[1].shape()) all.stage = Stage::Add;
@@ -38,12 +48,10 @@ struct Add final : Joining {
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    if (in[0].shape() != in[1].shape()) return kernels::binary(Binary::Add, in[0], in[1]);
-    const size_t side = !Fused::open_for(in[0], Stage::Add) && Fused::open_for(in[1], Stage::Add);
-    if (!Fused::open_for(in[side], Stage::Add) && !Held::is_small(in[0]) && !Held::is_small(in[1]))
-      return kernels::binary(Binary::Add, in[0], in[1]);
-    Fused fused = Fused::extend(context, in, side, Stage::Add);
-    fused.residual = Held::of(in[1 - side], fused.order);
+    const std::optional<size_t> side = chained_side(in);
+    if (!side) return kernels::binary(Binary::Add, in[0], in[1]);
+    Fused fused = Fused::extend(context, in, *side, Stage::Add);
+    fused.residual = Held::of(in[1 - *side], fused.order);
     return std::move(fused).finish(context);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
