@@ -35,6 +35,9 @@ struct PlainConv {
 };
 PlainConv plain_conv(const ProductSizes& sizes, const Grid& input, const Coded& weight);
 
+/// As kernels::sums_apart.
+bool sums_apart(const ProductSizes& sizes, const Grid& input);
+
 std::unique_ptr<kernels::IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,
                                                   const Coded& weight);
 

@@ -29,21 +29,26 @@ Tensor levels_of(const Coded& weight) {
               DType::Int16);
 }
 
-// A transposed convolution is the plain one of its input spread out by the stride, with each
-// group's kernel turned by half a circle and its two channel axes swapped.
-PlainConv transposed_conv(const ConvGeometry& g, const Tensor& levels, Format input,
-                          int zero_point) {
+// A transposed convolution is the plain one of its input spread out by the stride.
+IntegerConvSpec plain_spec(const ProductSizes& sizes, const Grid& input) {
+  const ConvGeometry& g = sizes.geometry;
+  const auto zero_point = static_cast<int>(Lattices(input)[0].zero_point);
+  if (!sizes.transposed) return {g, input.format, zero_point};
   const Pair given = g.output();
   const Pair spread = {(given.h - 1) * g.stride.h + 1, (given.w - 1) * g.stride.w + 1};
   ConvGeometry plain{g.out_channels, g.in_channels, g.groups, spread, g.kernel, 1, g.dilation};
   plain.pad_begin = {g.reach().h - 1 - g.pad_begin.h, g.reach().w - 1 - g.pad_begin.w};
   plain.pad_end = {g.input.h + g.pad_begin.h - spread.h, g.input.w + g.pad_begin.w - spread.w};
+  return {plain, input.format, zero_point, g.stride};
+}
+
+// Its levels have each group's kernel turned by half a circle, and the two channel axes swapped.
+Tensor turned(const ConvGeometry& g, const Tensor& levels) {
   Shape backwards(g.kernel.h * g.kernel.w);
   std::iota(backwards.rbegin(), backwards.rend(), 0);
   const Tensor groups = reshape(levels, {g.groups, g.out_channels / g.groups,
                                          g.in_channels / g.groups, std::ssize(backwards)});
-  const Tensor turned = permute(take(groups, 3, backwards), {0, 2, 1, 3});
-  return {{plain, input, zero_point, g.stride}, reshape(turned, plain.weight_shape())};
+  return permute(take(groups, 3, backwards), {0, 2, 1, 3});
 }
 
 }  // namespace
@@ -71,12 +76,15 @@ std::vector<float> multipliers(const ProductSizes& sizes, float input_step, cons
 
 PlainConv plain_conv(const ProductSizes& sizes, const Grid& input, const Coded& weight) {
   const ConvGeometry& g = sizes.geometry;
-  const auto zero_point = static_cast<int>(Lattices(input)[0].zero_point);
-  const Tensor levels = reshape(levels_of(weight), g.weight_shape());
-  PlainConv conv = sizes.transposed ? transposed_conv(g, levels, input.format, zero_point)
-                                    : PlainConv{{g, input.format, zero_point}, levels};
+  PlainConv conv{plain_spec(sizes, input), reshape(levels_of(weight), g.weight_shape())};
+  if (sizes.transposed)
+    conv.levels = reshape(turned(g, conv.levels), conv.spec.geometry.weight_shape());
   conv.spec.largest_level = static_cast<int>(largest_level(weight.kind()));
   return conv;
+}
+
+bool sums_apart(const ProductSizes& sizes, const Grid& input) {
+  return kernels::sums_apart(plain_spec(sizes, input));
 }
 
 std::unique_ptr<IntegerConv> pack_weight(const ProductSizes& sizes, const Grid& input,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 namespace stepgrad::detail {
 
@@ -26,8 +27,12 @@ class RangeBody {
 /// `item_cost` is roughly the elements that one item touches. An exception reaches the caller.
 void parallel_for(int64_t count, int64_t item_cost, RangeBody body);
 
-/// The threads that a kernel started here may ask for: 1 inside any parallel region, and after
-/// fork.
+/// Calls `body` while the other threads stand by, so that each `parallel_for` in it starts sooner.
+/// Whatever else uses OpenMP, as oneDNN does, gets a single thread there.
+void with_team(const std::function<void()>& body);
+
+/// The threads that a kernel started here may ask for: 1 inside any other parallel region, and
+/// after fork.
 int available_threads();
 
 /// The threads that `parallel_for` would take for items that cost so much together.

@@ -8,12 +8,14 @@
 
 #include <atomic>
 #include <exception>
+#include <mutex>
 #include <thread>
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
 #include "runtime/cpu_quota.hpp"
 #include "runtime/environment.hpp"
+#include "runtime/team.hpp"
 
 namespace stepgrad {
 namespace {
@@ -21,10 +23,13 @@ namespace {
 constexpr int kMostThreads = 1024;
 // Below this many elements, waking the other threads costs more than they save.
 constexpr int64_t kParallelCost = 32768;
+// The same for a team that stands by.
+constexpr int64_t kTeamCost = 8192;
 
 std::atomic<int> chosen_threads = 0;
 std::atomic<int> cpu_share = kMostThreads;
 thread_local bool inside_parallel_for = false;
+thread_local detail::Team* own_team = nullptr;  // Set for its leader.
 
 // The thread that calls fork arrives in the child without its OpenMP team, and GCC's runtime would
 // wait for that team forever. Threads that the child starts get teams of their own.
@@ -65,14 +70,18 @@ void set_num_threads(int count) {
 }
 
 int detail::available_threads() {
-  const bool alone = inside_parallel_for || team_lost || omp_in_parallel() != 0 ||
-                     omp_get_max_active_levels() == 0;
-  return alone ? 1 : num_threads();
+  if (inside_parallel_for || team_lost) return 1;
+  if (own_team != nullptr) return own_team->size();
+  return omp_in_parallel() != 0 || omp_get_max_active_levels() == 0 ? 1 : num_threads();
 }
 
-int detail::threads_for(int64_t cost) { return cost < kParallelCost ? 1 : available_threads(); }
+int detail::threads_for(int64_t cost) {
+  return cost < (own_team != nullptr ? kTeamCost : kParallelCost) ? 1 : available_threads();
+}
 
-int detail::assured_threads() { return omp_get_dynamic() != 0 ? 1 : available_threads(); }
+int detail::assured_threads() {
+  return own_team != nullptr || omp_get_dynamic() != 0 ? 1 : available_threads();
+}
 
 detail::AssuredTeam::AssuredTeam() : hosts_threads_(omp_get_max_threads()) {
   omp_set_num_threads(assured_threads());
@@ -87,19 +96,45 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
     return;
   }
   std::exception_ptr failure;
-#pragma omp parallel num_threads(threads)
-  {
-    const int64_t team = omp_get_num_threads();
-    const int64_t begin = count * omp_get_thread_num() / team;
-    const int64_t end = count * (omp_get_thread_num() + 1) / team;
+  std::mutex failing;
+  const auto do_share = [&](int64_t member, int64_t team) {
+    const int64_t begin = count * member / team;
+    const int64_t end = count * (member + 1) / team;
     inside_parallel_for = true;
     try {
       if (begin < end) body(begin, end);
     } catch (...) {
-#pragma omp critical(stepgrad_failure)
+      const std::lock_guard lock(failing);
       failure = std::current_exception();
     }
     inside_parallel_for = false;
+  };
+  if (own_team != nullptr) {
+    own_team->run([&](int64_t member, int64_t /*next*/) { do_share(member, threads); });
+  } else {
+#pragma omp parallel num_threads(threads)
+    do_share(omp_get_thread_num(), omp_get_num_threads());
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+// If OpenMP grants fewer threads, the leader does the shares of the absent.
+void detail::with_team(const std::function<void()>& body) {
+  if (own_team != nullptr || available_threads() == 1) return body();
+  Team team(available_threads());
+  std::exception_ptr failure;
+#pragma omp parallel num_threads(team.size())
+  if (omp_get_thread_num() > 0) {
+    team.stand_by(omp_get_thread_num());
+  } else {
+    own_team = &team;
+    try {
+      body();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    own_team = nullptr;
+    team.dismiss();
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -25,6 +25,26 @@ Coded columns_as_in(const Shape& image, const Coded& weight) {
           weight.grid};
 }
 
+// A Call or oneDNN may want OpenMP's threads for itself, so only the steps between them get a team.
+std::vector<Stretch> stretches_of(const Plan& plan) {
+  constexpr double kLeastProducts = 2e6;
+  std::vector<Stretch> stretches;
+  double products = 0;
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    const Step& step = plan.steps[index];
+    const auto* product = std::get_if<Product>(&step.work);
+    if (product != nullptr ? product->sums_apart : std::holds_alternative<Call>(step.work)) {
+      stretches.push_back({index, products >= kLeastProducts});
+      stretches.push_back({index + 1, false});
+      products = 0;
+    } else if (product != nullptr) {
+      products += plan.inferred.traits[step.nodes[0]].multiply_accumulates;
+    }
+  }
+  stretches.push_back({plan.steps.size(), products >= kLeastProducts});
+  return stretches;
+}
+
 }  // namespace
 
 std::shared_ptr<const Program> Engine::program(std::shared_ptr<const Plan> plan,
@@ -40,7 +60,7 @@ std::shared_ptr<const Program> Engine::program(std::shared_ptr<const Plan> plan,
     plan = std::make_shared<const Plan>(plan->analysis, batch, limits, plan->constants);
     limits.expect_memory(plan->inferred.kept_bytes + static_cast<double>(plan->peak_bytes));
   }
-  Program made{plan, {}, {}};
+  Program made{plan, {}, {}, stretches_of(*plan)};
   made.lattices.reserve(plan->buffers.size());
   for (const PlanBuffer& buffer : plan->buffers) {
     made.lattices.emplace_back();

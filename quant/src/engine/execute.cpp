@@ -31,21 +31,28 @@ class Run {
   void all_steps() {
     // Under AddressSanitizer, a step may touch only the buffers that it has named.
     poison(arena_.get(), plan_.arena_bytes * times_);
-    for (index_ = 0; index_ < plan_.steps.size(); ++index_) {
-      const std::string* path =
-          step().nodes.empty() ? nullptr : plan_.analysis.paths[step().nodes[0]].get();
-      // Sharing the path without owning it keeps threads off its reference count.
-      const PathScope scope(LayerPath(LayerPath(), path));
-      mark(unpoison);
-      std::visit([this](const auto& work) { this->run(work); }, step().work);
-      mark(poison);
-      for (const int input : step().inputs) release(input);
-      release(step().output);
+    for (const Stretch& stretch : program_.stretches) {
+      const auto steps = [&] {
+        for (; index_ < stretch.end; ++index_) next_step();
+      };
+      stretch.in_team ? with_team(steps) : steps();
     }
   }
 
  private:
   const Step& step() const { return plan_.steps[index_]; }
+
+  void next_step() {
+    const std::string* path =
+        step().nodes.empty() ? nullptr : plan_.analysis.paths[step().nodes[0]].get();
+    // Sharing the path without owning it keeps threads off its reference count.
+    const PathScope scope(LayerPath(LayerPath(), path));
+    mark(unpoison);
+    std::visit([this](const auto& work) { this->run(work); }, step().work);
+    mark(poison);
+    for (const int input : step().inputs) release(input);
+    release(step().output);
+  }
 
   template <class T = float>
   T* memory(int id) const {

@@ -41,6 +41,13 @@ void Plan::place_buffers() {
   constexpr size_t kStretch = 2048;
   std::vector<std::vector<PlanBuffer*>> stretches(steps.size() / kStretch + 1);
   std::vector<int64_t> tensor_growth(steps.size() + 1);
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const auto* product = std::get_if<Product>(&steps[index].work);
+    if (product == nullptr || !product->sums_apart) continue;
+    const int64_t sums = detail::numel(product->layout.shape) * int64_t{sizeof(float)};
+    tensor_growth[index] += sums;
+    tensor_growth[index + 1] -= sums;
+  }
   int64_t start = 0;
   for (PlanBuffer& buffer : buffers) {
     if (buffer.place == PlanBuffer::Place::External) continue;

@@ -44,6 +44,7 @@ struct Map {
 struct Product : Map {
   /// If not empty, the rows of a linear layer are channels-last images of this shape.
   Shape image = {};
+  bool sums_apart = false;  ///< As kernels::sums_apart.
 };
 
 /// A Map over channels-last images whose second input gives the scale, for each image anew.

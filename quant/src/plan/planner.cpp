@@ -91,7 +91,7 @@ class Planner {
     const ProductSizes& sizes = operands.sizes;
     const Map scaled{{sizes.output, innermost(sizes.channel_axis, types_[input()].rank())},
                      operands.scaling};
-    Step step{Product{scaled}, {}, {index_}};
+    Step step{Product{scaled, {}, sums_apart(sizes, *operands.input)}, {}, {index_}};
     const Stored codes = build_.stored(input());
     const Shape& image = codes.layout.shape;
     if (sizes.output.size() == 2 && image.size() > 2 && image[0] == sizes.images &&

@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 
+#include <latch>
 #include <thread>
 
 #include "core/parallel.hpp"
@@ -63,6 +64,37 @@ TEST_CASE("parallel_for shares out only costly work, and does not nest") {
       if (cost == kCostly) CHECK(available == std::vector{1, 1});
     }
   });
+}
+
+TEST_CASE("a team visits each item once in each of many jobs, also with more threads than CPUs") {
+  for (const int threads : {1, 2, 7}) {
+    set_num_threads(threads);
+    std::vector<int> visits(23);
+    detail::with_team([&] {
+      CHECK(detail::available_threads() == threads);
+      CHECK(detail::assured_threads() == 1);
+      for (int job = 0; job < 3000; ++job) {
+        parallel_for(23, kCostly, [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin; i < end; ++i) ++visits[i];
+        });
+      }
+    });
+    CHECK(visits == std::vector(23, 3000));
+  }
+  set_num_threads(0);
+}
+
+TEST_CASE("a team's members take their shares, and their errors end the team") {
+  set_num_threads(2);
+  std::latch both(2);
+  const auto second_fails = [&](int64_t begin, int64_t /*end*/) {
+    both.arrive_and_wait();
+    if (begin == 1) throw Error("second share");
+  };
+  CHECK(fails([&] { detail::with_team([&] { parallel_for(2, kCostly, second_fails); }); },
+              {"second share"}));
+  CHECK(detail::assured_threads() == 2);
+  set_num_threads(0);
 }
 
 TEST_CASE("an error on any thread reaches the caller of parallel_for") {

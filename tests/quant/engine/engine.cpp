@@ -64,6 +64,19 @@ TEST_CASE("kernels, their costs and the peak memory are as counted by hand") {
   CHECK(model.peak_activation_bytes() == 2 * 128);
 }
 
+TEST_CASE("the peak memory counts the sums of a grouped layer, which are written out") {
+  const auto peak_with = [](int64_t groups) {
+    nn::Sequential net(nn::Conv2d(8, 8, 1, {.groups = groups}));
+    const Tensor x = samples(1, {8, 16, 16});
+    quant::prepare(net, quant::presets::lsq_plus(8, 8));
+    net(x);
+    net.eval();
+    quant::convert(net);
+    return quant::freeze(net, x).peak_activation_bytes();
+  };
+  CHECK(peak_with(2) == peak_with(1) + 8 * 16 * 16 * 4);
+}
+
 TEST_CASE("a transposed convolution counts one kernel for each input pixel") {
   nn::ConvTranspose2d layer(4, 6, 3, {.stride = 2, .groups = 2});
   const quant::KernelInfo info = quant::freeze(layer, samples(1, {4, 5, 5})).kernels().at(0);

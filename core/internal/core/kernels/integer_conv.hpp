@@ -85,6 +85,10 @@ extern const IntegerKernel kReferenceKernel;
 /// The kernels in the order in which they are tried. The last suits everything.
 std::span<const IntegerKernel* const> integer_kernels();
 
+/// Whether that geometry and spacing leave a layer to oneDNN, which needs room for all its sums as
+/// floats and has threads of its own.
+bool sums_apart(const IntegerConvSpec& spec);
+
 /// Packs the weights for the first kernel that suits.
 std::unique_ptr<IntegerConv> pack(const IntegerConvSpec& spec, const Tensor& levels);
 

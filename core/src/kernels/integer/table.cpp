@@ -12,6 +12,10 @@ std::span<const IntegerKernel* const> integer_kernels() {
   return kTable;
 }
 
+bool sums_apart(const IntegerConvSpec& spec) {
+  return !kDenseKernel.suits(spec) && !kFloatDepthwiseKernel.suits(spec);
+}
+
 std::unique_ptr<IntegerConv> pack(const IntegerConvSpec& spec, const Tensor& levels) {
   const auto suits = [&](const IntegerKernel* kernel) { return kernel->suits(spec); };
   return (*std::ranges::find_if(integer_kernels(), suits))->pack(spec, levels);
