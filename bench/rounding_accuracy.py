@@ -31,6 +31,7 @@ def trainings(data: Path, models: Path) -> dict[str, Callable[..., Run]]:
         "MNIST, convnet, 4 bits": images(data / "mnist", "convnet", 4),
         "Fashion-MNIST, convnet, 4 bits": images(FASHION_MNIST, "convnet", 4),
         "Fashion-MNIST, convnet, 8 bits": images(FASHION_MNIST, "convnet", 8),
+        "Fashion-MNIST, mobilenet, 4 bits": images(FASHION_MNIST, "mobilenet", 4),
         "CIFAR-10, resnet8, 4 bits": partial(resnet8, *schedule, "--weight-bits=4", "--act-bits=4"),
         "CIFAR-10, resnet8, 2/8 bits": partial(resnet8, *schedule, "--weight-bits=2"),
     }
