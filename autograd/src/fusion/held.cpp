@@ -12,8 +12,7 @@ struct Rounded final : Deferred {
 
   Tensor compute() const override {
     Tensor floats = empty_like(halves);
-    kernels::chain_forward({Epilogue(), halves.numel(), 1, 0, Held{halves}.elements()},
-                           mutable_data(floats));
+    kernels::convert(halves.numel(), Held{halves}.elements(), mutable_data(floats));
     return floats;
   }
   bool persistent() const override { return false; }

@@ -21,9 +21,8 @@ Tensor accumulated(const Tensor& total, const Tensor& more, DType dtype = DType:
   if (!Held::is_small(total) && !Held::is_small(more)) return kernels::add(total, more);
   const Order order = order_of(total);
   const Tensor sum = empty(total.shape(), dtype, order);
-  kernels::chain_forward({Epilogue(), sum.numel(), 1, 0, Held::of(total, order).elements(),
-                          Held::of(more, order).elements()},
-                         kernels::Results::in(sum));
+  kernels::convert(sum.numel(), Held::of(total, order).elements(), kernels::Results::in(sum),
+                   Held::of(more, order).elements());
   return as_gradient(sum);
 }
 

@@ -61,30 +61,37 @@ bool forward_tile(const Chain& chain, const Source& from, const Tile tile, const
   const int64_t stride = from.stride;
   const int64_t width = chain.width;
   M nan = first_lanes(0);
-  for_vectors_of<DType::Int16>(
-      source.dtype(), tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-        const Affine affine(stages, tile.channel + c, n);
-        const auto front = [&](int64_t pixel) STEPGRAD_INLINE {
-          return affine(source(first + pixel * stride + c, n), residual,
-                        tile.in + pixel * tile.stride + c);
-        };
-        for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
-          V y = front(kPool ? 2 * pixel : pixel);
-          if constexpr (kPool) {
-            y = larger(larger(y, front(2 * pixel + 1)),
-                       larger(front(2 * pixel + width), front(2 * pixel + width + 1)));
-          }
-          if constexpr (!kRoundingClamps) y = clamped(y, low, high);
-          if constexpr (kMiddle == Stage::Function) y = activation(function, y);
-          const int64_t to = tile.out + pixel * tile.stride + c;
-          if constexpr (kQuantize) {
-            nan = hn::Or(nan, hn::IsNaN(y));
-            rounder.store_code(rounder.scaled(y), codes + to, n);
-          } else {
-            out(y, to, n);
-          }
-        }
-      });
+  const auto vector = [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+    const Affine affine(stages, tile.channel + c, n);
+    const auto front = [&](int64_t pixel) STEPGRAD_INLINE {
+      return affine(source(first + pixel * stride + c, n), residual,
+                    tile.in + pixel * tile.stride + c);
+    };
+    for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
+      V y = front(kPool ? 2 * pixel : pixel);
+      if constexpr (kPool) {
+        y = larger(larger(y, front(2 * pixel + 1)),
+                   larger(front(2 * pixel + width), front(2 * pixel + width + 1)));
+      }
+      if constexpr (!kRoundingClamps) y = clamped(y, low, high);
+      if constexpr (kMiddle == Stage::Function) y = activation(function, y);
+      const int64_t to = tile.out + pixel * tile.stride + c;
+      if constexpr (kQuantize) {
+        nan = hn::Or(nan, hn::IsNaN(y));
+        rounder.store_code(rounder.scaled(y), codes + to, n);
+      } else {
+        out(y, to, n);
+      }
+    }
+  };
+  const bool plain = kQuantize || out.dtype() == DType::Float32;
+  const bool shorts = plain && source.dtype() == DType::Int16;
+  const bool floats = plain && source.dtype() == DType::Float32;
+  const bool adds_floats =
+      kMiddle == Stage::Clamp && residual && residual.dtype() == DType::Float32;
+  for_vectors_if(tile.channels, vector, shorts && !residual, floats && !residual,
+                 shorts && adds_floats, floats && adds_floats,
+                 kMiddle == Stage::Clamp && floats && residual && residual.dtype() == DType::UInt8);
   return hn::AllFalse(Floats(), nan);
 }
 
@@ -240,7 +247,8 @@ Chain Chain::over(const Epilogue& stages, const Shape& shape, const Order& order
 }
 
 void chain_forward(const Chain& chain, const Results& out) {
-  const Tiles tiles(chain);
+  Tiles tiles(chain);
+  tiles.share_among(threads_for(chain.pixels * chain.channels));
   const int64_t room = room_for_estimates(chain, tiles.channels());
   const Scratch<std::byte> memory(room);
   std::byte* estimates = room > 0 ? memory.data() : nullptr;
@@ -251,6 +259,10 @@ void chain_forward(const Chain& chain, const Results& out) {
       numbers = false;
   });
   if (!numbers) refuse_nan();
+}
+
+void convert(int64_t count, const Numbers& from, const Results& to, const Numbers& added) {
+  chain_forward({Epilogue(), count, 1, 0, from, added}, to);
 }
 
 Finisher::Finisher(const Chain& chain, const Results& out) : chain_(chain), out_(out) {
@@ -265,14 +277,18 @@ void Finisher::finish(const Panel& panel) {
 }
 
 Shortcut Finisher::shortcut(const Panel& panel) const {
-  if (!estimates_ || chain_.stages.pool || panel.channels % kGroup != 0) return {};
-  return {estimates_.get() + panel.channel * kEstimateBytes,
-          static_cast<uint8_t*>(out_.data) + panel.pixel * chain_.channels + panel.channel,
-          chain_.channels};
+  if (chain_.stages.pool || panel.channels % kGroup != 0) return {};
+  const int64_t first = panel.pixel * chain_.channels + panel.channel;
+  if (out_.dtype == DType::Int16)
+    return {.sums = static_cast<uint16_t*>(out_.data) + first, .stride = chain_.channels};
+  if (!estimates_) return {};
+  return {.codes = static_cast<uint8_t*>(out_.data) + first,
+          .estimates = estimates_.get() + panel.channel * kEstimateBytes,
+          .stride = chain_.channels};
 }
 
 void Finisher::finish(const Panel& panel, uint64_t doubts, int64_t each) {
-  if (!shortcut(panel).estimates) return finish(panel);
+  if (shortcut(panel).stride == 0) return finish(panel);
   for (; doubts != 0; doubts &= doubts - 1) {
     const int64_t first = std::countr_zero(doubts);
     const Panel few{panel.sums + first * panel.stride,    panel.stride,  panel.pixel + first,

@@ -37,79 +37,83 @@ void backward_tile(const Chain& chain, const ChainBackward& pass, const Tile til
   const int64_t down = chain.width * tile.stride;
   StepSums steps;
   Covered covered;
-  const bool rounded =
-      grad.dtype() == DType::BFloat16 && out.dtype() == DType::BFloat16 && !residual;
-  for_vectors_if(
-      rounded && source.dtype() == DType::Int16, rounded && source.dtype() == DType::Float32,
-      tile.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-        const Affine affine(stages, c, n);
-        const auto channel = [&](const float* values)
-                                 STEPGRAD_INLINE { return values ? load(values + c, n) : zero(); };
-        const V mean = channel(pass.mean);
-        const V gain = channel(pass.gain);
-        const V slope = channel(pass.slope);
-        const V bias = channel(pass.bias);
-        V sum = zero();
-        V centered_sum = zero();
-        const auto deliver = [&](int64_t at, V x, V dz) STEPGRAD_INLINE {
-          if constexpr (kGain) {
-            dz = hn::MulAdd(gain, dz, hn::MulAdd(slope, x - mean, bias));
-          } else {
-            sum = sum + dz;
-            centered_sum = hn::MulAdd(dz, x - mean, centered_sum);
-          }
-          if (kGain || out) out(dz, at, n);
-        };
-        // From the gradient at the end to that before the clamp, whose input was y.
-        const auto back_to = [&](V y, V dz) STEPGRAD_INLINE {
-          if constexpr (kMiddle == Stage::Affine) return dz;
-          const V clamp = bounded(y, low, high);
-          if constexpr (kQuantize) {
-            const V x = kMiddle == Stage::Function ? activation(function, clamp) : clamp;
-            const V v = rounder.scaled(x);
-            // Forward has refused any NaN.
-            const M inside = hn::Not(hn::Or(v > rounder.highest, v < rounder.lowest));
-            if constexpr (!kGain) covered.add(rounder, x, v, n);
-            dz = kGain ? hn::IfThenElseZero(inside, dz)
-                       : steps.add(inside, v,
-                                   hn::Round(bounded(v, rounder.lowest, rounder.highest)), dz);
-          }
-          if constexpr (kMiddle == Stage::Function) dz = dz * activation_slope(function, clamp);
-          return hn::IfThenZeroElse(hn::Or(y <= stop_low, y >= stop_high), dz);
-        };
-        for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
-          const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
-          const V dy = grad(tile.out + pixel * right + c, n);
-          const V x = source(at, n);
-          const V y = affine(x, residual, at);
-          if constexpr (kPool) {
-            const V x_right = source(at + right, n);
-            const V x_below = source(at + down, n);
-            const V x_across = source(at + down + right, n);
-            const V y_right = affine(x_right, residual, at + right);
-            const V y_below = affine(x_below, residual, at + down);
-            const V y_across = affine(x_across, residual, at + down + right);
-            const M second = beats(y_right, y);
-            const M fourth = beats(y_across, y_below);
-            const V top = hn::IfThenElse(second, y_right, y);
-            const V bottom = hn::IfThenElse(fourth, y_across, y_below);
-            const M lower = beats(bottom, top);
-            const V dz = back_to(hn::IfThenElse(lower, bottom, top), dy);
-            const V dz_top = hn::IfThenZeroElse(lower, dz);
-            const V dz_bottom = hn::IfThenElseZero(lower, dz);
-            deliver(at, x, hn::IfThenZeroElse(second, dz_top));
-            deliver(at + right, x_right, hn::IfThenElseZero(second, dz_top));
-            deliver(at + down, x_below, hn::IfThenZeroElse(fourth, dz_bottom));
-            deliver(at + down + right, x_across, hn::IfThenElseZero(fourth, dz_bottom));
-          } else {
-            deliver(at, x, back_to(y, dy));
-          }
-        }
-        if (pass.mean && !kGain) {
-          accumulate(sum, sums + 2 + c, n);
-          accumulate(centered_sum, sums + 2 + tile.channels + c, n);
-        }
-      });
+  const auto vector = [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+    const Affine affine(stages, c, n);
+    const auto channel = [&](const float* values)
+                             STEPGRAD_INLINE { return values ? load(values + c, n) : zero(); };
+    const V mean = channel(pass.mean);
+    const V gain = channel(pass.gain);
+    const V slope = channel(pass.slope);
+    const V bias = channel(pass.bias);
+    V sum = zero();
+    V centered_sum = zero();
+    const auto deliver = [&](int64_t at, V x, V dz) STEPGRAD_INLINE {
+      if constexpr (kGain) {
+        dz = hn::MulAdd(gain, dz, hn::MulAdd(slope, x - mean, bias));
+      } else {
+        sum = sum + dz;
+        centered_sum = hn::MulAdd(dz, x - mean, centered_sum);
+      }
+      if (kGain || out) out(dz, at, n);
+    };
+    // From the gradient at the end to that before the clamp, whose input was y.
+    const auto back_to = [&](V y, V dz) STEPGRAD_INLINE {
+      if constexpr (kMiddle == Stage::Affine) return dz;
+      const V clamp = bounded(y, low, high);
+      if constexpr (kQuantize) {
+        const V x = kMiddle == Stage::Function ? activation(function, clamp) : clamp;
+        const V v = rounder.scaled(x);
+        const M inside = rounder.inside(v);
+        if constexpr (!kGain) covered.add(rounder, x, v, n);
+        dz = kGain
+                 ? hn::IfThenElseZero(inside, dz)
+                 : steps.add(inside, v, hn::Round(bounded(v, rounder.lowest, rounder.highest)), dz);
+      }
+      if constexpr (kMiddle == Stage::Function) dz = dz * activation_slope(function, clamp);
+      return hn::IfThenZeroElse(hn::Or(y <= stop_low, y >= stop_high), dz);
+    };
+    for (int64_t pixel = 0; pixel < tile.pixels; ++pixel) {
+      const int64_t at = tile.in + (kPool ? 2 : 1) * pixel * right + c;
+      const V dy = grad(tile.out + pixel * right + c, n);
+      const V x = source(at, n);
+      const V y = affine(x, residual, at);
+      if constexpr (kPool) {
+        const V x_right = source(at + right, n);
+        const V x_below = source(at + down, n);
+        const V x_across = source(at + down + right, n);
+        const V y_right = affine(x_right, residual, at + right);
+        const V y_below = affine(x_below, residual, at + down);
+        const V y_across = affine(x_across, residual, at + down + right);
+        const M second = beats(y_right, y);
+        const M fourth = beats(y_across, y_below);
+        const V top = hn::IfThenElse(second, y_right, y);
+        const V bottom = hn::IfThenElse(fourth, y_across, y_below);
+        const M lower = beats(bottom, top);
+        const V dz = back_to(hn::IfThenElse(lower, bottom, top), dy);
+        const V dz_top = hn::IfThenZeroElse(lower, dz);
+        const V dz_bottom = hn::IfThenElseZero(lower, dz);
+        deliver(at, x, hn::IfThenZeroElse(second, dz_top));
+        deliver(at + right, x_right, hn::IfThenElseZero(second, dz_top));
+        deliver(at + down, x_below, hn::IfThenZeroElse(fourth, dz_bottom));
+        deliver(at + down + right, x_across, hn::IfThenElseZero(fourth, dz_bottom));
+      } else {
+        deliver(at, x, back_to(y, dy));
+      }
+    }
+    if (pass.mean && !kGain) {
+      accumulate(sum, sums + 2 + c, n);
+      accumulate(centered_sum, sums + 2 + tile.channels + c, n);
+    }
+  };
+  const bool rounded = grad.dtype() == DType::BFloat16 && out.dtype() == DType::BFloat16;
+  const bool gives_floats = out.dtype() == DType::Float32 && !residual;
+  const bool shorts = source.dtype() == DType::Int16;
+  const bool floats = source.dtype() == DType::Float32;
+  const bool adds_floats = kMiddle == Stage::Clamp && !kQuantize && !kGain && residual &&
+                           residual.dtype() == DType::Float32;
+  for_vectors_if(tile.channels, vector, rounded && !residual && shorts,
+                 rounded && !residual && floats, rounded && adds_floats && shorts,
+                 gives_floats && shorts, gives_floats && floats);
   if constexpr (kQuantize && !kGain) {
     coverage += covered.total(tile.pixels * tile.channels);
     sums[0] += sum_of(steps.step);

@@ -88,9 +88,9 @@ void walk_taps(const Walk& walk, int64_t first) {
       if (i < count) accumulate(dw[i], walk.dw + walk.phase.taps[first + i] * kGroup + c, kLanes);
     });
   };
-  for_vectors_if(plain && x.dtype() == DType::UInt8 && dx.dtype() == DType::BFloat16,
-                 plain && x.dtype() == DType::Float32 && dx.dtype() == DType::Float32,
-                 walk.channels, body);
+  for_vectors_if(walk.channels, body,
+                 plain && x.dtype() == DType::UInt8 && dx.dtype() == DType::BFloat16,
+                 plain && x.dtype() == DType::Float32 && dx.dtype() == DType::Float32);
 }
 
 void walk_phase(const Walk& walk) {

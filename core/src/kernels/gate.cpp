@@ -16,8 +16,7 @@ void for_images(const Gated& gated, const Body& body) {
     Epilogue stages = all.stages;
     stages.scale.resize(all.channels);
     for (int64_t image = begin; image < end; ++image) {
-      chain_forward({Epilogue(), all.channels, 1, 0, gated.factors.from(image * all.channels)},
-                    stages.scale.data());
+      convert(all.channels, gated.factors.from(image * all.channels), stages.scale.data());
       const int64_t first = image * size;
       body(image, Chain{stages, pixels, all.channels, all.width, all.source.from(first)}, first,
            stages.pool ? first / 4 : first);

@@ -63,7 +63,7 @@ Moments channel_moments(const Numbers& source, int64_t pixels, int64_t channels)
   HWY_DYNAMIC_DISPATCH(find_pivots)(source, pixels, channels, pivots.data());
 
   // Short runs keep the sums of floats accurate.
-  const Tiles tiles({Epilogue(), pixels, channels}, true, {2048, 8});
+  const Tiles tiles({Epilogue(), pixels, channels}, true, {2048, 1});
   const Partition partition(tiles.count(), tiles.cost());
   const int64_t stride = ceil_div(2 * channels, 16) * 16;
   const Scratch<float> partial(partition.parts * stride);

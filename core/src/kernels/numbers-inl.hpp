@@ -15,7 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 
-using Halves = hn::Rebind<uint16_t, Floats>;
 using Shorts = hn::Rebind<int16_t, Floats>;
 
 /// `ahead` is the elements from what is read to what is fetched meanwhile. The hardware does not
@@ -66,14 +65,17 @@ class Writer {
 
   HWY_INLINE void operator()(V v, int64_t at, int64_t n) const {
     if (dtype_ == DType::Float32) return store(v, address<float>(at), n);
-    // Half of bfloat16's last place makes the cut round to nearest.
-    const auto bits = dtype_ == DType::Int16
-                          ? hn::BitCast(Words(), to_ints(v))
-                          : hn::ShiftRight<16>(hn::BitCast(Words(), v) + hn::Set(Words(), 0x8000));
-    store_lanes(Halves(), hn::TruncateTo(Halves(), bits), address<uint16_t>(at), n);
+    const auto shorts = dtype_ == DType::Int16 ? to_ints(v) : to_bfloat16(v);
+    store_shorts(hn::BitCast(Words(), shorts), address<uint16_t>(at), n);
   }
 
  private:
+  // Half of the last place makes the cut round to nearest. Added as a float, it leaves a NaN one.
+  static HWY_INLINE hn::Vec<Ints> to_bfloat16(V v) {
+    const V raised = hn::MulAdd(hn::And(v, splat(-INFINITY)), splat(1.0F / 256), v);
+    return hn::ShiftRight<16>(hn::BitCast(Ints(), raised));
+  }
+
   template <class T>
   HWY_INLINE T* address(int64_t at) const {
     fetch(static_cast<T*>(data_) + at, ahead_);
@@ -85,23 +87,22 @@ class Writer {
   DType dtype_;
 };
 
-/// `for_vectors`, with a copy of the body for whole vectors in each of two likely cases. These are
+/// `for_vectors`, with a copy of the body for whole vectors in each of some likely cases. These are
 /// conditions on the dtypes of its Readers and Writers, whose branches the compiler then drops.
-template <class F>
-HWY_INLINE void for_vectors_if(bool likely, bool also_likely, int64_t count, const F& body) {
+template <class F, class... Conditions>
+HWY_INLINE void for_vectors_if(int64_t count, const F& body, Conditions... likely) {
   int64_t i = 0;
-  // NOLINTNEXTLINE(bugprone-branch-clone): the copies are the point.
-  if (likely) {
+  const auto whole_vectors = [&]() STEPGRAD_INLINE {
     for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
-  } else if (also_likely) {
-    for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
-  }
+    return true;
+  };
+  static_cast<void>((... || (likely && whole_vectors())));
   for (; i < count; i += kLanes) body(i, std::min(kLanes, count - i));
 }
 
 template <DType kLikely, DType kAlsoLikely = DType::Float32, class F>
 HWY_INLINE void for_vectors_of(DType dtype, int64_t count, const F& body) {
-  for_vectors_if(dtype == kLikely, dtype == kAlsoLikely, count, body);
+  for_vectors_if(count, body, dtype == kLikely, dtype == kAlsoLikely);
 }
 
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE

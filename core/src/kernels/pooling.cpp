@@ -112,7 +112,7 @@ void pool_gradient(Pooling pooling, const Shape& shape, const Numbers& x, const 
       HWY_DYNAMIC_DISPATCH(pool_rows)
       (pooling, windows, shape[3], shape[1],
        {windows.rows, x.data ? x.from(i * in_size) : x, nullptr, dy.from(i * out_size), sums});
-      if (scratch.defined()) chain_forward({Epilogue(), in_size, 1, 0, sums}, image);
+      if (scratch.defined()) convert(in_size, sums, image);
     }
   });
 }

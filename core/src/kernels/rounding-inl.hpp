@@ -72,7 +72,7 @@ struct StepSums {
 
   /// Takes in dy for the values at v, and returns dx.
   HWY_INLINE V add(M inside, V v, V level, V dy) {
-    step = hn::MulAdd(dy, hn::IfThenElse(inside, level - v, level), step);
+    step = hn::MulAdd(dy, level - hn::IfThenElseZero(inside, v), step);
     outside = outside + hn::IfThenZeroElse(inside, dy);
     return hn::IfThenElseZero(inside, dy);
   }
@@ -98,7 +98,8 @@ struct Covered {
       v = hn::IfThenElse(first_lanes(n), v, hn::NaN(Floats()));
     }
     const auto count = [](M where, W& counts) STEPGRAD_INLINE {
-      counts = hn::IfThenElse(hn::RebindMask(Words(), where), counts + hn::Set(Words(), 1), counts);
+      // All bits set are -1.
+      counts = counts - hn::BitCast(Words(), hn::VecFromMask(Floats(), where));
     };
     count(v > rounder.highest, above);
     count(v < rounder.lowest, below);

@@ -13,6 +13,8 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/partial-inl.hpp"
+
 #ifndef STEPGRAD_INLINE
 // A lambda that must melt into its caller, so that its vectors stay in registers.
 #define STEPGRAD_INLINE __attribute__((always_inline)) HWY_ATTR
@@ -21,10 +23,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Ints = hn::RebindToSigned<Floats>;
 using Words = hn::RebindToUnsigned<Floats>;
+using Halves = hn::Rebind<uint16_t, Floats>;
 using Bytes = hn::Rebind<uint8_t, Floats>;
 using V = hn::Vec<Floats>;
 using W = hn::Vec<Words>;
@@ -35,31 +37,6 @@ HWY_INLINE V splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE V zero() { return hn::Zero(Floats()); }
 HWY_INLINE M first_lanes(int64_t n) { return hn::FirstN(Floats(), n); }
 HWY_INLINE float sum_of(V v) { return hn::GetLane(hn::SumOfLanes(Floats(), v)); }
-
-/// The first n lanes from memory, and zeros.
-template <class D>
-HWY_INLINE hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, int64_t n) {
-  if (n == kLanes) return hn::LoadU(d, from);
-#if HWY_MEM_OPS_MIGHT_FAULT || HWY_IS_ASAN
-  hn::TFromD<D> lanes[kLanes] = {};
-  std::memcpy(lanes, from, n * sizeof(*from));
-  return hn::LoadU(d, lanes);
-#else
-  return hn::MaskedLoad(hn::FirstN(d, n), d, from);
-#endif
-}
-
-template <class D>
-HWY_INLINE void store_lanes(D d, hn::Vec<D> v, hn::TFromD<D>* to, int64_t n) {
-  if (n == kLanes) return hn::StoreU(v, d, to);
-#if HWY_MEM_OPS_MIGHT_FAULT || HWY_IS_ASAN
-  hn::TFromD<D> lanes[kLanes];
-  hn::StoreU(v, d, lanes);
-  std::memcpy(to, lanes, n * sizeof(*to));
-#else
-  hn::BlendedStore(v, hn::FirstN(d, n), d, to);
-#endif
-}
 
 HWY_INLINE V load(const float* from, int64_t n) { return load_lanes(Floats(), from, n); }
 HWY_INLINE void store(V v, float* to, int64_t n) { store_lanes(Floats(), v, to, n); }
@@ -91,15 +68,35 @@ HWY_INLINE hn::Vec<Ints> to_ints(V whole) {
 #endif
 }
 
+// NOLINTBEGIN(portability-simd-intrinsics): Highway 1.0 takes more shuffles for these.
+
 /// The lowest 8 bits of each lane.
 HWY_INLINE void store_low_bytes(V v, uint8_t* to, int64_t n) {
+  const W lanes = hn::BitCast(Words(), v);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  // Highway 1.0 takes two shuffles for it.
-  // NOLINTNEXTLINE(portability-simd-intrinsics)
-  if (n == kLanes) return _mm512_mask_cvtepi32_storeu_epi8(to, 0xFFFF, hn::BitCast(Words(), v).raw);
+  if (n == kLanes) return _mm512_mask_cvtepi32_storeu_epi8(to, 0xFFFF, lanes.raw);
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  if (n == kLanes) {
+    const __m256i packed = _mm256_shuffle_epi8(lanes.raw, _mm256_set1_epi32(0x0C080400));
+    return _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(packed),
+                                                  _mm256_extracti128_si256(packed, 1)));
+  }
 #endif
-  store_lanes(Bytes(), hn::TruncateTo(Bytes(), hn::BitCast(Words(), v)), to, n);
+  store_lanes(Bytes(), hn::TruncateTo(Bytes(), lanes), to, n);
 }
+
+/// Lanes that fit int16.
+HWY_INLINE void store_shorts(W lanes, uint16_t* to, int64_t n) {
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  const hn::Vec<Halves> shorts{
+      _mm_packs_epi32(_mm256_castsi256_si128(lanes.raw), _mm256_extracti128_si256(lanes.raw, 1))};
+#else
+  const hn::Vec<Halves> shorts = hn::TruncateTo(Halves(), lanes);
+#endif
+  store_lanes(Halves(), shorts, to, n);
+}
+
+// NOLINTEND(portability-simd-intrinsics)
 
 /// Calls body(i, n) over [0, count): whole vectors, then the rest. One body serves both, so the
 /// tail cannot round differently.
@@ -129,15 +126,15 @@ HWY_INLINE void advance(T*& at, int64_t step) {
   asm("" : "+r"(at));
 }
 
-/// Calls body(d) for the widest vectors of bytes that `count` fills. A loop's last vector can then
-/// end where the bytes do, and overlap the one before.
-template <class F>
-HWY_INLINE void with_widest_bytes(int64_t count, const F& body) {
-  if (count >= 64) return body(hn::CappedTag<uint8_t, 64>());
-  if (count >= 32) return body(hn::CappedTag<uint8_t, 32>());
-  if (count >= 16) return body(hn::CappedTag<uint8_t, 16>());
-  if (count >= 4) return body(hn::CappedTag<uint8_t, 4>());
-  body(hn::CappedTag<uint8_t, 1>());
+/// Calls body(d) for the widest vectors that `count` elements fill. A loop's last vector can then
+/// end where the elements do, and overlap the one before.
+template <class T, class F>
+HWY_INLINE void with_widest(int64_t count, const F& body) {
+  if (count >= 64) return body(hn::CappedTag<T, 64>());
+  if (count >= 32) return body(hn::CappedTag<T, 32>());
+  if (count >= 16) return body(hn::CappedTag<T, 16>());
+  if (count >= 4) return body(hn::CappedTag<T, 4>());
+  body(hn::CappedTag<T, 1>());
 }
 
 // Highway leaves NaN's fate in Min and Max to the CPU; these pass it on.

@@ -41,6 +41,12 @@ class Tiles {
         rest_(chain.pixels * chain.channels % channels_),
         each_(pool_ ? 2 * chain.width : std::max(least.pixels, least.elements / channels_)) {}
 
+  /// Makes the tiles alike, and their count a multiple of `threads`.
+  void share_among(int64_t threads) {
+    if (!pool_ && pixels_ > 0)
+      each_ = ceil_div(pixels_, ceil_div(pixels_, each_ * threads) * threads);
+  }
+
   int64_t count() const { return (pixels_ == 0 ? 0 : ceil_div(pixels_, each_)) + (rest_ > 0); }
   int64_t channels() const { return channels_; }
   int64_t cost() const { return std::min(each_, pixels_) * channels_; }

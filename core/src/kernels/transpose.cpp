@@ -48,7 +48,7 @@ void transpose_runs(const uint32_t* from, const Runs2d runs, uint32_t* to) {
 }
 
 void interleave_planes(const uint8_t* from, int64_t stride, int64_t pixels, uint8_t* to) {
-  with_widest_bytes(pixels, [&](auto d) STEPGRAD_INLINE {
+  with_widest<uint8_t>(pixels, [&](auto d) STEPGRAD_INLINE {
     const int64_t lanes = hn::Lanes(d);
     for (int64_t next = 0; next < pixels; next += lanes) {
       const int64_t i = std::min(next, pixels - lanes);

@@ -1,5 +1,6 @@
 #include "core/kernels/chain.hpp"
 
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -185,6 +186,23 @@ TEST_CASE("NaN passes the clamp and the pool from any place, and no code hides i
       stages.lattice = {1, 0, 0, -8, 7};
       CHECK(fails([&] { kernels::chain_forward(chain, out.data()); }, {"NaN"}));
     }
+  });
+}
+
+TEST_CASE("bfloat16 gets the nearest number, and any NaN stays one") {
+  const std::vector<std::pair<uint32_t, uint16_t>> cases = {
+      {0x3F807FFF, 0x3F80}, {0x3F808001, 0x3F81}, {0xBFFFFFFF, 0xC000},
+      {0x80000000, 0x8000}, {0x7F7FFFFF, 0x7F80}, {0xFF800000, 0xFF80}};
+  const auto rounded_bits = [](uint32_t bits) {
+    const auto number = std::bit_cast<float>(bits);
+    uint16_t half = 0;
+    kernels::convert(1, &number, {&half, DType::BFloat16});
+    return half;
+  };
+  on_each_path([&] {
+    for (const auto& [bits, expected] : cases) CHECK(rounded_bits(bits) == expected);
+    for (const uint32_t nan : {0x7FFFFFFFU, 0xFFFFFFFFU, 0x7F800001U})
+      CHECK((rounded_bits(nan) & 0x7FFF) > 0x7F80);
   });
 }
 

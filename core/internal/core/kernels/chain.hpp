@@ -35,6 +35,9 @@ struct Chain {
 /// Writes floats, or one byte per code if the chain ends in a lattice.
 void chain_forward(const Chain& chain, const Results& out);
 
+/// Writes numbers in another dtype, with those of `added` if there are any.
+void convert(int64_t count, const Numbers& from, const Results& to, const Numbers& added = {});
+
 /// Some channels of a run of pixels, which a product has just summed.
 struct Panel {
   const float* sums;
@@ -45,11 +48,12 @@ struct Panel {
   int64_t channels;
 };
 
-/// Where a product may write a panel's codes itself, while the sums are in its registers.
+/// Where a product may write a panel's results itself, while the sums are in its registers.
 struct Shortcut {
-  const std::byte* estimates = nullptr;  ///< From the panel's first channel on; null if it may not.
   uint8_t* codes = nullptr;
-  int64_t stride = 0;  ///< From one pixel's codes to the next one's.
+  const std::byte* estimates = nullptr;  ///< For the codes, from the panel's first channel on.
+  uint16_t* sums = nullptr;              ///< Instead of codes, the bare sums as int16.
+  int64_t stride = 0;                    ///< From one pixel's results to the next one's.
 };
 
 /// `chain_forward` for a product, whose threads hand over its source in panels. The sums must be
@@ -59,7 +63,8 @@ class Finisher {
   Finisher(const Chain& chain, const Results& out);
 
   void finish(const Panel& panel);
-  /// There is none if the chain pools, or for a panel whose last group of channels is not whole.
+  /// It is empty if the chain pools or gives floats, and for a panel whose last group of channels
+  /// is not whole.
   Shortcut shortcut(const Panel& panel) const;
   /// For a panel that was offered the shortcut. Bit i of `doubts` says that the codes of `each`
   /// pixels from pixel i on may be wrong.

@@ -31,6 +31,7 @@ class DenseConv final : public UnsignedConv {
 
  private:
   int64_t element() const { return arithmetic_.words ? 2 : 1; }
+  Columns columns() const { return {weights_.get(), std::ssize(offsets_) * kGroup * kLane}; }
 
   Arithmetic arithmetic_;
   Shape offsets_;  // Of each lane of a window, in bytes from its corner.
@@ -51,6 +52,9 @@ DenseConv::DenseConv(const IntegerConvSpec& spec, const Tensor& weight)
       offsets_.push_back(pixel * g.in_channels * element() + lane * kLane);
   }
   weights_ = pack_columns(levels, stretches.length, arithmetic_.words);
+  if (!arithmetic_.words)
+    arithmetic_ = arithmetic_for(top_, bounds_.level, columns(), std::ssize(offsets_),
+                                 ceil_div(g.out_channels, kGroup));
 }
 
 void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
@@ -68,7 +72,6 @@ void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
                         g.padded() == g.input && g.in_channels % kLane == 0;
   const int64_t pixel_bytes = g.in_channels * element();
   const int64_t each = panel_pixels(Dots::kPanel, epilogue.pool, chain.width);
-  const Columns columns{weights_.get(), lanes * kGroup * kLane};
   Finisher finisher(chain, call.out);
   const int64_t items = bands.count() * blocks.count;
   parallel_for(items, cost / std::max<int64_t>(items, 1), [&](int64_t begin, int64_t end) {
@@ -78,13 +81,10 @@ void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
     const std::byte* inputs = staged.data();
     const auto on_new_band = [&](const Band& band) {
       bands.find_corners(band, pixel_bytes, corners.data());
-      if (as_given) {
+      if (as_given)
         inputs = call.codes + band.top * g.input.w * pixel_bytes;
-      } else if (arithmetic_.words) {
-        stage(call.codes, bands.pieces(band), reinterpret_cast<int16_t*>(staged.data()));
-      } else {
-        stage(call.codes, bands.pieces(band), reinterpret_cast<uint8_t*>(staged.data()));
-      }
+      else
+        stage(call.codes, bands.pieces(band), arithmetic_.words, staged.data());
     };
     bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t block) {
       const int64_t c = blocks.first(block) * kGroup;
@@ -97,7 +97,7 @@ void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
                         pixels,
                         offsets_.data(),
                         lanes,
-                        columns.from(c / kGroup),
+                        columns().from(c / kGroup),
                         groups,
                         sums.data(),
                         &corrections_[c],

@@ -1,4 +1,4 @@
-// Depthwise layers on CPUs that multiply four bytes in one lane. A lane holds one channel of up to
+// Depthwise layers whose bytes the CPU multiplies four to a lane. A lane holds one channel of up to
 // four pixels above each other, so one product covers that much of a column of the kernel. A few
 // rows of the output go through one group of channels at a time, in the first-level cache.
 #include "core/kernels/depthwise.hpp"
@@ -83,34 +83,52 @@ void stack_as(const Stacking job) {
 void stack_rows(const Stacking& job) { (job.lift == 0 ? stack_as<false> : stack_as<true>)(job); }
 
 // Like a tile of `sum_dots`, with kCount windows from `first`.
-template <int kCount, bool kShortcut>
+template <Product kProduct, int kCount, bool kCodes>
 HWY_INLINE bool sum_windows(const LaneSums& job, int64_t first, const Estimate& estimate) {
   const std::byte* windows[kCount];
+  unrolled<kCount>([&](int i) STEPGRAD_INLINE { windows[i] = job.plane + job.corners[first + i]; });
   W sums[kCount];
-  unrolled<kCount>([&](int i) STEPGRAD_INLINE {
-    windows[i] = job.plane + job.corners[first + i];
-    sums[i] = hn::LoadU(Words(), job.start);
-  });
   const uint32_t* weights = job.weights;
   const int64_t* offset = job.offsets;
-  do {
+  const auto next_lane = [&](const auto& take) STEPGRAD_INLINE {
     const W factors = hn::LoadU(Words(), weights);
     unrolled<kCount>([&](int i) STEPGRAD_INLINE {
-      const W inputs = hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(windows[i] + *offset));
-      add_products<Product::Bytes>(inputs, factors, sums[i]);
+      take(hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(windows[i] + *offset)), factors,
+           sums[i]);
     });
     weights += kGroup;
-  } while (++offset < job.offsets + job.lanes);
+    ++offset;
+  };
+  const W start = hn::LoadU(Words(), job.start);
+  next_lane([&](W x, W w, W& sum) STEPGRAD_INLINE {
+    if constexpr (kProduct == Product::ShortSums)
+      sum = products<kProduct>(x, w);
+    else
+      add_products<kProduct>(x, w, sum = start);
+  });
+  while (offset < job.offsets + job.lanes)
+    next_lane([](W x, W w, W& sum) STEPGRAD_INLINE { add_products<kProduct>(x, w, sum); });
+  if constexpr (kProduct == Product::ShortSums)
+    unrolled<kCount>([&](int i) STEPGRAD_INLINE { sums[i] = widened(sums[i]) + start; });
 
-  float* out = job.sums + first * kGroup;
   const int64_t step = job.shortcut.stride;
   const int64_t ahead = 2 * job.pixels * step;
-  uint8_t* codes = job.shortcut.codes + first * step;
+  if (!kCodes && job.shortcut.sums) {
+    uint16_t* shorts = job.shortcut.sums + first * step;
+    unrolled<kCount>([&](int i) STEPGRAD_INLINE {
+      if (i > 0) advance(shorts, step);
+      fetch(shorts, ahead);
+      store_shorts(sums[i], shorts, kLanes);
+    });
+    return true;
+  }
+  float* out = job.sums + first * kGroup;
+  uint8_t* codes = job.shortcut.codes + (kCodes ? first * step : 0);
   W least = hn::Set(Words(), 1);
   unrolled<kCount>([&](int i) STEPGRAD_INLINE {
     const V sum = hn::ConvertTo(Floats(), hn::BitCast(Ints(), sums[i]));
     store(sum, out + i * kGroup, kLanes);
-    if constexpr (kShortcut) {
+    if constexpr (kCodes) {
       if (i > 0) advance(codes, step);
       fetch(codes, ahead);
       least = hn::Min(least, estimate.store_code(estimate(sum), codes, kLanes));
@@ -120,38 +138,44 @@ HWY_INLINE bool sum_windows(const LaneSums& job, int64_t first, const Estimate& 
 }
 
 // For the first vector of channels.
-template <bool kShortcut>
+template <Product kProduct, bool kCodes>
 HWY_NOINLINE uint64_t sum_vector(const LaneSums& job) {
   const Estimate estimate =
-      kShortcut ? *reinterpret_cast<const Estimate*>(job.shortcut.estimates) : Estimate();
-  const int64_t singles = job.pixels < kWindows ? job.pixels : int64_t{job.pixels % kWindows == 1};
-  const int64_t tiled = job.pixels - singles;
+      kCodes ? *reinterpret_cast<const Estimate*>(job.shortcut.estimates) : Estimate();
+  const int64_t tiled = tiled_rows(job.pixels, kWindows);
   uint64_t doubts = 0;
   for (int64_t next = 0; next < tiled; next += kWindows) {
     const int64_t first = std::min(next, tiled - kWindows);
-    if (!sum_windows<kWindows, kShortcut>(job, first, estimate)) doubts |= uint64_t{1} << first;
+    if (!sum_windows<kProduct, kWindows, kCodes>(job, first, estimate))
+      doubts |= uint64_t{1} << first;
   }
   for (int64_t pixel = tiled; pixel < job.pixels; ++pixel) {
-    if (!sum_windows<1, kShortcut>(job, pixel, estimate)) doubts |= uint64_t{1} << pixel;
+    if (!sum_windows<kProduct, 1, kCodes>(job, pixel, estimate)) doubts |= uint64_t{1} << pixel;
   }
   return doubts;
 }
 
 // Returns a bit for each pixel from which on the shortcut left kWindows pixels' codes in doubt.
-uint64_t sum_lanes(const LaneSums& job, int64_t channels) {
-  const auto sum = job.shortcut.estimates ? sum_vector<true> : sum_vector<false>;
+uint64_t sum_lanes(LaneSums job, int64_t channels, bool any_bytes) {
+  auto sum =
+      job.shortcut.codes ? sum_vector<Product::Bytes, true> : sum_vector<Product::Bytes, false>;
+  if constexpr (kHasByteProducts) {
+    if (!any_bytes)
+      sum = job.shortcut.codes ? sum_vector<Product::ShortSums, true>
+                               : sum_vector<Product::ShortSums, false>;
+  }
   uint64_t doubts = sum(job);
   for (int64_t c = kLanes; c < channels; c += kLanes) {
-    LaneSums rest = job;
-    rest.plane += c * kLane;
-    rest.weights += c;
-    rest.start += c;
-    rest.sums += c;
-    if (job.shortcut.estimates) {
-      rest.shortcut.estimates += c / kLanes * sizeof(Estimate);
-      rest.shortcut.codes += c;
+    job.plane += kLanes * kLane;
+    job.weights += kLanes;
+    job.start += kLanes;
+    job.sums += kLanes;
+    if (job.shortcut.sums) job.shortcut.sums += kLanes;
+    if (job.shortcut.codes) {
+      job.shortcut.estimates += sizeof(Estimate);
+      job.shortcut.codes += kLanes;
     }
-    doubts |= sum(rest);
+    doubts |= sum(job);
   }
   return doubts;
 }
@@ -171,8 +195,11 @@ namespace {
 class DepthwiseConv final : public UnsignedConv {
  public:
   static bool suits(const IntegerConvSpec& spec) {
-    return spec.geometry.groups > 1 && depthwise::suits(spec.geometry) && spec.spacing == Pair(1) &&
-           spec.largest_level <= 128 && multiplies_any_bytes() && multiplies_bytes_fast();
+    const ConvGeometry& g = spec.geometry;
+    const int64_t span = Arithmetic(spec.lifted_top(), spec.largest_level).lanes_in_16_bits;
+    return g.groups > 1 && depthwise::suits(g) && spec.spacing == Pair(1) &&
+           spec.largest_level <= 128 && multiplies_bytes_fast() &&
+           (multiplies_any_bytes() || ceil_div(g.kernel.h, kLane) * g.kernel.w <= span);
   }
   DepthwiseConv(const IntegerConvSpec& spec, const Tensor& levels);
 
@@ -246,6 +273,7 @@ void DepthwiseConv::run(const IntegerCall& call, const Epilogue& epilogue) const
   const int64_t rows = bands.most_outputs() / chain.width;
   const int64_t each = panel_pixels(7 * kWindows, epilogue.pool, chain.width);
   const auto* weights = data<uint32_t>(weights_);
+  const bool any_bytes = multiplies_any_bytes();
   Finisher finisher(chain, call.out);
   const int64_t items = bands.count() * groups;
   parallel_for(items, cost / std::max<int64_t>(items, 1), [&](int64_t begin, int64_t end) {
@@ -278,7 +306,7 @@ void DepthwiseConv::run(const IntegerCall& call, const Epilogue& epilogue) const
                            &corrections_[c],
                            sums.data(),
                            finisher.shortcut(panel)};
-        finisher.finish(panel, HWY_DYNAMIC_DISPATCH(sum_lanes)(job, channels), kWindows);
+        finisher.finish(panel, HWY_DYNAMIC_DISPATCH(sum_lanes)(job, channels, any_bytes), kWindows);
       });
     });
   });

@@ -47,6 +47,11 @@ struct Columns {
 /// stretches of `length`, whose last lane is filled with zeros.
 Buffer pack_columns(const Tensor& levels, int64_t length, bool words);
 
+/// The arithmetic for these very weights, which are bytes. They mostly let far more lanes share 16
+/// bits than their largest level alone could promise.
+Arithmetic arithmetic_for(int64_t largest_input, int64_t largest_weight, const Columns& columns,
+                          int64_t lanes, int64_t groups);
+
 /// Groups of columns in nearly equal blocks, each as wide as the registers allow.
 struct Blocks {
   static constexpr int64_t kMostGroups = 4;
@@ -60,7 +65,7 @@ struct Blocks {
 };
 
 /// sums[row, column] = start[column] + the sum over lanes k of inputs[corners[row] + offsets[k]] .
-/// weights[k, column], which wraps around at 32 bits and is rounded once to float32.
+/// weights[k, column], which wraps around at 32 bits. As float32 it is rounded once.
 struct Dots {
   static constexpr int64_t kPanel = 48;  ///< Rows that fill whole tiles of every shape.
   static constexpr int kDoubtedRows = 2;
@@ -77,16 +82,23 @@ struct Dots {
   int64_t lanes;
   Columns columns;
   int64_t groups;  ///< Those of one block.
-  float* sums;     ///< As [row, groups * kGroup].
+  Results sums;    ///< Float32 or Int32, as [row, groups * kGroup].
   const uint32_t* start = kNoStart.data();
   Shortcut shortcut = {};  ///< For at most 64 rows.
 };
 /// Returns a bit for each row from which on the shortcut left kDoubtedRows rows' codes in doubt.
 uint64_t sum_dots(const Dots& dots, const Arithmetic& arithmetic);
 
-/// The sums for inputs that are all the byte `code`.
+/// The sums for inputs that are all `code`.
 void sum_constant(uint8_t code, int64_t lanes, const Columns& columns, int64_t groups,
-                  const Arithmetic& arithmetic, float* sums);
+                  const Arithmetic& arithmetic, const Results& sums);
+
+/// The rows that go in tiles of `each`. A last tile that is not full overlaps the one before,
+/// unless so few rows are left that they go singly.
+constexpr int64_t tiled_rows(int64_t rows, int64_t each) {
+  if (rows < each) return 0;
+  return rows % each <= (each == 6 ? 2 : 1) ? rows - rows % each : rows;
+}
 
 /// The rows for a band of a dense product: what the first-level cache holds, but enough to repay
 /// the reading of all weights.

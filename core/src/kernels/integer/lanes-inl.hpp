@@ -37,23 +37,25 @@ enum class Product : uint8_t {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 constexpr bool kHasByteProducts = true;
 
-// The assembly works on copies: an operand that is part of an array would keep that in memory.
-HWY_INLINE void add_word_products(W x, W w, W& sum) {
-  auto products = x.raw;
-  auto total = sum.raw;
-  asm("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(x.raw), "v"(w.raw));
-  asm("vpaddd %1, %0, %0" : "+v"(total) : "v"(products));
-  sum.raw = total;
+/// The products alone. The assembly works on copies: an operand that is part of an array would keep
+/// that in memory.
+template <Product kProduct>
+HWY_INLINE W products(W x, W w) {
+  auto result = x.raw;
+  if constexpr (kProduct == Product::Words)
+    asm("vpmaddwd %2, %1, %0" : "=v"(result) : "v"(x.raw), "v"(w.raw));
+  else
+    asm("vpmaddubsw %2, %1, %0" : "=v"(result) : "v"(x.raw), "v"(w.raw));
+  return W{result};
 }
 
-/// Adds both of each lane's ShortSums to its total.
-HWY_INLINE void add_halves(W halves, W& total) {
-  add_word_products(halves, hn::Set(Words(), 0x10001), total);
+/// Both of each lane's ShortSums together.
+HWY_INLINE W widened(W halves) {
+  return products<Product::Words>(halves, hn::Set(Words(), 0x10001));
 }
 
 template <Product kProduct>
 HWY_INLINE void add_products(W x, W w, W& sum) {
-  if constexpr (kProduct == Product::Words) return add_word_products(x, w, sum);
   auto total = sum.raw;
   if constexpr (kProduct == Product::Bytes) {
 #if HWY_TARGET == HWY_AVX2
@@ -61,11 +63,13 @@ HWY_INLINE void add_products(W x, W w, W& sum) {
 #else
     asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(x.raw), "v"(w.raw));
 #endif
+  } else if constexpr (kProduct == Product::ShortSums) {
+    asm("vpaddw %1, %0, %0" : "+v"(total) : "v"(products<kProduct>(x, w).raw));
   } else {
-    auto pairs = x.raw;
-    asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(x.raw), "v"(w.raw));
-    if constexpr (kProduct == Product::Pairs) return add_halves(W{pairs}, sum);
-    asm("vpaddw %1, %0, %0" : "+v"(total) : "v"(pairs));
+    const W terms = products<kProduct>(x, w);
+    asm("vpaddd %1, %0, %0"
+        : "+v"(total)
+        : "v"((kProduct == Product::Pairs ? widened(terms) : terms).raw));
   }
   sum.raw = total;
 }
@@ -85,9 +89,10 @@ HWY_INLINE W byte_product(W x, W w) {
   return hn::And(hn::ShiftRight<kFirst>(x), hn::Set(Words(), 255)) * signed_part<kFirst, 8>(w);
 }
 
-HWY_INLINE void add_halves(W halves, W& total) {
-  total = total + signed_part<0, 16>(halves) + signed_part<16, 16>(halves);
-}
+// Only x86 has ShortSums, which need these.
+template <Product kProduct>
+W products(W x, W w);
+W widened(W halves);
 
 template <Product kProduct>
 HWY_INLINE void add_products(W x, W w, W& sum) {

@@ -105,8 +105,7 @@ void OneDnnConv::sum(const std::byte* codes, int64_t images, float* sums) const 
   const Bands bands(g, 1, {.spacing = spec_.spacing});
   parallel_for(staged ? images : 0, image_bytes / 4, [&](int64_t begin, int64_t end) {
     const Band whole{.top = begin * g.padded().h, .rows = (end - begin) * g.padded().h};
-    stage(codes, bands.pieces(whole),
-          reinterpret_cast<uint8_t*>(staged.get()) + begin * image_bytes);
+    stage(codes, bands.pieces(whole), false, staged.get() + begin * image_bytes);
   });
   const auto [geometry, batch] = executed(images);
   const auto& conv = onednn::convolution(onednn::Pass::Integer, geometry, batch);

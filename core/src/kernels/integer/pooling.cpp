@@ -22,7 +22,7 @@ namespace {
 // One row of the result of a channels-last image.
 void greatest_codes(const Windows& windows, const Window& row, int64_t width, int64_t channels,
                     uint8_t flip, const uint8_t* codes, uint8_t* greatest) {
-  with_widest_bytes(channels, [&](auto d) STEPGRAD_INLINE {
+  with_widest<uint8_t>(channels, [&](auto d) STEPGRAD_INLINE {
     const int64_t lanes = hn::Lanes(d);
     const auto flips = hn::Set(d, flip);
     for (const Window& column : windows.columns) {

@@ -21,6 +21,7 @@ class TurnedWeight {
   TurnedWeight(const Adjoint& adjoint, const Tensor& levels, int64_t pixel_bytes);
 
   int64_t products() const { return std::ssize(starts) - 1; }
+  int64_t lanes(int64_t product) const { return starts[product + 1] - starts[product]; }
 
   int64_t phases_in_each = 1;
   Shape offsets;       // Of each lane from a corner, in bytes.
@@ -149,12 +150,18 @@ void input_gradient(const IntegerConvSpec& spec, int64_t images, const Numbers& 
                     const Tensor& levels, const std::vector<float>& steps, const Results& dx) {
   const ConvGeometry& g = spec.geometry;
   const int reach = reach_for({UINT8_MAX, spec.largest_level});
-  const Arithmetic arithmetic(2 * reach + 1, spec.largest_level);
   const int64_t pixel_bytes = ceil_div(g.out_channels, kLane) * kLane;
   const Adjoint adjoint(g, pixel_bytes);
   const TurnedWeight weight(adjoint, levels, pixel_bytes);
   const int64_t phases = std::ssize(adjoint.phases);
   const Blocks blocks(ceil_div(g.in_channels, kGroup));
+  std::vector<Arithmetic> arithmetics;
+  arithmetics.reserve(weight.products());
+  for (int64_t product = 0; product < weight.products(); ++product) {
+    arithmetics.push_back(arithmetic_for(2 * reach + 1, spec.largest_level,
+                                         weight.columns.from(0, weight.starts[product]),
+                                         weight.lanes(product), blocks.groups));
+  }
   const Bands bands(adjoint.over_dy, images,
                     {.rows = dense_band_rows(adjoint.over_dy), .multiple = 2});
   const int64_t cost =
@@ -178,7 +185,8 @@ void input_gradient(const IntegerConvSpec& spec, int64_t images, const Numbers& 
       const int64_t channels = std::min(groups * kGroup, g.in_channels - c);
       for (int64_t product = 0; product < weight.products(); ++product) {
         const int64_t lane = weight.starts[product];
-        const int64_t lanes = weight.starts[product + 1] - lane;
+        const int64_t lanes = weight.lanes(product);
+        const Arithmetic& arithmetic = arithmetics[product];
         const Columns columns = weight.columns.from(c / kGroup, lane);
         float* base = &zero_sums[product * blocks.groups * kGroup + c];
         if (std::isnan(*base)) sum_constant(reach + 1, lanes, columns, groups, arithmetic, base);

@@ -7,6 +7,11 @@
 namespace stepgrad::detail::kernels::rounded {
 namespace {
 
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
 // A lane holds one pixel of four images, a quarter of the batch apart. The rows of the product are
 // a channel's weights, its columns the output channels, and its lanes a band's pixels.
 class WeightGradient {
@@ -16,7 +21,7 @@ class WeightGradient {
   int64_t bands() const { return bands_.count(); }
   int64_t rows() const { return std::ssize(corners_); }
   // Writes what some bands give for some groups of channels, to [group, row, column in the group].
-  void sum(Pair bands, Pair groups, float* sums) const;
+  void sum(Range bands, Range groups, float* sums) const;
 
  private:
   void stage(const Band& band, uint32_t* lanes) const;
@@ -108,17 +113,24 @@ void WeightGradient::round(const Band& band, int64_t channel, int64_t channels, 
     member.pixels = std::min(band.pixels, images_ * pixels - member.pixel);
     raise_to_largest(member, factors.data());
   }
-  uint32_t seed = 0;
-  for (size_t c = 0; c < factors.size(); ++c) {
-    const float step = step_for(factors.at(c), reach_);
-    seed = stirred(seed, step);
-    scales[c] = step * step_;
-    factors.at(c) = 1 / step;
+  // Each group has its own seed, since the blocks depend on the thread count.
+  for (int64_t first = 0; first < channels; first += kGroup) {
+    uint32_t seed = 0;
+    for (int64_t c = first; c < first + kGroup; ++c) {
+      const float step = step_for(factors.at(c), reach_);
+      seed = stirred(seed, step);
+      scales[c] = step * step_;
+      factors.at(c) = 1 / step;
+    }
+    GradientPart group = part;
+    group.channel += first;
+    group.channels = std::min(kGroup, channels - first);
+    round_to_lanes(group, {&factors.at(first), seed}, quarter_ * pixels, images_ * pixels,
+                   lanes + first * band.pixels);
   }
-  round_to_lanes(part, {factors.data(), seed}, quarter_ * pixels, images_ * pixels, lanes);
 }
 
-void WeightGradient::sum(Pair bands, Pair groups, float* sums) const {
+void WeightGradient::sum(Range bands, Range groups, float* sums) const {
   constexpr int64_t kWidest = Blocks::kMostGroups * kGroup;
   const Scratch<uint32_t> inputs(ceil_div(g_.in_channels, slab_) * slab_lanes_);
   const Scratch<uint32_t> gradients(bands_.most_outputs() * kWidest);
@@ -126,15 +138,15 @@ void WeightGradient::sum(Pair bands, Pair groups, float* sums) const {
   const Scratch<float> panel(Dots::room_for(Dots::kPanel));
   std::array<float, kWidest> scales = {};
   std::array<float, kWidest> zero_sums = {};
-  const Blocks blocks(groups.w - groups.h);
-  for (int64_t index = bands.h; index < bands.w; ++index) {
+  const Blocks blocks(groups.end - groups.begin);
+  for (int64_t index = bands.begin; index < bands.end; ++index) {
     const Band band = bands_[index];
     stage(band, inputs.data());
     bands_.find_corners(band, slab_ * kLane, offsets.data());
     const Columns columns{reinterpret_cast<const std::byte*>(gradients.data()),
                           band.pixels * kGroup * kLane};
     for (int64_t block = 0; block < blocks.count; ++block) {
-      const int64_t c = (groups.h + blocks.first(block)) * kGroup;
+      const int64_t c = (groups.begin + blocks.first(block)) * kGroup;
       const int64_t width = blocks.size(block);
       round(band, c, std::min(width * kGroup, g_.out_channels - c), scales.data(),
             gradients.data());
@@ -144,7 +156,7 @@ void WeightGradient::sum(Pair bands, Pair groups, float* sums) const {
                   offsets.data(), band.pixels, columns, width, panel.data()},
                  arithmetic_);
         add_scaled(panel.data(), {count, width * kGroup, width * kGroup, rows() * kGroup},
-                   zero_sums.data(), scales.data(), index > bands.h,
+                   zero_sums.data(), scales.data(), index > bands.begin,
                    sums + c * rows() + first * kGroup);
       });
     }
@@ -172,7 +184,7 @@ Tensor weight_gradient(const IntegerConvSpec& spec, int64_t images, const Number
   parallel_for(parts, cost, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       const auto share = [&](int64_t all) {
-        return Pair(all * part / parts, all * (part + 1) / parts);
+        return Range{all * part / parts, all * (part + 1) / parts};
       };
       by_channels ? product.sum({0, product.bands()}, share(groups), partial.data())
                   : product.sum(share(product.bands()), {0, groups}, partial.data() + part * size);

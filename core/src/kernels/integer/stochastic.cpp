@@ -70,8 +70,7 @@ void round_bytes(const GradientPart part, const Rounding& rounding, uint8_t zero
 void round_lanes(const GradientPart part, const Rounding& rounding, int64_t apart, int64_t end,
                  uint32_t* to) {
   const Reader read(part.dy, 0);
-  if (part.channels % kGroup != 0)
-    std::fill_n(to + part.channels / kGroup * part.pixels * kGroup, part.pixels * kGroup, 0);
+  if (part.channels < kGroup) std::fill_n(to, part.pixels * kGroup, 0);
   for_vectors_of<DType::BFloat16>(
       read.dtype(), part.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
         Dither dither(rounding, 4 * part.pixel, part.channel + c, load(rounding.factors + c, n), 0);
@@ -79,7 +78,7 @@ void round_lanes(const GradientPart part, const Rounding& rounding, int64_t apar
           const V dy = pixel < end ? read(pixel * part.stride + part.channel + c, n) : zero();
           return hn::And(dither(dy), words(0xFF00));
         };
-        uint32_t* out = to + c / kGroup * part.pixels * kGroup + c % kGroup;
+        uint32_t* out = to + c;
         for (int64_t pixel = part.pixel; pixel < part.pixel + part.pixels; ++pixel, out += kGroup) {
           W lane = hn::ShiftRight<8>(code(pixel));
           lane = hn::Or(lane, code(pixel + apart));

@@ -48,8 +48,8 @@ struct Rounding {
 void round_to_bytes(const GradientPart& part, const Rounding& rounding, uint8_t zero, std::byte* to,
                     int64_t stride);
 
-/// Writes Columns with a lane for each pixel, which holds its signed code and those of the pixels
-/// one, two and three times `apart` further on. Pixels from `end` on give 0.
+/// Writes one group of Columns with a lane for each pixel, which holds its signed code and those of
+/// the pixels one, two and three times `apart` further on. Pixels from `end` on give 0.
 void round_to_lanes(const GradientPart& part, const Rounding& rounding, int64_t apart, int64_t end,
                     uint32_t* to);
 

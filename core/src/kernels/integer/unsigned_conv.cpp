@@ -9,6 +9,13 @@
 #define STEPGRAD_UNSIGNED_CONV_ONCE
 namespace stepgrad::detail::kernels {
 
+struct Staging {
+  const std::byte* codes;
+  int64_t channels;
+  uint8_t lift;
+  uint8_t zero;
+};
+
 struct RowSums {
   int positive = 0;
   int negative = 0;
@@ -50,6 +57,30 @@ RowSums measure_row(const Numbers& levels, int64_t depth) {
                                      : sums_of(static_cast<const int16_t*>(levels.data), depth);
 }
 
+template <class T>
+void stage_as(const Staging job, const Pieces& pieces, T* out) {
+  for (const Piece piece : pieces) {
+    T* lifted = out + piece.to * job.channels;
+    const int64_t size = piece.count * job.channels;
+    if (piece.from == Piece::kBlank) {
+      std::fill_n(lifted, size, T{job.zero});
+      continue;
+    }
+    const auto* given = reinterpret_cast<const uint8_t*>(job.codes) + piece.from * job.channels;
+    if (sizeof(T) == 1 && job.lift == 0) {
+      std::memcpy(lifted, given, size);
+      continue;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < size; ++i) lifted[i] = static_cast<uint8_t>(given[i] + job.lift);
+  }
+}
+
+void stage_codes(const Staging& job, const Pieces& pieces, bool words, std::byte* out) {
+  if (words) return stage_as(job, pieces, reinterpret_cast<int16_t*>(out));
+  stage_as(job, pieces, reinterpret_cast<uint8_t*>(out));
+}
+
 }  // namespace
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -58,6 +89,7 @@ HWY_AFTER_NAMESPACE();
 namespace stepgrad::detail::kernels {
 
 HWY_EXPORT(measure_row);
+HWY_EXPORT(stage_codes);
 
 UnsignedConv::UnsignedConv(const IntegerConvSpec& spec, const Tensor& levels)
     : IntegerConv(spec),
@@ -91,29 +123,11 @@ DType UnsignedConv::sums_dtype() const {
   return largest <= INT16_MAX ? DType::Int16 : DType::Float32;
 }
 
-template <class T>
-void UnsignedConv::stage(const std::byte* codes, const Pieces& pieces, T* out) const {
-  const int64_t channels = spec_.geometry.in_channels;
-  const uint8_t lift = lift_;
-  for (const Piece piece : pieces) {
-    T* lifted = out + piece.to * channels;
-    const int64_t size = piece.count * channels;
-    if (piece.from == Piece::kBlank) {
-      std::fill_n(lifted, size, T{zero_});
-      continue;
-    }
-    const auto* given = reinterpret_cast<const uint8_t*>(codes) + piece.from * channels;
-    if (sizeof(T) == 1 && lift == 0) {
-      std::memcpy(lifted, given, size);
-      continue;
-    }
-#pragma omp simd
-    for (int64_t i = 0; i < size; ++i) lifted[i] = static_cast<uint8_t>(given[i] + lift);
-  }
+void UnsignedConv::stage(const std::byte* codes, const Pieces& pieces, bool words,
+                         std::byte* out) const {
+  HWY_DYNAMIC_DISPATCH(stage_codes)
+  ({codes, spec_.geometry.in_channels, lift_, zero_}, pieces, words, out);
 }
-
-template void UnsignedConv::stage(const std::byte*, const Pieces&, uint8_t*) const;
-template void UnsignedConv::stage(const std::byte*, const Pieces&, int16_t*) const;
 
 }  // namespace stepgrad::detail::kernels
 #endif

@@ -25,9 +25,8 @@ class UnsignedConv : public IntegerConv {
 
   UnsignedConv(const IntegerConvSpec& spec, const Tensor& levels);
 
-  /// A band's lifted codes as uint8 or int16, with their border and spacing written out.
-  template <class T>
-  void stage(const std::byte* codes, const Pieces& pieces, T* out) const;
+  /// A band's lifted codes as bytes or words, with their border and spacing written out.
+  void stage(const std::byte* codes, const Pieces& pieces, bool words, std::byte* out) const;
 
   uint8_t lift_;
   uint8_t zero_;                       ///< The lifted code of a real 0.

@@ -144,6 +144,13 @@ TEST_CASE("a channel's weights get their gradient however small it is beside the
         0.035);
 }
 
+TEST_CASE("the noise in the weight's gradient does not depend on how threads divide the channels") {
+  const Layer layer({{784, 64}, parse_format("uint4"), 3}, 128, 8);
+  Tensors results;
+  on_each_thread_count([&] { results.push_back(layer.dw()); });
+  CHECK(identical(results[0], results[1]));
+}
+
 TEST_CASE("rounding is repeatable, keeps zeros, and passes on what is no number") {
   Layer layer({kGeometries[3], parse_format("uint4"), 3}, 24, 8);
   Tensors results;

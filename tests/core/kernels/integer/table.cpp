@@ -1,4 +1,6 @@
 // Every row of the table of integer kernels against the reference, and that against the formula.
+#include <set>
+
 #include "core/kernels/integer_conv.hpp"
 #include "core/kernels/layout.hpp"
 #include "support/checks.hpp"
@@ -60,6 +62,8 @@ void for_each_case(const std::function<void(const Case&)>& check) {
       {{3, 40, 1, 20, 7, 2, 1, 3, 3}, 1},
       {{36, 83, 1, {4, 18}, 1}, 1},
       {{8, 64, 1, {7, 11}, 1, 2}, 1},
+      {{5, 48, 1, {2, 22}, 1}, 1},
+      {{32, 32, 32, {6, 10}, 3, 1, 1, 1, 1}, 1},
       {{7, 130, 1, {2, 6}, {1, 7}, 1, 1, {0, 3}, {0, 3}}, 1},
       {{3, 3, 3, {26, 30}, 5, 1, 1, 2, 2}, 1},
       {{40, 40, 40, {6, 8}, {2, 7}, {1, 2}, {2, 1}, {1, 3}, {1, 2}}, 1},
@@ -108,7 +112,7 @@ TEST_CASE("the reference kernel is last, and sums the products of levels") {
 }
 
 TEST_CASE("each kernel that suits gives the reference's result, with any epilogue") {
-  int compared = 0;
+  std::set<const IntegerKernel*> compared;
   for_each_case([&](const Case& test) {
     const int64_t channels = test.spec.geometry.out_channels;
     Epilogue scaled{(randn({channels}) / 1000).to_vector(), randn({channels}).to_vector()};
@@ -117,19 +121,74 @@ TEST_CASE("each kernel that suits gives the reference's result, with any epilogu
     whole.low = 0;
     whole.pool = true;
     whole.lattice = {0.11F, 0, 2, -2, 253, Encoding::Unsigned};
-    for (const Epilogue& epilogue : {Epilogue(), scaled, whole}) {
+    // Products make these codes in their registers. Odd sums of the first channel are ties.
+    Epilogue coded{whole.scale, whole.shift};
+    coded.lattice = whole.lattice;
+    coded.last = Stage::Quantize;
+    coded.scale[0] = coded.lattice->step / 2;
+    coded.shift[0] = 0;
+    for (const Epilogue& epilogue : {Epilogue(), scaled, whole, coded}) {
       const Tensor expected = test.run(kReferenceKernel, epilogue);
       on_each_path([&] {
         for (const IntegerKernel* kernel : integer_kernels().first(integer_kernels().size() - 1)) {
           if (!kernel->suits(test.spec)) continue;
           INFO(std::string(kernel->name));
           CHECK(close(test.run(*kernel, epilogue), expected, 0));
-          ++compared;
+          compared.insert(kernel);
         }
       });
     }
   });
-  CHECK(compared > 20);
+  for (const IntegerKernel* kernel :
+       {&kWinogradKernel, &kDenseKernel, &kFloatDepthwiseKernel, &kOneDnnKernel})
+    CHECK(compared.contains(kernel));
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) CHECK(compared.contains(&kDepthwiseKernel));
+#endif
+}
+
+// The images are all rows of six lowest or highest codes, the same in each channel. So some give
+// each of Winograd's points its extremes, in all terms at once.
+void check_extreme_rows(const char* input, int64_t channels, const std::vector<float>& taps) {
+  constexpr int64_t kRows = 64;
+  const Format format = parse_format(input);
+  std::vector<float> rows;
+  std::vector<double> sums;
+  for (int64_t bits = 0; bits < kRows; ++bits) {
+    for (int w = 0; w < 6; ++w) rows.push_back((bits >> w & 1) == 0 ? 0 : format.highest());
+    for (const float* x = &rows[bits * 6]; x < &rows[bits * 6 + 4]; ++x)
+      sums.push_back(static_cast<double>(channels) *
+                     (x[0] * taps[0] + x[1] * taps[1] + x[2] * taps[2]));
+  }
+  const Tensor spread = ones({1, channels, 1, 1});
+  const Tensor codes = to_channels_last(
+      kernels::cast(kernels::reshape(tensor(rows), {kRows, 1, 1, 6}) * spread, DType::UInt8));
+  const Tensor levels = kernels::cast(tensor(taps) * spread, DType::Int8);
+  const IntegerConvSpec spec{{channels, 1, 1, {1, 6}, {1, 3}},
+                             format,
+                             0,
+                             1,
+                             static_cast<int>(max(abs(tensor(taps))).item())};
+  on_each_path([&] {
+    const Tensor out = empty({kRows, 1, 1, 4});
+    pack(spec, levels)->run({bytes(codes), kRows, Results::in(out)}, {});
+    CHECK(close(out, rounded(sums, out.shape()), 0));
+  });
+}
+
+TEST_CASE("no sum overflows where all its terms are as large as they can be") {
+  for (const float level : {1.0F, 2.0F, 3.0F, 5.0F, 8.0F, 18.0F, 127.0F}) {
+    for (const float sign : {1.0F, -1.0F}) {
+      for (const char* input : {"uint4", "uint8"}) {
+        INFO(sign * level, " times ", std::string(input));
+        check_extreme_rows(input, 400, {sign * level, level, sign * level});
+        check_extreme_rows(input, 400, {sign * level, -level, sign * level});
+      }
+    }
+  }
+  // On both sides of the most terms for which eight times the sum fits 32 bits.
+  check_extreme_rows("uint8", 2762, {127, 127, 127});
+  check_extreme_rows("uint8", 2764, {127, 127, 127});
 }
 
 TEST_CASE("sums are kept in 16 bits exactly as long as the weights prove that they fit") {
