@@ -84,8 +84,8 @@ def test_ranks_calibrate_as_one_process_does(mpirun, bin_dir, calibrated, pictur
 
 
 def test_ranks_train_as_one_process_does(mpirun, long_run, tmp_path):
-    # Each rank draws its own augmentation.
-    words = [*long_run[:-2], "--max-steps", 6]
+    # Each rank draws its own augmentation, and would round its gradients with its own noise.
+    words = [*long_run[:-2], "--max-steps", 6, "--no-rounded-gradients"]
     call(*words, "--out", tmp_path / "one")
     result = call(*mpirun, "-n", 2, *words, "--out", tmp_path / "two")
     assert result.stderr.count("with 2 ranks") == result.stdout.count("agreement") == 1
