@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(stepgrad VERSION 0.1.0 LANGUAGES CXX
+project(stepgrad VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "C++20 training framework for CPUs with quantization built in")
 
 option(STEPGRAD_BUILD_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})

@@ -72,10 +72,10 @@ if [[ -z $samples ]]; then
     END { n = int(1e6 / bytes); print (n > 8 ? 8 : n < 1 ? 1 : n) }' "$out/model.h")
 fi
 if [[ -n $data ]]; then
-  export_c --test-vector "$samples" --data "$data"
-elif ! export_c --test-vector "$samples" --data "$mnist" 2>/dev/null; then
+  export_c --test-samples "$samples" --data "$data"
+elif ! export_c --test-samples "$samples" --data "$mnist" 2>/dev/null; then
   echo "The model does not take MNIST, so its inputs are made up; --data gives it real ones." >&2
-  export_c --test-vector "$samples"
+  export_c --test-samples "$samples"
 fi
 echo
 "$root/examples/firmware/run.sh" "$out" "${cores[@]}"

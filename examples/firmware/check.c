@@ -24,7 +24,7 @@ int main(void) {
     uint8_t* codes = room.bytes + 1;
     model_encode(model_test_inputs + sample * model_input_size, codes);
     const board_cost cost = board_measure(classify);
-    int right = model_test_sample(sample, sums, outputs, arena);
+    int right = model_test_passes(sample, sums, outputs, arena);
     for (uint32_t i = 0; i < model_input_size; ++i)
       right = right && codes[i] == model_test_codes[sample * model_input_size + i];
     wrong += !right;

@@ -4,6 +4,7 @@
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/conv.hpp>
 #include <stepgrad/autograd/function.hpp>
+#include <stepgrad/autograd/interpolate.hpp>
 #include <stepgrad/autograd/losses.hpp>
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/normalization.hpp>
@@ -13,7 +14,6 @@
 #include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/autograd/update_rule.hpp>
-#include <stepgrad/autograd/upsample.hpp>
 #include <stepgrad/core/checkpoint.hpp>
 #include <stepgrad/core/distributed.hpp>
 #include <stepgrad/core/dtype.hpp>

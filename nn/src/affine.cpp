@@ -26,14 +26,14 @@ struct Point {
 class Warp {
  public:
   // Each of the draws lies between -1 and 1.
-  Warp(const AffineOptions& most, Pair size, const float* draws)
+  Warp(const RandomAffineOptions& most, Pair size, const float* draws)
       : centre_{static_cast<float>(size.h - 1) / 2, static_cast<float>(size.w - 1) / 2},
         shift_{draws[0] * static_cast<float>(most.shift.h),
                draws[1] * static_cast<float>(most.shift.w)},
         sine_(std::sin(draws[2] * radians(most.degrees))),
         cosine_(std::cos(draws[2] * radians(most.degrees))),
         slant_(std::tan(draws[3] * radians(most.shear_degrees))),
-        scale_(1 + draws[4] * most.scale) {}
+        scale_(1 + draws[4] * most.scale_change) {}
 
   Point source(int64_t row, int64_t column) const {
     const float y = static_cast<float>(row) - centre_.y - shift_.y;
@@ -69,7 +69,7 @@ float bilinear(const float* plane, Pair size, Point at) {
   return along(corner.h) * (1 - share.y) + along(corner.h + 1) * share.y;
 }
 
-Tensor warped(const Tensor& images, const AffineOptions& most, const Tensor& draws) {
+Tensor warped(const Tensor& images, const RandomAffineOptions& most, const Tensor& draws) {
   const Pair size = {images.size(2), images.size(3)};
   const int64_t pixels = size.h * size.w;
   const int64_t channels = images.size(1);
@@ -92,11 +92,11 @@ Tensor warped(const Tensor& images, const AffineOptions& most, const Tensor& dra
 
 }  // namespace
 
-Transform random_affine(const AffineOptions& most) {
+Transform random_affine(const RandomAffineOptions& most) {
   if (!(most.degrees >= 0 && most.degrees <= 180))
     fail(kName, "degrees is {}, outside 0 to 180", most.degrees);
-  if (!(most.scale >= 0 && most.scale < 1))
-    fail(kName, "scale is {}; it is a share from 0 to below 1", most.scale);
+  if (!(most.scale_change >= 0 && most.scale_change < 1))
+    fail(kName, "scale_change is {}; it is a share from 0 to below 1", most.scale_change);
   if (!(most.shear_degrees >= 0 && most.shear_degrees < 90))
     fail(kName, "shear_degrees is {}, outside 0 to below 90", most.shear_degrees);
   if (most.shift.h < 0 || most.shift.w < 0)

@@ -1,5 +1,7 @@
 #include <stepgrad/nn/functional.hpp>
 
+#include <cmath>
+
 #include <stepgrad/autograd/shape.hpp>
 #include <stepgrad/core/distributed.hpp>
 #include <stepgrad/core/random.hpp>
@@ -17,10 +19,19 @@ auto with(F function, Arguments... arguments) {
 
 std::string sized(Pair size) { return fmt::format("{}x{}", size.h, size.w); }
 
-Tensor upsample_by(const Tensor& x, int64_t factor, UpsampleOptions options) {
-  Shape sizes;
-  for (int axis = 2; axis < x.rank(); ++axis) sizes.push_back(x.size(axis) * factor);
-  return upsample(x, sizes, options);
+Tensor upsampled(const Tensor& x, const UpsampleOptions& options) {
+  Shape sizes = options.size;
+  if (sizes.empty()) {
+    const auto factor = static_cast<int64_t>(options.scale_factor);
+    for (int axis = 2; axis < x.rank(); ++axis) sizes.push_back(x.size(axis) * factor);
+  }
+  return interpolate(x, sizes, {options.mode, options.align_corners});
+}
+
+std::string text_of(const UpsampleOptions& options) {
+  const std::string target =
+      options.size.empty() ? fmt::format("x{}", options.scale_factor) : to_string(options.size);
+  return target + (options.mode == InterpolationMode::Linear ? ", linear" : ", nearest");
 }
 
 }  // namespace
@@ -58,11 +69,16 @@ AdaptiveMaxPool1d::AdaptiveMaxPool1d(int64_t output)
 AdaptiveAvgPool1d::AdaptiveAvgPool1d(int64_t output)
     : Lambda(with(adaptive_avg_pool1d, output), std::to_string(output)) {}
 
-Upsample::Upsample(int64_t factor, UpsampleOptions options)
-    : Lambda(with(upsample_by, factor, options),
-             fmt::format("x{}, {}", factor,
-                         options.mode == Interpolation::Linear ? "linear" : "nearest")) {
-  detail::expect_pair("Upsample", "factor", factor, 1);
+Upsample::Upsample(const UpsampleOptions& options)
+    : Lambda(with(upsampled, options), text_of(options)) {
+  constexpr double kLargestFactor = 0x1p20;
+  const double factor = options.scale_factor;
+  if (options.size.empty() == (factor == 0))
+    detail::fail("Upsample", "give either a size or a scale_factor");
+  if (factor != std::floor(factor) || factor < 0 || factor > kLargestFactor) {
+    detail::fail("Upsample", "the scale_factor {} is no whole number from 1 to {}; give a size",
+                 factor, kLargestFactor);
+  }
 }
 
 Dropout::Dropout(float p) : p_(p) {

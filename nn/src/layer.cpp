@@ -235,7 +235,7 @@ void Layer::load_state_dict(const StateDict& state) {
   for (const auto& [flag, value] : flags) *flag = value;
 }
 
-Skipped Layer::load_state_dict(const StateDict& state, LoadOptions options) {
+IncompatibleKeys Layer::load_state_dict(const StateDict& state, LoadStateDictOptions options) {
   if (options.strict) {
     load_state_dict(state);
     return {};
@@ -279,20 +279,20 @@ Skipped Layer::load_state_dict(const StateDict& state, LoadOptions options) {
     }
   });
 
-  Skipped skipped;
-  skipped.mismatched.assign(mismatched.begin(), mismatched.end());
+  IncompatibleKeys skipped;
+  skipped.mismatched_keys.assign(mismatched.begin(), mismatched.end());
   StateDict from;
   StateDict into;
   for (const auto& [name, target] : own.tensors) {
     if (!state.tensors.contains(name)) {
-      skipped.missing.push_back(name);
+      skipped.missing_keys.push_back(name);
     } else if (!mismatched.contains(name)) {
       from.tensors[name] = state.at(name);
       into.tensors[name] = target;
     }
   }
   for (const auto& entry : state.tensors) {
-    if (!own.tensors.contains(entry.first)) skipped.unexpected.push_back(entry.first);
+    if (!own.tensors.contains(entry.first)) skipped.unexpected_keys.push_back(entry.first);
   }
   copy_state(from, into);
   walk(*this, "", [&](const std::string& path, Layer& layer) {

@@ -214,9 +214,9 @@ def test_wrong_usage_exits_with_2(words):
     assert "usage" in run(ROOT / "run", "firmware", *words.split(), status=2)
 
 
-@pytest.mark.parametrize("words", ["x.onnx --test-vector 1", "x.c --data d", "x.c --test-vector 0"])
+@pytest.mark.parametrize("words", ["x.onnx --test-samples 1", "x.c --data d", "x.c --test-samples 0"])
 def test_the_test_vectors_flags_are_checked(tiny, bin_dir, words):
     model = tiny[0] / "model.safetensors"
-    assert "--test-vector" in run(
+    assert "--test-samples" in run(
         bin_dir / "stepgrad", "export", model, "--output", *words.split(), status=2
     )

@@ -46,8 +46,8 @@ def test_it_lists_the_interface_the_kernels_and_their_totals(train, inspect):
     assert found["totals"] == {
         "weight_bytes": sum(count * bits // 8 for count, bits in WEIGHTS.values()),
         "multiply_accumulates": sum(count for count, _ in WEIGHTS.values()),
-        "kernels": len(found["kernels"]),
-        "float_kernels": 0,
+        "kernel_count": len(found["kernels"]),
+        "float_kernel_count": 0,
         "float_multiply_accumulates": 0,
     }
 
@@ -55,9 +55,9 @@ def test_it_lists_the_interface_the_kernels_and_their_totals(train, inspect):
 def test_it_lists_the_steps_of_generated_c_or_why_there_is_none(train, inspect):
     c = json.loads(inspect(train("--weight-bits", "4", "--act-bits", "4")))["c"]
     assert [step["layer"] for step in c["steps"]] == ["", *WEIGHTS, ""]
-    assert c["flash_bytes"] == sum(step["flash_bytes"] for step in c["steps"])
+    assert c["flash_data_bytes"] == sum(step["flash_data_bytes"] for step in c["steps"])
     weights = sum(count * bits // 8 for count, bits in WEIGHTS.values())
-    assert weights < c["flash_bytes"] < weights + 24 * (256 + 256 + 12) + 1024
+    assert weights < c["flash_data_bytes"] < weights + 24 * (256 + 256 + 12) + 1024
     assert all("-bit" in step["form"] for step in c["steps"][1:3])
     assert 256 // 2 < c["arena_bytes"] < 2048
     assert "sums in float" in json.loads(inspect(train("--float")))["c"]["refusal"]
@@ -67,7 +67,7 @@ def test_a_float_model_does_all_its_work_in_float(train, inspect):
     totals = json.loads(inspect(train("--float")))["totals"]
     count = sum(count for count, _ in WEIGHTS.values())
     assert (totals["float_multiply_accumulates"], totals["weight_bytes"]) == (count, 4 * count)
-    assert totals["float_kernels"] >= len(WEIGHTS)
+    assert totals["float_kernel_count"] >= len(WEIGHTS)
 
 
 def test_any_name_comes_back_and_none_reaches_the_terminal_raw(train, inspect, tmp_path):

@@ -143,7 +143,7 @@ def test_the_export_replaces_a_file_of_nhwc_with_softmax(
     assert_classifier_metrics(outcome, logits, pictures)
     assert outcome.metrics["snr_db"] > 25
     facts = json.loads(stepgrad("inspect", outcome.model, "--json").stdout)
-    assert facts["metadata"]["final_softmax"] == "removed"
+    assert facts["metadata"]["stepgrad_final_softmax"] == "removed"
     np.savez(tmp_path / "shares.npz", x_test=x, y_test=shares)
     assert (
         "with logits" in stepgrad("eval", outcome.model, "--data", tmp_path / "shares.npz").stderr
@@ -263,7 +263,7 @@ def test_a_softmax_that_must_stay_trains_like_one_that_is_removed(quantize, pict
     removed = export(LikeKeras(pictures.net), tmp_path / "a.onnx", x)
     kept = export(WithAnswer(pictures.net), tmp_path / "b.onnx", x, ["y", "answer"])
     runs = [quantize(model, pictures.data, "--max-steps", 3) for model in (removed, kept)]
-    assert [b"final_softmax" in run.bytes for run in runs] == [True, False]
+    assert [b"stepgrad_final_softmax" in run.bytes for run in runs] == [True, False]
     losses = [load_file(run.out / "checkpoint.safetensors")["history.loss"] for run in runs]
     np.testing.assert_allclose(*losses, rtol=0.02)
 

@@ -140,7 +140,7 @@ TEST_CASE("transforms draw for each image, alike for its channels") {
 
 // Bilinear sampling is exact on the planes y and x, so two channels of them, seen around the centre
 // of each result, give the map that was drawn: {dy/dy, dy/dx, dx/dy, dx/dx, y, x} of the source.
-std::vector<std::array<float, 6>> drawn_maps(const nn::AffineOptions& most) {
+std::vector<std::array<float, 6>> drawn_maps(const nn::RandomAffineOptions& most) {
   const Tensor places = arange(21) - 10;
   const Tensor planes = concat({reshape(places, {1, 1, 21, 1}) * ones({1, 1, 1, 21}),
                                 reshape(places, {1, 1, 1, 21}) * ones({1, 1, 21, 1})},
@@ -159,7 +159,7 @@ std::vector<std::array<float, 6>> drawn_maps(const nn::AffineOptions& most) {
 TEST_CASE("random_affine draws each change over its whole range, and no other") {
   using Map = std::array<float, 6>;
   // `expected` is the map that a value of the change stands for, and `measure` is its inverse.
-  const auto check = [](const nn::AffineOptions& most, float low, float high,
+  const auto check = [](const nn::RandomAffineOptions& most, float low, float high,
                         const std::function<float(const Map&)>& measure,
                         const std::function<Map(float)>& expected) {
     Numbers values;
@@ -177,7 +177,7 @@ TEST_CASE("random_affine draws each change over its whole range, and no other") 
       {.degrees = 30}, -0.5236F, 0.5236F, [](const Map& m) { return std::asin(m[2]); },
       [](float a) { return Map{std::cos(a), -std::sin(a), std::sin(a), std::cos(a), 0, 0}; });
   check(
-      {.scale = 0.2F}, 0.8F, 1.2F, [](const Map& m) { return 1 / m[0]; },
+      {.scale_change = 0.2F}, 0.8F, 1.2F, [](const Map& m) { return 1 / m[0]; },
       [](float s) { return Map{1 / s, 0, 0, 1 / s, 0, 0}; });
   check(
       {.shear_degrees = 30}, -0.5774F, 0.5774F, [](const Map& m) { return m[2]; },
@@ -194,7 +194,7 @@ TEST_CASE("random_affine fills with zeros and refuses what it cannot do") {
   const Tensor moved = nn::random_affine({.shift = {0, 2}})(ones({200, 1, 1, 3}), random);
   CHECK(min(moved).item() == 0);
   CHECK(min(sum(moved, {3})).item() == doctest::Approx(1).epsilon(0.05));
-  CHECK(fails([] { nn::random_affine({.scale = 1.1F}); }, {"scale is 1.1"}));
+  CHECK(fails([] { nn::random_affine({.scale_change = 1.1F}); }, {"scale_change is 1.1"}));
   CHECK(fails([] { nn::random_affine({.degrees = NAN}); }, {"degrees"}));
   CHECK(fails([] { nn::random_affine({.shear_degrees = 90}); }, {"shear_degrees"}));
   CHECK(fails([&] { nn::random_affine({})(zeros({2, 3}), random); }, {"[2, 3]"}));

@@ -93,28 +93,28 @@ TEST_CASE("a lenient load takes what fits and lists the rest") {
   for (const char* kept : {"gain", "head.weight", "head.bias"})
     expected.tensors[kept] = clone(net.state_dict().at(kept));
   CHECK(fails([&] { net.load_state_dict(state, {}); }, {"missing: gain"}));
-  const nn::Skipped skipped = net.load_state_dict(state, {.strict = false});
-  CHECK(skipped.missing == Names{"gain"});
-  CHECK(skipped.unexpected == Names{"tail.weight"});
-  CHECK(skipped.mismatched == Names{"head.bias", "head.weight"});
+  const nn::IncompatibleKeys skipped = net.load_state_dict(state, {.strict = false});
+  CHECK(skipped.missing_keys == Names{"gain"});
+  CHECK(skipped.unexpected_keys == Names{"tail.weight"});
+  CHECK(skipped.mismatched_keys == Names{"head.bias", "head.weight"});
   CHECK(identical(net.state_dict(), expected));
 }
 
 TEST_CASE("a lenient load takes a tied weight from whichever name fits") {
   const Tensor weight = zeros({2, 2});
   nn::Sequential net(nn::Linear{weight}, nn::Linear{weight});
-  const nn::LoadOptions lenient{.strict = false};
-  CHECK(net.load_state_dict({{{"0.weight", ones({2, 2})}}}, lenient).missing.empty());
+  const nn::LoadStateDictOptions lenient{.strict = false};
+  CHECK(net.load_state_dict({{{"0.weight", ones({2, 2})}}}, lenient).missing_keys.empty());
   CHECK(identical(weight, ones({2, 2})));
   for (const auto& [fits, other] : {std::pair("0.weight", "1.weight"), {"1.weight", "0.weight"}}) {
     const Tensor values = randn({2, 2});
-    const nn::Skipped skipped =
+    const nn::IncompatibleKeys skipped =
         net.load_state_dict({{{fits, values}, {other, ones({3})}}}, lenient);
     const Names wrong = {other};
-    CHECK(skipped.mismatched == wrong);
+    CHECK(skipped.mismatched_keys == wrong);
     CHECK(identical(weight, values));
   }
-  CHECK(net.load_state_dict({}, lenient).missing == Names{"0.weight", "1.weight"});
+  CHECK(net.load_state_dict({}, lenient).missing_keys == Names{"0.weight", "1.weight"});
 }
 
 TEST_CASE("a lenient load does not write to the tensors that it skips") {
@@ -139,7 +139,7 @@ TEST_CASE("a lenient load takes a quanter whole or not at all") {
 
     nn::Sequential narrower = trained(4, 3, converted);
     const StateDict before = copy_of(narrower.state_dict());
-    const Names skipped = narrower.load_state_dict(state, {.strict = false}).mismatched;
+    const Names skipped = narrower.load_state_dict(state, {.strict = false}).mismatched_keys;
     const StateDict after = narrower.state_dict();
     CHECK(std::ranges::count(skipped, "0.weight_quanter.grid") == 1);
     CHECK(identical(after.under("0.weight_quanter"), before.under("0.weight_quanter")));
@@ -172,9 +172,9 @@ TEST_CASE("codes that a lenient load keeps also keep their step") {
 
 TEST_CASE("a lenient load skips a flag that is neither true nor false") {
   SmallNet net;
-  const nn::Skipped skipped =
+  const nn::IncompatibleKeys skipped =
       net.load_state_dict({.metadata = {{"block.norm.frozen", "True"}}}, {.strict = false});
-  CHECK(skipped.mismatched == Names{"block.norm.frozen"});
+  CHECK(skipped.mismatched_keys == Names{"block.norm.frozen"});
   CHECK(net.state_dict().metadata.at("block.norm.frozen") == "false");
 }
 

@@ -43,7 +43,7 @@ struct Gated : nn::Layer {
   Tensor forward(const Tensor& x) override {
     const Tensor a = max_pool2d(relu(stem(x)), 4);
     const Tensor b = hardswish(body(a) + a);
-    const Tensor c = upsample(b * sigmoid(excite(adaptive_avg_pool2d(b, 1))), {10, 10});
+    const Tensor c = interpolate(b * sigmoid(excite(adaptive_avg_pool2d(b, 1))), {10, 10});
     return flatten(head(avg_pool2d(concat({c, relu(side(c))}, 1), 2)), 1);
   }
 };

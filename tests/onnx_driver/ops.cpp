@@ -128,16 +128,16 @@ void write_resizes() {
   write_op("resize_rounded", [&](X x) {
     return detail::resize(concat({x, -x}, 2), {{2, 16}}, down);
   });
-  write_op("upsample_rounded", [](X x) { return upsample(concat({x, -x}, 2), {16, 6}); });
-  for (const Interpolation mode : {Interpolation::Nearest, Interpolation::Linear}) {
-    const std::string kind = mode == Interpolation::Linear ? "linear" : "nearest";
-    write_op("upsample_" + kind, [=](X x) { return upsample(x, {14, 18}, {mode}); });
-    write_op("upsample_1d_" + kind, [=](X x) { return upsample(flatten(x, 2), {54}, {mode}); });
+  write_op("upsample_rounded", [](X x) { return interpolate(concat({x, -x}, 2), {16, 6}); });
+  for (const InterpolationMode mode : {InterpolationMode::Nearest, InterpolationMode::Linear}) {
+    const std::string kind = mode == InterpolationMode::Linear ? "linear" : "nearest";
+    write_op("upsample_" + kind, [=](X x) { return interpolate(x, {14, 18}, {mode}); });
+    write_op("upsample_1d_" + kind, [=](X x) { return interpolate(flatten(x, 2), {54}, {mode}); });
     write_op("upsample_3d_" + kind, [=](X x) {
-      return upsample(unsqueeze(x, 1), {6, 9, 5}, {mode});
+      return interpolate(unsqueeze(x, 1), {6, 9, 5}, {mode});
     });
     for (const int coordinates : {0, 1, 2, 3, 4}) {
-      for (int nearest = 0; nearest < (mode == Interpolation::Linear ? 1 : 4); ++nearest) {
+      for (int nearest = 0; nearest < (mode == InterpolationMode::Linear ? 1 : 4); ++nearest) {
         const detail::ResizeOptions options{mode, static_cast<detail::Coordinates>(coordinates),
                                             static_cast<detail::Nearest>(nearest)};
         const std::string name = fmt::format("resize_{}_{}_{}", kind, coordinates, nearest);

@@ -69,9 +69,9 @@ TEST_CASE("activation, pooling and reshaping layers") {
   TORCH_LAYER("nn.AvgPool1d(2), r(2,3,7)", AvgPool1d(2));
   TORCH_LAYER("nn.AdaptiveAvgPool1d(3), r(2,3,7)", AdaptiveAvgPool1d(3));
   TORCH_LAYER("nn.AdaptiveMaxPool1d(3), r(2,3,7)", AdaptiveMaxPool1d(3));
-  TORCH_LAYER("nn.Upsample(scale_factor=3), r(2,3,7)", Upsample(3));
+  TORCH_LAYER("nn.Upsample(scale_factor=3), r(2,3,7)", Upsample({.scale_factor = 3}));
   TORCH_LAYER("nn.Upsample(None, 2, 'bilinear', True), r(2,3,2,5)",
-              Upsample(2, {Interpolation::Linear, true}));
+              Upsample({{}, 2, InterpolationMode::Linear, true}));
 }
 
 TEST_CASE("chains of layers") {

@@ -46,23 +46,23 @@ TEST_CASE("expand and gather") {
   TORCH_OP("r(2,3,7)[:,given(-1)]", detail::gather(a, 1, b));
 }
 
-TEST_CASE("upsample") {
-  using enum Interpolation;
-  TORCH_OP("F.interpolate(r(2,3,2,5), (4,15))", upsample(a, {4, 15}));
-  TORCH_OP("F.interpolate(r(2,3,7), 3)", upsample(a, {3}));
-  TORCH_OP("F.interpolate(r(1,2,2,3,2), (3,4,5))", upsample(a, {3, 4, 5}));
-  TORCH_OP("F.interpolate(labels(9, 1,2,2,3, dtype=uint8), (5,4))", upsample(a, {5, 4}));
+TEST_CASE("interpolate") {
+  using enum InterpolationMode;
+  TORCH_OP("F.interpolate(r(2,3,2,5), (4,15))", interpolate(a, {4, 15}));
+  TORCH_OP("F.interpolate(r(2,3,7), 3)", interpolate(a, {3}));
+  TORCH_OP("F.interpolate(r(1,2,2,3,2), (3,4,5))", interpolate(a, {3, 4, 5}));
+  TORCH_OP("F.interpolate(labels(9, 1,2,2,3, dtype=uint8), (5,4))", interpolate(a, {5, 4}));
   // At these sizes PyTorch picks other positions than ONNX would.
-  TORCH_OP("F.interpolate(r(1,1,14,2), (16,82))", upsample(a, {16, 82}));
-  TORCH_OP("F.interpolate(r(2,3,7), 16, mode='linear')", upsample(a, {16}, {Linear}));
-  TORCH_OP("F.interpolate(r(2,3,7), 1, mode='linear')", upsample(a, {1}, {Linear}));
+  TORCH_OP("F.interpolate(r(1,1,14,2), (16,82))", interpolate(a, {16, 82}));
+  TORCH_OP("F.interpolate(r(2,3,7), 16, mode='linear')", interpolate(a, {16}, {Linear}));
+  TORCH_OP("F.interpolate(r(2,3,7), 1, mode='linear')", interpolate(a, {1}, {Linear}));
   TORCH_OP("F.interpolate(r(2,3,7), 4, mode='linear', align_corners=True)",
-           upsample(a, {4}, {Linear, true}));
-  TORCH_OP("F.interpolate(r(2,3,2,5), (4,3), mode='bilinear')", upsample(a, {4, 3}, {Linear}));
+           interpolate(a, {4}, {Linear, true}));
+  TORCH_OP("F.interpolate(r(2,3,2,5), (4,3), mode='bilinear')", interpolate(a, {4, 3}, {Linear}));
   TORCH_OP("F.interpolate(r(1,17,1,3), (2,6), mode='bilinear', align_corners=True)",
-           upsample(a, {2, 6}, {Linear, true}));
+           interpolate(a, {2, 6}, {Linear, true}));
   TORCH_OP("F.interpolate(r(1,2,2,3,2), (3,4,5), mode='trilinear')",
-           upsample(a, {3, 4, 5}, {Linear}));
+           interpolate(a, {3, 4, 5}, {Linear}));
 }
 
 TEST_CASE("pad") {

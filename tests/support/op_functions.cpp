@@ -86,7 +86,7 @@ std::vector<std::function<Tensor(X)>> op_functions() {
         return detail::gather(fixed({4, 3}), 0, argmax(x, 1));
       },
       [](X x) {
-        return upsample(x, {9, 4}) + upsample(x, {9, 4}, {Interpolation::Linear});
+        return interpolate(x, {9, 4}) + interpolate(x, {9, 4}, {InterpolationMode::Linear});
       },
       [](X x) {
         return detail::resize(x, {{-1, 10, 1.7F}}, {.nearest = detail::Nearest::Ceil});

@@ -50,7 +50,7 @@ void export_c(const GivenModel& given, const std::string& path, const CExportOpt
   fmt::print(
       "flash  {} bytes of data, plus the code\n"
       "RAM    {} bytes of arena, plus the input's codes, the sums and the stack\n",
-      info.flash_bytes, info.arena_bytes);
+      info.flash_data_bytes, info.arena_bytes);
 }
 
 }  // namespace commands

@@ -59,8 +59,8 @@ std::string c_tables(const Model& model) {
   TextRows rows = {{"in generated C", "kernel", "form", "flash"}};
   for (const quant::CStepInfo& step : c.info->steps)
     rows.push_back(
-        {printable(step.layer), step.kernel, step.form, std::to_string(step.flash_bytes)});
-  const TextRows totals = {{"flash for data", fmt::format("{} bytes", c.info->flash_bytes)},
+        {printable(step.layer), step.kernel, step.form, std::to_string(step.flash_data_bytes)});
+  const TextRows totals = {{"flash for data", fmt::format("{} bytes", c.info->flash_data_bytes)},
                            {"RAM for the arena", fmt::format("{} bytes", c.info->arena_bytes)}};
   return text_table(rows, {Left, Left, Left, Right}) + "\n" + text_table(totals, {Left, Left});
 }

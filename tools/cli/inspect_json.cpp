@@ -39,10 +39,11 @@ Json c_json(const quant::Model& model) {
     steps.push_back({{"layer", step.layer},
                      {"kernel", step.kernel},
                      {"form", step.form},
-                     {"flash_bytes", step.flash_bytes}});
+                     {"flash_data_bytes", step.flash_data_bytes}});
   }
-  return {
-      {"flash_bytes", c.info->flash_bytes}, {"arena_bytes", c.info->arena_bytes}, {"steps", steps}};
+  return {{"flash_data_bytes", c.info->flash_data_bytes},
+          {"arena_bytes", c.info->arena_bytes},
+          {"steps", steps}};
 }
 
 }  // namespace
@@ -57,8 +58,8 @@ void inspect_json(const quant::Model& model) {
                     {"totals",
                      {{"weight_bytes", totals.weight_bytes},
                       {"multiply_accumulates", totals.multiply_accumulates},
-                      {"kernels", kernels.size()},
-                      {"float_kernels", totals.float_kernels},
+                      {"kernel_count", kernels.size()},
+                      {"float_kernel_count", totals.float_kernels},
                       {"float_multiply_accumulates", totals.float_multiply_accumulates},
                       {"peak_activation_bytes", model.peak_activation_bytes()}}},
                     {"c", c_json(model)}};

@@ -37,7 +37,7 @@ void export_model(const CLI::App& command, const Flags& flags) {
   if (extension != ".c" && extension != ".h" && command.count("--prefix") > 0)
     throw CLI::ValidationError("--prefix is for .c and .h only");
   if (extension != ".c" && flags.c.test_samples > 0)
-    throw CLI::ValidationError("--test-vector is for .c only");
+    throw CLI::ValidationError("--test-samples is for .c only");
   if (extension != ".onnx" && flags.onnx.int4)
     throw CLI::ValidationError("--int4 is for .onnx only");
   const GivenModel given(flags.model);
@@ -154,7 +154,7 @@ int main(int argc, char** argv) {
 
   CLI::App* exporting = add(
       "export", "Write C for a microcontroller, ONNX, a C header of numbers, or NumPy arrays",
-      {" --output model.c", " --output digits.c --prefix digits --test-vector 4 --data data/mnist",
+      {" --output model.c", " --output digits.c --prefix digits --test-samples 4 --data data/mnist",
        " --output model.onnx", " --output model.h", " --output model.npz"});
   exporting->add_option("--output", flags.exported, "NAME.c, NAME.onnx, NAME.h or NAME.npz")
       ->required();
@@ -163,7 +163,7 @@ int main(int argc, char** argv) {
       ->capture_default_str();
   CLI::Option* test_vector =
       exporting
-          ->add_option("--test-vector", flags.c.test_samples,
+          ->add_option("--test-samples", flags.c.test_samples,
                        "With NAME.c, write so many inputs and the engine's outputs to NAME_test.h")
           ->check(CLI::Range(1, 10'000));
   exporting

@@ -8,8 +8,8 @@ inline constexpr const char* kPixelMax = "pixel_max";
 inline constexpr const char* kLabelColumn = "label_column";
 inline constexpr const char* kHeldOutFrom = "held_out_from";
 /// "classes" or "values", if `quantize` knew what the outputs mean.
-inline constexpr const char* kPredicts = "predicts";
+inline constexpr const char* kPredicts = "stepgrad_predicts";
 /// "removed", if `quantize` has left logits where the model gave a softmax of them.
-inline constexpr const char* kFinalSoftmax = "final_softmax";
+inline constexpr const char* kFinalSoftmax = "stepgrad_final_softmax";
 
 }  // namespace datasets::keys

@@ -17,8 +17,8 @@ Tensor shift(const Tensor& images, Generator& random) {
 
 Tensor affine(const Tensor& images, Generator& random) {
   const Pair most(images.size(2) / 14, images.size(3) / 14);
-  return nn::random_affine({.degrees = 10, .scale = 0.1F, .shear_degrees = 6, .shift = most})(
-      images, random);
+  return nn::random_affine(
+      {.degrees = 10, .shift = most, .scale_change = 0.1F, .shear_degrees = 6})(images, random);
 }
 
 // Makes a transform that fills with zeros fill with `blank`.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <stepgrad/autograd/upsample.hpp>
+#include <stepgrad/autograd/interpolate.hpp>
 
 // Ops that ONNX files need and that have no public function. All have gradients.
 namespace stepgrad::detail {
@@ -36,7 +36,7 @@ struct ResizedAxis {
 };
 
 struct ResizeOptions {
-  Interpolation mode = Interpolation::Nearest;
+  InterpolationMode mode = InterpolationMode::Nearest;
   Coordinates coordinates = Coordinates::HalfPixel;
   Nearest nearest = Nearest::RoundPreferFloor;
 };

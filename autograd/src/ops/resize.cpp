@@ -82,7 +82,7 @@ struct Resize final : Op {
     field("nearest", options.nearest, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   }
 
-  bool is_linear() const { return options.mode == Interpolation::Linear; }
+  bool is_linear() const { return options.mode == InterpolationMode::Linear; }
 
   // Checks the attributes, and lists the axes from the last.
   std::vector<Placement> placements(const Shape& shape) const {
@@ -173,9 +173,9 @@ Tensor detail::resize(const Tensor& x, const std::vector<ResizedAxis>& axes,
   return call<Resize>({x}, axes, options);
 }
 
-Tensor upsample(const Tensor& x, const Shape& sizes, UpsampleOptions options) {
-  constexpr std::string_view kOp = "upsample";
-  const bool is_linear = options.mode == Interpolation::Linear;
+Tensor interpolate(const Tensor& x, const Shape& sizes, InterpolateOptions options) {
+  constexpr std::string_view kOp = "interpolate";
+  const bool is_linear = options.mode == InterpolationMode::Linear;
   if (is_linear) expect_float(kOp, x);
   if (x.rank() < 3 || std::ssize(sizes) != x.rank() - 2) {
     fail(kOp, "input {} needs the shape [N, C, ...] and a size for each axis after C, not {}",

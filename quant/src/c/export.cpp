@@ -70,7 +70,7 @@ constexpr std::string_view kMatch = R"(
 constexpr std::string_view kTest = R"(
 /* Runs one of the samples, and returns 1 if its output has the engine's bits. `sums` and `output`
  * each have room for @_output_size. */
-static inline int @_test_sample(uint32_t sample, int32_t* sums, float* output, void* arena) {
+static inline int @_test_passes(uint32_t sample, int32_t* sums, float* output, void* arena) {
   @_run(@_test_codes + sample * @_input_size, sums, arena);
   @_decode(sums, output);
   return @_classify(sums) == @_test_classes[sample] &&
@@ -111,7 +111,7 @@ Generated::Generated(const Model& model, const Plan& plan) {
   info.steps.insert(info.steps.begin(), {"", "encode", "", text.take_bytes()});
   c::print_decoding(program, text);
   info.steps.push_back({"", "decode", "", text.take_bytes()});
-  for (const CStepInfo& step : info.steps) info.flash_bytes += step.flash_bytes;
+  for (const CStepInfo& step : info.steps) info.flash_data_bytes += step.flash_data_bytes;
   info.arena_bytes = memory.arena_bytes;
 
   const auto filled = [&](std::string_view pattern) {

@@ -82,15 +82,15 @@ int present_bits(const QuantizedWeight& weight) { return weight.quanter->spec().
 // A rule gives all weights of a layer one quanter, so those of a layer with several stay as they
 // are.
 std::vector<bool> free_to_choose(const std::vector<QuantizedWeight>& weights,
-                                 const ByteBudget& budget) {
+                                 const ChooseWeightBitsOptions& budget) {
   std::multiset<std::string> layers;
   for (const QuantizedWeight& weight : weights)
     layers.insert(weight.layers.begin(), weight.layers.end());
-  for (const std::string& layer : budget.fixed) {
+  for (const std::string& layer : budget.keep) {
     if (!layers.contains(layer)) fail(kWho, "no layer \"{}\" has a quantized weight", layer);
   }
   const auto stays = [&](const std::string& layer) {
-    return layers.count(layer) > 1 || std::ranges::count(budget.fixed, layer) > 0;
+    return layers.count(layer) > 1 || std::ranges::count(budget.keep, layer) > 0;
   };
   std::vector<bool> free;
   free.reserve(weights.size());
@@ -121,7 +121,7 @@ std::vector<Option> measured_options(const QuantizedWeight& weight, const Weight
 
 std::vector<int64_t> chosen_bits(const std::vector<Recording>& recordings,
                                  const std::vector<QuantizedWeight>& weights,
-                                 const ByteBudget& budget) {
+                                 const ChooseWeightBitsOptions& budget) {
   const std::vector<bool> free = free_to_choose(weights, budget);
   std::vector<int64_t> bits;
   int64_t least = 0;
@@ -163,8 +163,8 @@ std::vector<int64_t> chosen_bits(const std::vector<Recording>& recordings,
 
 }  // namespace
 
-nn::Named<int> choose_weight_bits(nn::Layer& model, const ByteBudget& budget,
-                                  const std::function<void()>& run) {
+nn::Named<int> choose_weight_bits(nn::Layer& model, const std::function<void()>& run,
+                                  const ChooseWeightBitsOptions& options) {
   expect_prepared(model, kWho);
   const NoGrad unrecorded;
   std::map<std::string, int64_t> by_layer;
@@ -172,7 +172,7 @@ nn::Named<int> choose_weight_bits(nn::Layer& model, const ByteBudget& budget,
     const GatheredShards whole(model);
     const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
     const std::vector<QuantizedWeight> weights = quantized_weights(model, recordings);
-    const std::vector<int64_t> bits = chosen_bits(recordings, weights, budget);
+    const std::vector<int64_t> bits = chosen_bits(recordings, weights, options);
     for (size_t i = 0; i < weights.size(); ++i) {
       for (const std::string& layer : weights[i].layers) by_layer[layer] = bits[i];
     }

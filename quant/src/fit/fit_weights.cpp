@@ -32,9 +32,9 @@ double fit_weight(const QuantizedWeight& weight, Moments moments, Variant& quant
 
 }  // namespace
 
-nn::Named<double> fit_weights(nn::Layer& model, const std::function<void()>& run) {
+std::vector<FittedLayer> fit_weights(nn::Layer& model, const std::function<void()>& run) {
   expect_calibrated(model, kWho);
-  nn::Named<double> errors;
+  std::vector<FittedLayer> errors;
   change_whole(model, [&] {
     const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
     const std::vector<QuantizedWeight> weights = quantized_weights(model, recordings);
@@ -54,7 +54,7 @@ nn::Named<double> fit_weights(nn::Layer& model, const std::function<void()>& run
       const auto scope = naming(weight.layers[0]);
       fitted.grids.erase(weight.quanter);
       const double error = fit_weight(weight, measure_moments(weight, in_float, quantized), fitted);
-      for (const std::string& layer : weight.layers) errors.emplace_back(layer, error);
+      for (const std::string& layer : weight.layers) errors.push_back({layer, error});
     }
     fitted.commit();
   });

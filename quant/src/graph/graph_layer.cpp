@@ -184,7 +184,7 @@ std::shared_ptr<GraphLayer> thaw(const Model& model) {
   for (Graph::Value& value : named.graph.values) {
     if (value.constant.defined()) value.constant = snapshot(value.constant);
   }
-  const auto layer = std::make_shared<GraphLayer>(std::move(named));
+  const auto layer = LayerGraph::make_layer(std::move(named));
   for (const auto& [name, text] : content.file.state.metadata) {
     if (name.starts_with(Interface::kPrefix)) LayerGraph::of(*layer).interface[name] = text;
   }
@@ -192,3 +192,11 @@ std::shared_ptr<GraphLayer> thaw(const Model& model) {
 }
 
 }  // namespace stepgrad::quant
+
+namespace stepgrad::detail {
+
+std::shared_ptr<quant::GraphLayer> LayerGraph::make_layer(NamedGraph graph) {
+  return std::shared_ptr<quant::GraphLayer>(new quant::GraphLayer(std::move(graph)));
+}
+
+}  // namespace stepgrad::detail

@@ -26,6 +26,7 @@ struct LayerGraph : quant::LinkedGraph {
 
   explicit LayerGraph(Graph traced);
 
+  static std::shared_ptr<quant::GraphLayer> make_layer(NamedGraph graph);
   static LayerGraph& of(const quant::GraphLayer& layer) { return *layer.graph_; }
   static void add_parameter(quant::GraphLayer& layer, const std::string& name,
                             const Tensor& values) {

@@ -7,6 +7,7 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/file_limits.hpp"
+#include "graph/layer_graph.hpp"
 #include "graph/named_graph.hpp"
 #include "import/batch.hpp"
 #include "import/idioms.hpp"
@@ -127,7 +128,7 @@ NamedGraph named_graph_of(const OnnxFile& file) {
 }  // namespace
 
 std::shared_ptr<GraphLayer> import_onnx(const std::filesystem::path& path) try {
-  return std::make_shared<GraphLayer>(named_graph_of(OnnxFile(path)));
+  return LayerGraph::make_layer(named_graph_of(OnnxFile(path)));
 } catch (const Error& error) {
   fail(path.string(), "{}", error.what());
 }

@@ -345,7 +345,8 @@ Tensor resize_axes(C c) {
   const Text rounding = c.text("nearest_mode", is_old ? old_rounding : "round_prefer_floor");
   return resize(
       c[0], axes,
-      {c.text("mode", "nearest") == "nearest" ? Interpolation::Nearest : Interpolation::Linear,
+      {c.text("mode", "nearest") == "nearest" ? InterpolationMode::Nearest
+                                              : InterpolationMode::Linear,
        chosen<Coordinates>(coordinates, {"half_pixel", "pytorch_half_pixel", "half_pixel_symmetric",
                                          "align_corners", "asymmetric"}),
        chosen<Nearest>(rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})});

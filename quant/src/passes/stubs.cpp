@@ -154,7 +154,8 @@ QuanterFactory widened(const QuanterFactory& factory) {
   if (!factory) return {};
   if (!shareable_bits(factory)) return none();
   return [factory](Site site) {
-    site.wide = true;
+    site.min_bits = 8;
+    site.needs_both_signs = true;
     return factory(site);
   };
 }

@@ -21,14 +21,13 @@ constexpr std::string_view kWho = "quanter";
 
 // The spec as its site completes it, and the shape of its steps.
 std::pair<Spec, Shape> fitted(Spec spec, const Site& site) {
+  spec.format.bits = std::max(spec.format.bits, site.min_bits);
   kernels::check_format(kWho, spec.format);
   if (!spec.format.is_integer() && spec.offset == Offset::ZeroPoint) {
     fail(kWho, "{} has no zero points", to_string(spec.format));
   }
-  if (site.wide) {
-    spec.format.bits = 8;
-    if (spec.format.lowest() == 0 && spec.offset == Offset::None) spec.offset = Offset::ZeroPoint;
-  }
+  if (site.needs_both_signs && spec.format.lowest() == 0 && spec.offset == Offset::None)
+    spec.offset = Offset::ZeroPoint;
   Granularity& granularity = spec.granularity;
   if (granularity.sharing == Sharing::Tensor) {
     granularity = per_tensor();

@@ -76,8 +76,8 @@ TEST_CASE("repeating and resizing have the gradients that finite differences giv
         return detail::gather(x, 1, tensor<int64_t>({2, -1, 0, 2}, {2, 2}));
       },
       {x}));
-  for (const Interpolation mode : {Interpolation::Nearest, Interpolation::Linear}) {
-    CHECK(differentiates([&] { return upsample(x, {9}, {mode}); }, {x}));
+  for (const InterpolationMode mode : {InterpolationMode::Nearest, InterpolationMode::Linear}) {
+    CHECK(differentiates([&] { return interpolate(x, {9}, {mode}); }, {x}));
     CHECK(differentiates([&] { return detail::resize(x, {{1, 7, 2.5F}, {2, 3}}, {mode}); }, {x}));
   }
 }

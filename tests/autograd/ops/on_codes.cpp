@@ -50,7 +50,7 @@ TEST_CASE("max pooling, nearest resizing, expand and gather keep codes and chang
       },
       [](X x) { return max_pool1d(flatten(x, 2), 5); },
       [](X x) {
-        return upsample(x, {9, 5});
+        return interpolate(x, {9, 5});
       },
       [](X x) {
         return expand(unsqueeze(x, 2), {3, -1, -1, 2, -1, -1});

@@ -17,7 +17,7 @@ Tensor sources(int64_t from, int64_t to, float scale, detail::ResizeOptions opti
 
 TEST_CASE("linear resizing finds the coordinates that ONNX defines") {
   const auto at = [](Coordinates coordinates, int64_t size, float scale = 0) {
-    return sources(5, size, scale, {Interpolation::Linear, coordinates});
+    return sources(5, size, scale, {InterpolationMode::Linear, coordinates});
   };
   CHECK(close(at(Coordinates::HalfPixel, 4), tensor({0.125, 1.375, 2.625, 3.875})));
   CHECK(close(at(Coordinates::HalfPixel, 1), tensor({2})));
@@ -34,7 +34,7 @@ TEST_CASE("linear resizing finds the coordinates that ONNX defines") {
 
 TEST_CASE("nearest resizing rounds in each of ONNX's ways") {
   const auto at = [](Nearest nearest) {
-    return sources(2, 8, 0, {Interpolation::Nearest, Coordinates::Asymmetric, nearest});
+    return sources(2, 8, 0, {InterpolationMode::Nearest, Coordinates::Asymmetric, nearest});
   };
   CHECK(identical(at(Nearest::Floor), tensor({0, 0, 0, 0, 1, 1, 1, 1})));
   CHECK(identical(at(Nearest::RoundPreferFloor), tensor({0, 0, 0, 1, 1, 1, 1, 1})));
@@ -46,13 +46,13 @@ TEST_CASE("channels-last images stay so, and so do their gradients") {
   const auto channels_last = [](const Shape& nhwc) { return permute(zeros(nhwc), {0, 3, 1, 2}); };
   const std::vector<std::function<Tensor(const Tensor&)>> ops = {
       [](const Tensor& x) {
-        return upsample(x, {8, 7});
+        return interpolate(x, {8, 7});
       },
       [](const Tensor& x) {
-        return upsample(x, {8, 7}, {Interpolation::Linear});
+        return interpolate(x, {8, 7}, {InterpolationMode::Linear});
       },
       [](const Tensor& x) {
-        return upsample(adaptive_avg_pool2d(x, 1), {8, 7});
+        return interpolate(adaptive_avg_pool2d(x, 1), {8, 7});
       },
       [](const Tensor& x) {
         return expand(mean(x, {2, 3}, {true}), {-1, -1, 8, 7});
@@ -74,20 +74,28 @@ TEST_CASE("channels-last images stay so, and so do their gradients") {
   }
 }
 
-TEST_CASE("upsample names what does not fit") {
+TEST_CASE("interpolate names what does not fit") {
   const Tensor x = zeros({1, 2, 3, 4});
-  CHECK(fails([&] { upsample(x, {6}); }, {"upsample", "[1, 2, 3, 4]", "[6]"}));
-  CHECK(fails([&] { upsample(zeros({2, 3}), {}); }, {"upsample", "[N, C, ...]"}));
-  CHECK(fails([&] { upsample(x, {6, 0}); }, {"upsample", "size 0"}));
-  CHECK(fails([&] { upsample(x, {6, INT64_MAX}); }, {"upsample", "is outside"}));
-  CHECK(fails([&] { upsample(zeros({1, 2, 0}), {3}); }, {"upsample", "empty"}));
-  CHECK(fails([&] { upsample(x, {6, 8}, {.align_corners = true}); }, {"align_corners", "Linear"}));
+  CHECK(fails([&] { interpolate(x, {6}); }, {"interpolate", "[1, 2, 3, 4]", "[6]"}));
+  CHECK(fails([&] { interpolate(zeros({2, 3}), {}); }, {"interpolate", "[N, C, ...]"}));
+  CHECK(fails([&] { interpolate(x, {6, 0}); }, {"interpolate", "size 0"}));
+  CHECK(fails([&] { interpolate(x, {6, INT64_MAX}); }, {"interpolate", "is outside"}));
+  CHECK(fails([&] { interpolate(zeros({1, 2, 0}), {3}); }, {"interpolate", "empty"}));
   CHECK(fails(
       [&] {
-        upsample(cast(x, DType::UInt8), {6, 8}, {Interpolation::Linear});
+        interpolate(x, {6, 8}, {.align_corners = true});
       },
-      {"upsample", "cast it"}));
-  CHECK(fails([&] { nn::Upsample(0); }, {"Upsample", "factor 0"}));
+      {"align_corners", "Linear"}));
+  CHECK(fails(
+      [&] {
+        interpolate(cast(x, DType::UInt8), {6, 8}, {InterpolationMode::Linear});
+      },
+      {"interpolate", "cast it"}));
+  CHECK(fails([&] { nn::Upsample({.scale_factor = 0}); }, {"Upsample", "either"}));
+  CHECK(fails([&] { nn::Upsample({.size = {6, 8}, .scale_factor = 2}); }, {"Upsample", "either"}));
+  for (const double factor : {1.5, -2.0, 1e30, double{NAN}})
+    CHECK(fails([&] { nn::Upsample({.scale_factor = factor}); }, {"Upsample", "no whole number"}));
+  CHECK(nn::Upsample({.size = {5, 7}})(x).shape() == Shape{1, 2, 5, 7});
 }
 
 TEST_CASE("damaged attributes of resize are refused from the shapes alone") {

@@ -22,7 +22,7 @@ int main(void) {
     }
     model_run(codes, sums, arena);
     memset(arena, (int)(255 - 37 * sample), model_arena_bytes);
-    if (!model_test_sample(sample, sums, output, arena)) {
+    if (!model_test_passes(sample, sums, output, arena)) {
       printf("sample %u has another output\n", (unsigned)sample);
       ++wrong;
     }

@@ -80,7 +80,7 @@ TEST_CASE("every layer is traced, saved and loaded") {
                                         AvgPool2d(2),
                                         AdaptiveMaxPool2d(4),
                                         AdaptiveAvgPool2d(1),
-                                        Upsample(2),
+                                        Upsample({.scale_factor = 2}),
                                         Sequential(Flatten(2), MaxPool1d(2), AvgPool1d(2),
                                                    AdaptiveMaxPool1d(5), AdaptiveAvgPool1d(2)),
                                         BatchNorm2d(4),
@@ -122,7 +122,7 @@ TEST_CASE("products behind moves of codes give the layers' bits") {
   const Grid grid{{Encoding::Unsigned, 4}, per_tensor(), full({}, 0.173), full({}, 6)};
   const std::vector<std::function<Tensor(X)>> moves = {
       [&](X x) {
-        return upsample(fake_quantize(x, grid), {7, 6});
+        return interpolate(fake_quantize(x, grid), {7, 6});
       },
       [&](X x) {
         return max_pool2d(fake_quantize(x, grid), {2, 1});

@@ -25,8 +25,9 @@ TEST_CASE("choose_weight_bits: the bytes go where they lower the error most") {
   TwoPaths net;
   prepare(net, presets::lsq_plus(8, 8));
   const Snapshot before(net);
-  const auto choose = [&, x = randn({512, 16})](const ByteBudget& budget, int64_t batch = 32) {
-    return choose_weight_bits(net, budget, feeding(net, x, batch));
+  const auto choose = [&, x = randn({512, 16})](const ChooseWeightBitsOptions& budget,
+                                                int64_t batch = 32) {
+    return choose_weight_bits(net, feeding(net, x, batch), budget);
   };
   const int64_t per_bit = 256 / 8;
   CHECK(choose({9 * per_bit}) == Bits{{"faint", 3}, {"strong", 6}});
@@ -49,7 +50,7 @@ TEST_CASE("choose_weight_bits: tied weights get one width, and count as the kern
   nn::Sequential net{nn::Linear(weight), nn::Linear(weight)};
   const Tensor x = randn({64, 8});
   prepare(net, presets::lsq_plus(8, 8));
-  CHECK(choose_weight_bits(net, {50}, feeding(net, x)) == Bits{{"0", 3}, {"1", 3}});
+  CHECK(choose_weight_bits(net, feeding(net, x), {50}) == Bits{{"0", 3}, {"1", 3}});
   prepare(net, presets::lsq_plus(3, 8));
   calibrate_on(net, x);
   convert(net);

@@ -38,7 +38,7 @@ struct Trial {
   double nearest = 0;
   double fitted = 0;
   Tensor left;
-  nn::Named<double> shares;
+  std::vector<FittedLayer> shares;
 };
 
 // A layer of a user's, which names its weight's quanter and reads the weight as it likes.
@@ -154,8 +154,9 @@ TEST_CASE("fit_weights: every kind of product gets a far smaller error, with a m
     CHECK(trial.fitted < 0.3 * trial.nearest);
     CHECK(trial.bias_along(each.channel_axis) < 1e-3);
     REQUIRE(trial.shares.size() == 1);
-    CHECK(trial.shares[0].first == "0");
-    CHECK(trial.shares[0].second == doctest::Approx(trial.fitted / trial.nearest).epsilon(0.05));
+    CHECK(trial.shares[0].layer == "0");
+    CHECK(trial.shares[0].error_ratio ==
+          doctest::Approx(trial.fitted / trial.nearest).epsilon(0.05));
   }
 }
 
@@ -209,8 +210,8 @@ TEST_CASE("fit_weights: a tied weight is fitted to all its calls, and each keeps
   const Trial trial([] { return Tied(); }, with_weight_bits(3), Shape{512, 16});
   CHECK(trial.fitted < 0.5 * trial.nearest);
   REQUIRE(trial.shares.size() == 2);
-  CHECK(trial.shares[0].first == "0.a");
-  CHECK(trial.shares[1].first == "0.b");
+  CHECK(trial.shares[0].layer == "0.a");
+  CHECK(trial.shares[1].layer == "0.b");
 }
 
 TEST_CASE("fit_weights: a bias that two products share stays as it is") {

@@ -173,6 +173,6 @@ TEST_CASE("a graph with a new head takes the rest of its old state") {
   REQUIRE(copy->drop_final_softmax());
   const StateDict state = copy->state_dict().clone();
   copy->replace("fc", nn::Linear(72, 7));
-  CHECK(copy->load_state_dict(state, {.strict = false}).mismatched ==
+  CHECK(copy->load_state_dict(state, {.strict = false}).mismatched_keys ==
         Names{"fc.bias", "fc.weight"});
 }

@@ -270,7 +270,9 @@ TEST_CASE(
   std::function<Tensor(const Tensor&)> rest;
   Names in_float;
   SUBCASE("bilinear upsampling") {
-    rest = [&](const Tensor& x) { return c(upsample(x, {11, 11}, {Interpolation::Linear})); };
+    rest = [&](const Tensor& x) {
+      return c(interpolate(x, {11, 11}, {InterpolationMode::Linear}));
+    };
     in_float = {"float resize"};
   }
   SUBCASE("a maximum over the channels as a gate") {

@@ -181,8 +181,9 @@ TEST_CASE_FIXTURE(Arrays, "an autoencoder's values are not taken for the scores 
 
   // A classifier may have as many classes as features.
   CHECK(gives(read(model, {{"x", rows}, {"y", cycle(30, 4)}}).test, rows, longs(cycle(30, 4))));
-  CHECK(gives(read(file_model(model, {{"predicts", "classes"}}), {{"x", rows}, {"y", y}}).test,
-              rows, longs(y)));
+  CHECK(gives(
+      read(file_model(model, {{"stepgrad_predicts", "classes"}}), {{"x", rows}, {"y", y}}).test,
+      rows, longs(y)));
 }
 
 TEST_CASE_FIXTURE(Arrays, "real targets take the output's shape") {

@@ -48,10 +48,10 @@ std::vector<LayerBits> narrow_to(int64_t max_bytes, const quant::Model& float_mo
   const auto trial = quant::thaw(float_model);
   quant::equalize(*trial, feeding(*trial, samples));
   place_blank_quanters(*trial, widths);
-  const quant::ByteBudget budget{max_bytes - WeightBytes(float_model, widths).in_float,
-                                 {widths.named().begin(), widths.named().end()}};
+  const quant::ChooseWeightBitsOptions budget{max_bytes - WeightBytes(float_model, widths).in_float,
+                                              {widths.named().begin(), widths.named().end()}};
   for (const auto& [layer, bits] :
-       quant::choose_weight_bits(*trial, budget, feeding(*trial, samples)))
+       quant::choose_weight_bits(*trial, feeding(*trial, samples), budget))
     widths.narrow_weight(layer, bits);
   return widths.as_flags();
 }

@@ -142,7 +142,9 @@ class Run {
     calibrate(net, job_.widths, samples);
     const StateDict unfitted = net.state_dict().clone();
     fmt::print(stderr, "Fitting the weights.\n");
-    const nn::Named<double> errors_left = quant::fit_weights(net, feeding(net, samples));
+    std::map<std::string, double> errors_left;
+    for (const quant::FittedLayer& fitted : quant::fit_weights(net, feeding(net, samples)))
+      errors_left[fitted.layer] = fitted.error_ratio;
     const StateDict fitted = net.state_dict().clone();
     // Only the unfitted model is the float one when its quanters are off.
     net.load_state_dict(unfitted);
@@ -238,14 +240,14 @@ class Run {
     chosen_flags_ = train::shell_line(words);
   }
 
-  void measure_costs(const nn::Named<double>& errors_left) {
+  void measure_costs(const std::map<std::string, double>& errors_left) {
     fmt::print(stderr, "Measuring what each layer costs.\n");
     const bool plain_logits = job_.task != Task::Values && job_.interface.outputs.size() == 1 &&
                               job_.interface.outputs[0].shape.size() == 2;
     summary_.costs = train::measure_costs(*job_.net, train::Baseline::FloatModel,
                                           {job_.data.test.samples, plain_logits,
                                            [&](const Tensor& x) { return job_.data.arguments(x); }},
-                                          {errors_left.begin(), errors_left.end()});
+                                          errors_left);
   }
 
   void complete_summary() {

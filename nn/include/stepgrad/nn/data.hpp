@@ -60,14 +60,14 @@ Transform random_horizontal_flip(float p = 0.5F);
 Transform random_vertical_flip(float p = 0.5F);
 
 /// The most that `random_affine` changes an image, either way; `shift` is in pixels.
-struct AffineOptions {
+struct RandomAffineOptions {
   float degrees = 0;
-  float scale = 0;  ///< 0.1 gives sizes from 90% to 110%.
-  float shear_degrees = 0;
   Pair shift = 0;
+  float scale_change = 0;  ///< 0.1 gives sizes from 90% to 110%.
+  float shear_degrees = 0;
 };
 /// Scales, shears, turns and moves each float image about its centre, bilinearly, filling with 0.
-Transform random_affine(const AffineOptions& most);
+Transform random_affine(const RandomAffineOptions& most);
 
 /// The order and the transforms' draws follow from `seed`, the epoch and the batch alone.
 struct LoaderOptions {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <stepgrad/autograd/activations.hpp>
+#include <stepgrad/autograd/interpolate.hpp>
 #include <stepgrad/autograd/pooling.hpp>
-#include <stepgrad/autograd/upsample.hpp>
 #include <stepgrad/nn/layer.hpp>
 
 namespace stepgrad::nn {
@@ -86,9 +86,17 @@ struct AdaptiveAvgPool1d : Lambda {
   explicit AdaptiveAvgPool1d(int64_t output);
 };
 
-/// `upsample` of every axis after the channels by a whole factor.
+/// Give either the `size` of the axes after the channels, or a whole `scale_factor` for them all.
+struct UpsampleOptions {
+  Shape size = {};
+  double scale_factor = 0;
+  InterpolationMode mode = InterpolationMode::Nearest;
+  bool align_corners = false;
+};
+
+/// `interpolate` as a layer.
 struct Upsample : Lambda {
-  explicit Upsample(int64_t factor, UpsampleOptions options = {});
+  explicit Upsample(const UpsampleOptions& options);
 };
 
 /// A leaky ReLU that learns one slope, or one per channel.

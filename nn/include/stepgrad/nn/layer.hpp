@@ -79,15 +79,15 @@ class HookHandle {
 };
 
 /// Without `strict`, `load_state_dict` loads what fits and reports the rest.
-struct LoadOptions {
+struct LoadStateDictOptions {
   bool strict = true;
 };
 
 /// The names that a lenient `load_state_dict` left out.
-struct Skipped {
-  std::vector<std::string> missing;     ///< The model has them, and the state does not.
-  std::vector<std::string> unexpected;  ///< The state has them, and the model does not.
-  std::vector<std::string> mismatched;  ///< Both have them, in shapes or forms that differ.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys;     ///< The model has them, and the state does not.
+  std::vector<std::string> unexpected_keys;  ///< The state has them, and the model does not.
+  std::vector<std::string> mismatched_keys;  ///< Both have them, in shapes or forms that differ.
 };
 
 /// A part of a model: it registers its parameters, buffers and children, and overrides `forward`.
@@ -153,7 +153,7 @@ class Layer : public Stateful {
   /// Loads strictly and whole; of a tied tensor's names, one is enough.
   void load_state_dict(const StateDict& state) override;
   /// The same with a choice, as in `load_state_dict(state, {.strict = false})`.
-  Skipped load_state_dict(const StateDict& state, LoadOptions options);
+  IncompatibleKeys load_state_dict(const StateDict& state, LoadStateDictOptions options);
 
  protected:
   /// Computes the output of a layer with one input.

@@ -20,22 +20,28 @@ struct EqualizeOptions {
 void equalize(GraphLayer& model, const std::function<void()>& run,
               const EqualizeOptions& options = {});
 
-/// The most bytes that the codes of a model's weights may take.
-struct ByteBudget {
-  int64_t max_bytes = 0;
-  std::vector<std::string> fixed = {};  ///< The paths of layers that keep their width.
+/// The budget for `choose_weight_bits`.
+struct ChooseWeightBitsOptions {
+  int64_t max_bytes = 0;               ///< The most that the codes of all weights may take.
+  std::vector<std::string> keep = {};  ///< The paths of layers that keep their width.
 };
 
 /// The width for each layer's weights, up to the prepared one, that harms the outputs least within
 /// a budget; the model is not changed.
-nn::Named<int> choose_weight_bits(nn::Layer& model, const ByteBudget& budget,
-                                  const std::function<void()>& run);
+nn::Named<int> choose_weight_bits(nn::Layer& model, const std::function<void()>& run,
+                                  const ChooseWeightBitsOptions& options);
 
 /// Moves the ends of each calibrated activation's range to where they harm the next product least.
 void fit_ranges(nn::Layer& model, const std::function<void()>& run);
 
+/// What `fit_weights` gained on one layer.
+struct FittedLayer {
+  std::string layer;
+  double error_ratio = 1;  ///< The squared error of its results, over that of nearest rounding.
+};
+
 /// Chooses a calibrated model's weight codes, steps and biases so that each product gives the float
-/// model's results, and returns each fitted layer's squared error over that of nearest rounding.
-nn::Named<double> fit_weights(nn::Layer& model, const std::function<void()>& run);
+/// model's results.
+std::vector<FittedLayer> fit_weights(nn::Layer& model, const std::function<void()>& run);
 
 }  // namespace stepgrad::quant

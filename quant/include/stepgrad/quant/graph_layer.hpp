@@ -15,12 +15,10 @@ struct NamedGraph;
 
 namespace stepgrad::quant {
 
-/// A trainable network that runs a graph, whose products and BatchNorms are its children.
-class GraphLayer : public nn::Layer {
+/// A trainable network that runs a graph, whose products and BatchNorms are its children; get one
+/// from `import_onnx` or `thaw`.
+class GraphLayer final : public nn::Layer {
  public:
-  /// For the library; get one from `import_onnx` or `thaw`.
-  explicit GraphLayer(detail::NamedGraph graph);
-
   /// Its inputs in order; a size of -1 is the batch.
   std::vector<ValueInfo> inputs() const;
   /// Its outputs in order, in the shapes that they have unless a child is replaced.
@@ -37,11 +35,11 @@ class GraphLayer : public nn::Layer {
   /// With the names of an ONNX file's inputs and outputs, and any dropped softmax, as metadata.
   StateDict state_dict() const override;
 
- protected:
-  Tensors forward_many(const Tensors& inputs) override;
-
  private:
   friend struct detail::LayerGraph;
+  explicit GraphLayer(detail::NamedGraph graph);
+  Tensors forward_many(const Tensors& inputs) override;
+
   std::shared_ptr<detail::LayerGraph> graph_;
 };
 

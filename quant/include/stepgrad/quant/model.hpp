@@ -73,12 +73,12 @@ struct CStepInfo {
   std::string layer;
   std::string kernel;  ///< What runs, such as "product+max_pool".
   std::string form;    ///< How its sums become codes, such as "32-bit" or "table".
-  int64_t flash_bytes = 0;
+  int64_t flash_data_bytes = 0;
 };
 
 /// What generated C needs on a device, beside its instructions and a small stack.
 struct CInfo {
-  int64_t flash_bytes = 0;  ///< Of weights, tables and all other arrays.
+  int64_t flash_data_bytes = 0;  ///< Of weights, tables and all other arrays.
   int64_t arena_bytes = 0;
   std::vector<CStepInfo> steps;
 };

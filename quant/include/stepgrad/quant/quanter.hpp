@@ -39,7 +39,9 @@ struct Site {
   int group_axis = 1;                                ///< A weight's axis of inputs.
   bool shared = false;                               ///< Whether other places will use it too.
   std::optional<Split> split = std::nullopt;         ///< If the values are divided among the ranks.
-  bool wide = false;  ///< Whether it needs 8 bits and both signs, whatever the spec says.
+  int min_bits = 0;                                  ///< A spec of fewer bits is widened to these.
+  bool needs_both_signs =
+      false;  ///< With it, an unsigned spec without an offset gets a zero point.
 };
 
 /// The least and the greatest value for each step.

@@ -182,7 +182,7 @@ class DeviceNet : public GrowingNet {
       case 2: return then([](X x) { return slice(x, 1, x.size(1) / 2); });
       case 3: return then([](X x) { return slice(x, 3, 0, x.size(3), 2); });
       case 4: return then([](X x) { return pad(x, {1, 0, 0, 2}); });
-      case 5: return then([](X x) { return upsample(x, {2 * x.size(2), x.size(3) + 3}); });
+      case 5: return then([](X x) { return interpolate(x, {2 * x.size(2), x.size(3) + 3}); });
       default:
         return then([](X x) { return reshape(x, {x.size(0), x.size(1), x.size(3), x.size(2)}); });
     }

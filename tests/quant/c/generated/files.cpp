@@ -20,7 +20,7 @@ static uint64_t arena[(first_arena_bytes + second_arena_bytes) / 8];
 static int32_t sums[first_output_size + second_output_size];
 static float output[first_output_size + second_output_size];
 int main(void) {
-  return !first_test_sample(0, sums, output, arena) || !second_test_sample(0, sums, output, arena);
+  return !first_test_passes(0, sums, output, arena) || !second_test_passes(0, sums, output, arena);
 }
 )");
   CHECK(compiles_and_runs(folder, "'first net.c' second.c main.c"));
@@ -34,7 +34,7 @@ TEST_CASE("the test vector notices a port that is wrong") {
 static uint64_t arena[model_arena_bytes / 8];
 static int32_t sums[model_output_size];
 static float output[model_output_size];
-int main(void) { return !model_test_sample(1, sums, output, arena); }
+int main(void) { return !model_test_passes(1, sums, output, arena); }
 )");
   CHECK(compiles_and_runs(folder, "model.c main.c"));
   std::string source = read_file(folder / "model.c");
@@ -75,7 +75,7 @@ TEST_CASE("bytes get the recorded normalization, or else are pixels from 0 to 1"
     const Scratch folder;
     model.export_c(folder / "model.c",
                    {.test_inputs = normalized(unsqueeze(tensor(bytes, sample), 0))});
-    CHECK(model.c_info().steps[0].flash_bytes < 1100);
+    CHECK(model.c_info().steps[0].flash_data_bytes < 1100);
     write_file(folder / "main.c", R"(#include "model_test.h"
 int main(void) {
   uint8_t codes[model_input_size];

@@ -54,8 +54,8 @@ TEST_CASE("weights take their true width in flash, at every width") {
     nn::Sequential net(nn::Linear(640, 32), nn::ReLU(), nn::Linear(32, 4));
     const quant::Model model = prepared(net, {640}, quant::presets::lsq_plus(bits, bits));
     const int64_t weights = 640 * 32 * bits / 8;
-    CHECK(model.c_info().steps[1].flash_bytes >= weights);
-    CHECK(model.c_info().steps[1].flash_bytes < weights + 32 * 24);
+    CHECK(model.c_info().steps[1].flash_data_bytes >= weights);
+    CHECK(model.c_info().steps[1].flash_data_bytes < weights + 32 * 24);
     CHECK(runs_exactly(model, hard_inputs({640})));
   }
 }
@@ -110,7 +110,7 @@ TEST_CASE("flash does not grow with the length of a signal or the size of an out
                        nn::Conv2d(8, 12, 1), nn::Lambda(shuffle));
     const quant::Model model = placed(net, {1, 2, length}, quant::presets::lsq_plus(4, 4));
     CHECK(runs_exactly(model, samples(2, {1, 2, length})));
-    return model.c_info().flash_bytes;
+    return model.c_info().flash_data_bytes;
   };
   CHECK(flash_for(6000) < flash_for(60) + 200);
 }

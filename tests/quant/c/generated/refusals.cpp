@@ -38,7 +38,7 @@ quant::Model with(const nn::AnyLayer& odd, int place) {
 TEST_CASE("ops without an integer form are refused wherever they are") {
   CHECK(refuses(with(nn::GroupNorm(1, 2), 0), {"odd", "before model_encode"}));
   CHECK(refuses(with(nn::GroupNorm(1, 2), 1), {"odd", "GroupNorm", "replace"}));
-  const auto bilinear = [](X x) { return upsample(x, {8, 8}, {Interpolation::Linear}); };
+  const auto bilinear = [](X x) { return interpolate(x, {8, 8}, {InterpolationMode::Linear}); };
   CHECK(refuses(with(nn::Lambda(bilinear), 1), {"resize", "odd", "no integer form"}));
   CHECK(refuses(with(nn::Lambda([](X x) { return softmax(x, 1); }), 2),
                 {"softmax", "odd", "model_decode"}));
