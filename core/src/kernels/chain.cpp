@@ -246,7 +246,7 @@ Chain Chain::over(const Epilogue& stages, const Shape& shape, const Order& order
   return {stages, numel(shape) / channels, channels, stages.pool ? shape[3] : 0, source, residual};
 }
 
-void chain_forward(const Chain& chain, const Results& out) {
+bool try_chain_forward(const Chain& chain, const Results& out) {
   Tiles tiles(chain);
   tiles.share_among(threads_for(chain.pixels * chain.channels));
   const int64_t room = room_for_estimates(chain, tiles.channels());
@@ -258,7 +258,11 @@ void chain_forward(const Chain& chain, const Results& out) {
     if (!HWY_DYNAMIC_DISPATCH(forward_tiles)(chain, tiles, begin, end, estimates, out))
       numbers = false;
   });
-  if (!numbers) refuse_nan();
+  return numbers;
+}
+
+void chain_forward(const Chain& chain, const Results& out) {
+  if (!try_chain_forward(chain, out)) refuse_nan();
 }
 
 void convert(int64_t count, const Numbers& from, const Results& to, const Numbers& added) {

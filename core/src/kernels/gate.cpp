@@ -1,5 +1,8 @@
 #include "core/kernels/gate.hpp"
 
+#include <atomic>
+#include <vector>
+
 #include "core/parallel.hpp"
 
 namespace stepgrad::detail::kernels {
@@ -28,9 +31,11 @@ void for_images(const Gated& gated, const Body& body) {
 
 void gate_forward(const Gated& gated, const Results& out) {
   const Results results(out.data, gated.chain.stages.lattice ? DType::UInt8 : out.dtype);
+  std::atomic<bool> numbers = true;
   for_images(gated, [&](int64_t /*image*/, const Chain& chain, int64_t /*in*/, int64_t result) {
-    chain_forward(chain, results.from(result));
+    if (!try_chain_forward(chain, results.from(result))) numbers = false;
   });
+  if (!numbers) refuse_nan();
 }
 
 // About a mean of 0, the centered sums are those of dz * source.

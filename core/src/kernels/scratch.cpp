@@ -15,8 +15,13 @@ struct alignas(64) Line {
   std::array<std::byte, 64> bytes;
 };
 
+// Destructors of statics, and of earlier thread-locals, may run kernels after the blocks are gone.
+thread_local bool blocks_gone = false;
+
 // Local variables end in the reverse order of their making, so the blocks form a stack.
 struct Blocks {
+  ~Blocks() { blocks_gone = true; }
+
   std::vector<std::vector<Line>> stack;
   size_t used = 0;
 };
@@ -26,7 +31,7 @@ thread_local Blocks own;
 
 // AddressSanitizer watches the ends of the pool's blocks.
 ScratchBytes::ScratchBytes(size_t bytes) {
-  if (bytes > kLargest || kAddressSanitizer) {
+  if (bytes > kLargest || kAddressSanitizer || blocks_gone) {
     large_ = allocate(bytes);
     bytes_ = large_.get();
     return;

@@ -181,7 +181,7 @@ void gather(const Images& images, int64_t first, int64_t count, float* zeros, fl
       const auto read = [&](int row, int column) STEPGRAD_INLINE {
         // The hardware does not foresee this walk, so the tile below is fetched by hand.
         if (row >= kSize - 4 && column < 4)
-          __builtin_prefetch(square.rows[row] + square.columns[column] + c + next_tiles, 0, 2);
+          fetch(square.rows[row] + square.columns[column] + c, next_tiles);
         return square.read(row, column, c);
       };
       transform<kSize, 6, kRule>(read, [&](int row, int column, V v) STEPGRAD_INLINE {
@@ -362,7 +362,8 @@ void input_gradient(const ConvGeometry& g, int64_t images, const float* dy, cons
 }
 
 // Each thread needs sums of its own, which are too large to keep more of; so, as with oneDNN, the
-// last bits depend on the thread count.
+// last bits depend on the thread count. It takes oneDNN's count too, so that where no team is
+// assured, all float gradients are those of one thread.
 Tensor weight_gradient(const ConvGeometry& g, int64_t images, const float* x, const float* dy) {
   const int64_t pairs = g.in_channels * g.out_channels;
   const Pair tiles = tiles_over(g.output());

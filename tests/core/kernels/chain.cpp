@@ -2,8 +2,11 @@
 
 #include <bit>
 #include <cmath>
+#include <thread>
 #include <utility>
 
+#include "core/fail.hpp"
+#include "core/kernels/gate.hpp"
 #include "support/checks.hpp"
 #include "support/kernel_paths.hpp"
 #include "support/references.hpp"
@@ -189,6 +192,29 @@ TEST_CASE("NaN passes the clamp and the pool from any place, and no code hides i
   });
 }
 
+TEST_CASE("a gate refuses a NaN in any image in the layer's name, unless any values will do") {
+  constexpr int64_t kPixels = 4096;
+  constexpr int64_t kChannels = 16;
+  const Epilogue stages{.lattice = kernels::Lattice{1, 0, 0, -8, 7}};
+  const std::vector<float> factors(2 * kChannels, 1);
+  const PathScope layer(std::make_shared<const std::string>("block.gate"));
+  on_each_thread_count([&] {
+    for (const int64_t image : {0, 1}) {
+      std::vector<float> source(2 * kPixels * kChannels, 1);
+      source[image * kPixels * kChannels] = NAN;
+      std::vector<int8_t> codes(source.size());
+      const auto run = [&] {
+        kernels::gate_forward(
+            {{stages, 2 * kPixels, kChannels, 0, source.data()}, 2, factors.data()},
+            {codes.data(), DType::Int8});
+      };
+      CHECK(fails(run, {"quantize in \"block.gate\"", "NaN"}));
+      const kernels::AnyValues any_values;
+      CHECK_NOTHROW(run());
+    }
+  });
+}
+
 TEST_CASE("bfloat16 gets the nearest number, and any NaN stays one") {
   const std::vector<std::pair<uint32_t, uint16_t>> cases = {
       {0x3F807FFF, 0x3F80}, {0x3F808001, 0x3F81}, {0xBFFFFFFF, 0xC000},
@@ -260,6 +286,24 @@ TEST_CASE("channel moments keep a small variance beside a large mean") {
       CHECK(close(tensor(moments.variance), tensor(variance), 1e-4));
     });
   }
+}
+
+TEST_CASE("a kernel runs in a destructor that outlasts its thread's scratch memory") {
+  struct Late {
+    void run() const {
+      const std::vector<float> source = {1, 3};
+      means->push_back(kernels::channel_moments(source.data(), 2, 1).mean[0]);
+    }
+    ~Late() { run(); }
+
+    std::vector<double>* means;
+  };
+  std::vector<double> means;
+  std::thread([&] {
+    thread_local const Late late{&means};
+    late.run();
+  }).join();
+  CHECK(means == std::vector<double>{2, 2});
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ struct Chain {
 
 /// Writes floats, or one byte per code if the chain ends in a lattice.
 void chain_forward(const Chain& chain, const Results& out);
+/// The same, but for a NaN that no code can hold it returns false, and leaves `refuse_nan` to the
+/// caller.
+[[nodiscard]] bool try_chain_forward(const Chain& chain, const Results& out);
 
 /// Writes numbers in another dtype, with those of `added` if there are any.
 void convert(int64_t count, const Numbers& from, const Results& to, const Numbers& added = {});

@@ -61,7 +61,8 @@ class Lattices {
   Encoding encoding_;
 };
 
-/// Throws the error for a NaN that met an integer format, unless AnyValues will do.
+/// Throws the error for a NaN that met an integer format, unless AnyValues will do. That and the
+/// layer's path belong to the calling thread, so it must come after any `parallel_for`.
 void refuse_nan();
 
 /// While one lives, the calling thread runs ops on made-up values, only to learn their types.
