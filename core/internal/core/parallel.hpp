@@ -7,6 +7,17 @@
 namespace stepgrad::detail {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+struct IndexRange {
+  int64_t begin;
+  int64_t end;
+};
+
+/// One of `parts` nearly equal ranges that cover [0, count).
+constexpr IndexRange portion(int64_t count, int64_t part, int64_t parts) {
+  return {count * part / parts, count * (part + 1) / parts};
+}
 
 /// A borrowed callable (begin, end), so that OpenMP stays in one source file.
 class RangeBody {
@@ -72,7 +83,8 @@ struct Partition {
   void run(const F& body) const {
     parallel_for(parts, part_cost, [&](int64_t first, int64_t last) {
       for (int64_t part = last - 1; part >= first; --part) {
-        body(part, count * part / parts, count * (part + 1) / parts);
+        const IndexRange items = portion(count, part, parts);
+        body(part, items.begin, items.end);
       }
     });
   }

@@ -10,7 +10,7 @@ Bands::Bands(const ConvGeometry& geometry, int64_t images, const Options& option
       unit_(options.in_pairs ? 2 : 1),
       units_(images * output_.h / unit_) {
   const int64_t wanted = ceil_div(units_, ceil_div(std::max<int64_t>(options.rows, 1), unit_));
-  count_ = std::min(units_, ceil_div(wanted, options.multiple) * options.multiple);
+  count_ = std::min(units_, round_up(wanted, options.multiple));
   for (int64_t index = 0; index < count_; ++index) {
     const Band band = (*this)[index];
     most_outputs_ = std::max(most_outputs_, band.pixels);
@@ -22,8 +22,9 @@ Band Bands::operator[](int64_t index) const {
   const auto top_of = [&](int64_t row) {
     return row / output_.h * g_.padded().h + row % output_.h * g_.stride.h;
   };
-  const int64_t first = units_ * index / count_ * unit_;
-  const int64_t end = units_ * (index + 1) / count_ * unit_;
+  const IndexRange units = portion(units_, index, count_);
+  const int64_t first = units.begin * unit_;
+  const int64_t end = units.end * unit_;
   const int64_t top = top_of(first);
   return {first * output_.w, (end - first) * output_.w, top, top_of(end - 1) + g_.reach().h - top};
 }
@@ -40,15 +41,6 @@ void Bands::find_corners(const Band& band, Pair steps, int64_t* corners) const {
     row += padded.h - h * g_.stride.h;
     h = 0;
   }
-}
-
-Shape Bands::offsets(int64_t step) const {
-  Shape list(g_.kernel.h * g_.kernel.w);
-  for (int64_t h = 0; h < g_.kernel.h; ++h) {
-    for (int64_t w = 0; w < g_.kernel.w; ++w)
-      list[h * g_.kernel.w + w] = (h * g_.dilation.h * g_.padded().w + w * g_.dilation.w) * step;
-  }
-  return list;
 }
 
 Pieces Bands::pieces(const Band& band) const {
@@ -83,6 +75,14 @@ Pieces Bands::pieces(const Band& band) const {
   }
   blank_until(band.rows * padded.w);
   list.erase(next, list.end());
+  return list;
+}
+
+Shape grid_offsets(Pair count, Pair steps) {
+  Shape list(count.h * count.w);
+  for (int64_t h = 0; h < count.h; ++h) {
+    for (int64_t w = 0; w < count.w; ++w) list[h * count.w + w] = h * steps.h + w * steps.w;
+  }
   return list;
 }
 

@@ -58,8 +58,6 @@ class Bands {
   }
   /// The same by the steps to the input's next row and to a row's next window.
   void find_corners(const Band& band, Pair steps, int64_t* corners) const;
-  /// From a corner to each tap, likewise.
-  Shape offsets(int64_t step) const;
   /// The band's padded input from start to end.
   Pieces pieces(const Band& band) const;
 
@@ -89,9 +87,22 @@ class Bands {
   int64_t most_rows_ = 0;
 };
 
+/// From the first of `count` rows and columns that lie `steps` apart to each of them, row by row.
+Shape grid_offsets(Pair count, Pair steps);
+
+/// From one tap to the next below and beside it, where the padded input's pixels lie `step` apart.
+inline Pair tap_steps(const ConvGeometry& g, int64_t step) {
+  return {g.dilation.h * g.padded().w * step, g.dilation.w * step};
+}
+
+/// From a window's corner to each tap, likewise.
+inline Shape tap_offsets(const ConvGeometry& g, int64_t step) {
+  return grid_offsets(g.kernel, tap_steps(g, step));
+}
+
 /// The pixels that a product sums before it finishes them: `wanted`, or whole pairs of rows.
 inline int64_t panel_pixels(int64_t wanted, bool pools, int64_t width) {
-  return pools ? ceil_div(wanted, 2 * width) * 2 * width : wanted;
+  return pools ? round_up(wanted, 2 * width) : wanted;
 }
 
 /// Calls body(first, count) for panels of `each` rows. The last also takes a rest of fewer than

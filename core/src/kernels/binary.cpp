@@ -56,7 +56,7 @@ void where_row(const uint8_t* condition, const float* a, int64_t a_step, const f
   for_vectors(count, [&](int64_t i, int64_t n) STEPGRAD_INLINE {
     const V x = a_step ? load(a + i, n) : splat(*a);
     const V y = b_step ? load(b + i, n) : splat(*b);
-    store(hn::IfThenElse(load_bytes(condition + i, n) > zero(), x, y), out + i, n);
+    store(hn::IfThenElse(load_integers(condition + i, n) > zero(), x, y), out + i, n);
   });
 }
 

@@ -235,7 +235,7 @@ namespace {
 // 0 if the chain has stages that an estimate cannot cover.
 int64_t room_for_estimates(const Chain& chain, int64_t channels) {
   if (!chain.stages.lattice || chain.stages.function || chain.residual.data) return 0;
-  return ceil_div(channels, kGroup) * kGroup * kEstimateBytes;
+  return round_up(channels, kGroup) * kEstimateBytes;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "core/kernels/chain.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/part_sums.hpp"
 #include "kernels/tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -152,26 +152,17 @@ ChainSums chain_backward(const Chain& chain, const ChainBackward& pass) {
   const Tiles tiles(chain, pass.mean != nullptr);
   const Partition partition(tiles.count(), tiles.cost());
   const int64_t channels = pass.mean && !pass.gain ? chain.channels : 0;
-  // Whole cache lines for each part keep the threads out of each other's way.
-  const int64_t stride = ceil_div(2 + 2 * channels, 16) * 16;
-  const Scratch<float> partial(partition.parts * stride);
-  float* sums = partial.data();
   std::vector<Coverage> coverage(partition.parts);
-  partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    std::fill_n(sums + part * stride, stride, 0.0F);
-    coverage[part] =
-        HWY_DYNAMIC_DISPATCH(backward_tiles)(chain, pass, tiles, begin, end, sums + part * stride);
-  });
-  ChainSums total{std::vector<double>(channels), std::vector<double>(channels)};
-  for (int64_t part = 0; part < partition.parts; ++part, sums += stride) {
-    total.step += sums[0];
-    total.outside += sums[1];
-    total.coverage += coverage[part];
-    for (int64_t c = 0; c < channels; ++c) {
-      total.dz[c] += sums[2 + c];
-      total.dz_centered[c] += sums[2 + channels + c];
-    }
-  }
+  const std::vector<double> totals = sum_over_parts(
+      partition, 2 + 2 * channels, [&](int64_t part, int64_t begin, int64_t end, float* sums) {
+        coverage[part] = HWY_DYNAMIC_DISPATCH(backward_tiles)(chain, pass, tiles, begin, end, sums);
+      });
+  const auto centered = totals.end() - channels;
+  ChainSums total{.dz = std::vector<double>(centered - channels, centered),
+                  .dz_centered = std::vector<double>(centered, totals.end()),
+                  .step = totals[0],
+                  .outside = totals[1]};
+  for (const Coverage& of_part : coverage) total.coverage += of_part;
   return total;
 }
 

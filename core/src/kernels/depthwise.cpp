@@ -47,7 +47,7 @@ void stage_plane(const Channels from, const Pieces& pieces, float* plane) {
   const int64_t channels = stride == 1 ? kGroup : std::min(kGroup, stride - from.first);
   for (const Piece piece : pieces) {
     const int64_t given = piece.from == Piece::kBlank ? 0 : channels;
-    for (int64_t c = ceil_div(given, kLanes) * kLanes; c < kGroup; c += kLanes)
+    for (int64_t c = round_up(given, kLanes); c < kGroup; c += kLanes)
       fill(piece, c, [](int64_t /*at*/) STEPGRAD_INLINE { return zero(); });
     if (stride == 1) {
       for (int64_t c = 0; c < given; c += kLanes)
@@ -98,7 +98,7 @@ namespace {
 
 constexpr int64_t kPanel = 8 * kRows;  // Pixels.
 
-int64_t room_for(int64_t rows) { return ceil_div(rows, kRows) * kRows * kGroup; }
+int64_t room_for(int64_t rows) { return round_up(rows, kRows) * kGroup; }
 
 }  // namespace
 
@@ -129,7 +129,7 @@ Tensor taps_of(const Tensor& weight) {
 void forward(const ConvGeometry& g, int64_t images, const Numbers& x, const float* taps,
              const Chain& chain, const Results& out) {
   const Bands bands(g, images, {.rows = plane_rows(g), .in_pairs = chain.stages.pool});
-  const Shape offsets = bands.offsets(kGroup);
+  const Shape offsets = tap_offsets(g, kGroup);
   const int64_t groups = ceil_div(g.out_channels, kGroup);
   const int64_t each = panel_pixels(kPanel, chain.stages.pool, chain.width);
   const int64_t cost = bands.most_outputs() * (2 * taps_in(g) + kGroup);

@@ -173,8 +173,8 @@ Tensor gradients(const ConvGeometry& g, int64_t images, const Numbers& x, const 
       }
     };
     for (int64_t part = begin / groups; part * groups < end; ++part) {
-      for (int64_t i = bands.count() * part / parts; i < bands.count() * (part + 1) / parts; ++i)
-        walk_band(bands[i], part);
+      const IndexRange own = portion(bands.count(), part, parts);
+      for (int64_t i = own.begin; i < own.end; ++i) walk_band(bands[i], part);
     }
   });
   return x.data ? summed_weights(g, partial) : Tensor();

@@ -1,5 +1,5 @@
 #include "core/kernels/chain.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/part_sums.hpp"
 #include "kernels/tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -65,28 +65,18 @@ Moments channel_moments(const Numbers& source, int64_t pixels, int64_t channels)
   // Short runs keep the sums of floats accurate.
   const Tiles tiles({Epilogue(), pixels, channels}, true, {2048, 1});
   const Partition partition(tiles.count(), tiles.cost());
-  const int64_t stride = ceil_div(2 * channels, 16) * 16;
-  const Scratch<float> partial(partition.parts * stride);
-  float* sums = partial.data();
-  partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    float* own = sums + part * stride;
-    std::fill_n(own, stride, 0.0F);
-    HWY_DYNAMIC_DISPATCH(moment_tiles)
-    (source, tiles, begin, end, pivots.data(), own, own + channels);
-  });
+  const std::vector<double> totals = sum_over_parts(
+      partition, 2 * channels, [&](int64_t /*part*/, int64_t begin, int64_t end, float* sums) {
+        HWY_DYNAMIC_DISPATCH(moment_tiles)
+        (source, tiles, begin, end, pivots.data(), sums, sums + channels);
+      });
 
   Moments moments{std::vector<double>(channels), std::vector<double>(channels)};
-  for (int64_t part = 0; part < partition.parts; ++part, sums += stride) {
-    for (int64_t c = 0; c < channels; ++c) {
-      moments.mean[c] += sums[c];
-      moments.variance[c] += sums[channels + c];
-    }
-  }
   for (int64_t c = 0; c < channels; ++c) {
-    const double mean = moments.mean[c] / static_cast<double>(pixels);
+    const double mean = totals[c] / static_cast<double>(pixels);
     moments.mean[c] = mean + pivots[c];
     moments.variance[c] =
-        std::max(moments.variance[c] / static_cast<double>(pixels) - mean * mean, 0.0);
+        std::max(totals[channels + c] / static_cast<double>(pixels) - mean * mean, 0.0);
   }
   return moments;
 }

@@ -15,8 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace stepgrad::detail::kernels::HWY_NAMESPACE {
 
-using Shorts = hn::Rebind<int16_t, Floats>;
-
 /// `ahead` is the elements from what is read to what is fetched meanwhile. The hardware does not
 /// foresee a walk down the columns of a tile.
 class Reader {
@@ -29,16 +27,13 @@ class Reader {
 
   HWY_INLINE V operator()(int64_t at, int64_t n) const {
     if (dtype_ == DType::Float32) return load(address<float>(at), n);
-    if (dtype_ == DType::Int16) {
-      const auto whole = hn::PromoteTo(Ints(), load_lanes(Shorts(), address<int16_t>(at), n));
-      return hn::ConvertTo(Floats(), whole);
-    }
+    if (dtype_ == DType::Int16) return load_integers(address<int16_t>(at), n);
     if (dtype_ == DType::BFloat16) {
       const auto bits = hn::PromoteTo(Words(), load_lanes(Halves(), address<uint16_t>(at), n));
       return hn::BitCast(Floats(), hn::ShiftLeft<16>(bits));
     }
-    const V codes = dtype_ == DType::UInt8 ? load_bytes(address<uint8_t>(at), n)
-                                           : load_bytes(address<int8_t>(at), n);
+    const V codes = dtype_ == DType::UInt8 ? load_integers(address<uint8_t>(at), n)
+                                           : load_integers(address<int8_t>(at), n);
     return rounder_.value(codes - rounder_.zero_point);
   }
 

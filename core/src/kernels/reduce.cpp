@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
+#include "kernels/slabs.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reduce.cpp"
@@ -87,32 +87,16 @@ void reduce_middle(Reduction reduction, const float* in, int64_t outer, int64_t 
 
 }  // namespace
 
-// The reduced axes must lie side by side and in their own order. They gather at the outermost of
-// them, which copies nothing if they do already, as in an image of either layout.
+// The reduced axes must lie in their own order, as they do in an image of either layout.
 Tensor reduce(Reduction reduction, const Tensor& x, const std::vector<int>& axes) {
   Order reduced = axes;
   std::erase_if(reduced, [&](int axis) { return x.size(axis) == 1; });
   if (reduced.empty()) return snapshot(x);
   std::ranges::sort(reduced);
-  const auto is_reduced = [&](int axis) { return std::ranges::binary_search(reduced, axis); };
-  Order order = order_of(x);
-  const auto place = std::ranges::find_if(order, is_reduced) - order.begin();
-  std::erase_if(order, is_reduced);
-  order.insert(order.begin() + place, reduced.begin(), reduced.end());
-
-  Shape shape = x.shape();
-  int64_t outer = 1;
-  int64_t length = 1;
-  int64_t inner = 1;
-  for (int64_t i = 0; i < std::ssize(order); ++i) {
-    if (is_reduced(order[i])) {
-      length *= std::exchange(shape[order[i]], 1);
-    } else {
-      (i < place ? outer : inner) *= shape[order[i]];
-    }
-  }
-  Tensor result = empty(shape, DType::Float32, order);
-  reduce_middle(reduction, data(to_order(x, order)), outer, length, inner, mutable_data(result));
+  const ReducedAxes laid(x, reduced);
+  Tensor result = empty(laid.result_shape, DType::Float32, laid.order);
+  reduce_middle(reduction, data(to_order(x, laid.order)), laid.outer, laid.length, laid.inner,
+                mutable_data(result));
   return result;
 }
 

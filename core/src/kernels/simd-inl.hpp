@@ -50,9 +50,9 @@ HWY_INLINE void fetch(const T* at, int64_t ahead) {
                      0, 2);
 }
 
-/// uint8 or int8 as floats.
+/// Integers of 8 or 16 bits as floats.
 template <class T>
-HWY_INLINE V load_bytes(const T* from, int64_t n) {
+HWY_INLINE V load_integers(const T* from, int64_t n) {
   const auto wide = hn::PromoteTo(Ints(), load_lanes(hn::Rebind<T, Floats>(), from, n));
   return hn::ConvertTo(Floats(), wide);
 }

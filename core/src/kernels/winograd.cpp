@@ -270,7 +270,7 @@ void convolve_tiles(const Images& in, const float* kernels, const Images& out, i
   const auto multiply = multiply_for<false>(out.channels);
   for (int64_t first = begin; first < end; first += kBlock) {
     const int64_t count = std::min(kBlock, end - first);
-    const int64_t rows = ceil_div(count, 8) * 8;
+    const int64_t rows = round_up(count, 8);
     gather<6, patch_rule>(in, first, count, scratch.zeros, scratch.first);
     for (int point = 0; point < kPoints; ++point) {
       float* patches = scratch.first + point * plane(in.channels);
@@ -376,10 +376,10 @@ Tensor weight_gradient(const ConvGeometry& g, int64_t images, const float* x, co
       const Tensor sums = empty({kPoints, pairs + 16});
       float* points = mutable_data(sums);
       std::fill_n(points, sums.numel(), 0.0F);
+      const IndexRange own = portion(count, part, parts);
       HWY_DYNAMIC_DISPATCH(correlate_tiles)
       (source(x, g.input, g.in_channels, g.pad_begin, tiles),
-       source(dy, g.output(), g.out_channels, 0, tiles), points, count * part / parts,
-       count * (part + 1) / parts);
+       source(dy, g.output(), g.out_channels, 0, tiles), points, own.begin, own.end);
       HWY_DYNAMIC_DISPATCH(points_to_kernels)(points, pairs, taps + part * 9 * pairs);
     }
   });

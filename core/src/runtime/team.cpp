@@ -24,15 +24,15 @@ void Team::try_share(int member, int64_t job) {
   Share& share = shares_[member];
   int64_t before = job - 1;
   if (share.begun != before || !share.begun.compare_exchange_strong(before, job)) return;
-  (*posted_.body)(member, member + 1);
+  (*posted_.body)(member);
   share.done.store(job, std::memory_order_release);
 }
 
-void Team::run(const RangeBody& job) {
+void Team::run(const Job& job) {
   const int64_t number = posted_.job + 1;
   posted_.body = &job;
   posted_.job.store(number, std::memory_order_release);
-  job(0, 1);
+  job(0);
   for (int member = 1; member < size(); ++member) try_share(member, number);
   for (int member = 1; member < size(); ++member)
     wait_until([&] { return shares_[member].done == number; });

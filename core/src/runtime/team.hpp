@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <functional>
 #include <vector>
-
-#include "core/parallel.hpp"
 
 namespace stepgrad::detail {
 
@@ -11,13 +11,15 @@ namespace stepgrad::detail {
 /// system calls, and a job here costs a few cache lines.
 class Team {
  public:
+  using Job = std::function<void(int member)>;
+
   explicit Team(int size) : shares_(size) {}
 
   int size() const { return static_cast<int>(shares_.size()); }
 
-  /// For the leader: calls job(i, i + 1) once for each member i, and the job must not throw. It
+  /// For the leader: calls the job once for each member, and it must not throw. The leader
   /// takes over the share of a member who has not begun, so one without a CPU holds up nobody.
-  void run(const RangeBody& job);
+  void run(const Job& job);
   void dismiss() { posted_.job = kDismissed; }
 
   /// For each other member; returns once it is dismissed.
@@ -29,7 +31,7 @@ class Team {
   // Jobs are numbered from 1. Each of these has a cache line of its own.
   struct alignas(64) Posted {
     std::atomic<int64_t> job = 0;
-    const RangeBody* body = nullptr;
+    const Job* body = nullptr;
   };
   struct alignas(64) Share {
     std::atomic<int64_t> begun = 0;

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <mutex>
@@ -98,8 +99,7 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
   std::exception_ptr failure;
   std::mutex failing;
   const auto do_share = [&](int64_t member, int64_t team) {
-    const int64_t begin = count * member / team;
-    const int64_t end = count * (member + 1) / team;
+    const auto [begin, end] = portion(count, member, team);
     inside_parallel_for = true;
     try {
       if (begin < end) body(begin, end);
@@ -110,7 +110,7 @@ void detail::parallel_for(int64_t count, int64_t item_cost, RangeBody body) {
     inside_parallel_for = false;
   };
   if (own_team != nullptr) {
-    own_team->run([&](int64_t member, int64_t /*next*/) { do_share(member, threads); });
+    own_team->run([&](int member) { do_share(member, threads); });
   } else {
 #pragma omp parallel num_threads(threads)
     do_share(omp_get_thread_num(), omp_get_num_threads());

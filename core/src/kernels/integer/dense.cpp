@@ -7,19 +7,6 @@
 namespace stepgrad::detail::kernels {
 namespace {
 
-// A window is stretches of inputs that lie side by side: its rows, or its pixels if it has gaps.
-struct Stretches {
-  Stretches(const ConvGeometry& g, int64_t element)
-      : across(g.dilation.w == 1 ? 1 : g.kernel.w),
-        count(g.kernel.h * across),
-        length(g.kernel.w / across * g.in_channels),
-        lanes(ceil_div(length * element, kLane)) {}
-  int64_t across;
-  int64_t count;
-  int64_t length;
-  int64_t lanes;  // In each; weights of 0 fill the last.
-};
-
 class DenseConv final : public UnsignedConv {
  public:
   static bool suits(const IntegerConvSpec& spec) {
@@ -30,7 +17,6 @@ class DenseConv final : public UnsignedConv {
   void run(const IntegerCall& call, const Epilogue& epilogue) const override;
 
  private:
-  int64_t element() const { return arithmetic_.words ? 2 : 1; }
   Columns columns() const { return {weights_.get(), std::ssize(offsets_) * kGroup * kLane}; }
 
   Arithmetic arithmetic_;
@@ -43,15 +29,13 @@ DenseConv::DenseConv(const IntegerConvSpec& spec, const Tensor& weight)
   const ConvGeometry& g = spec.geometry;
   const Tensor levels = to_channels_last(weight);
   arithmetic_.words |= levels.dtype() != DType::Int8;
-  const Stretches stretches(g, element());
-  offsets_.reserve(stretches.count * stretches.lanes);
-  for (int64_t i = 0; i < stretches.count; ++i) {
-    const int64_t pixel =
-        i / stretches.across * g.dilation.h * g.padded().w + i % stretches.across * g.dilation.w;
-    for (int64_t lane = 0; lane < stretches.lanes; ++lane)
-      offsets_.push_back(pixel * g.in_channels * element() + lane * kLane);
-  }
-  weights_ = pack_columns(levels, stretches.length, arithmetic_.words);
+  // A window is stretches of inputs that lie side by side: its rows, or its pixels if it has gaps.
+  // Weights of 0 fill the last lane of each.
+  const Pair stretches = {g.kernel.h, g.dilation.w == 1 ? 1 : g.kernel.w};
+  const int64_t pixels = g.kernel.w / stretches.w;
+  const int64_t pixel_bytes = g.in_channels * operand_bytes(arithmetic_.words);
+  offsets_ = lane_offsets(grid_offsets(stretches, tap_steps(g, pixel_bytes)), pixels * pixel_bytes);
+  weights_ = pack_columns(levels, pixels * g.in_channels, arithmetic_.words);
   if (!arithmetic_.words)
     arithmetic_ = arithmetic_for(top_, bounds_.level, columns(), std::ssize(offsets_),
                                  ceil_div(g.out_channels, kGroup));
@@ -61,7 +45,7 @@ void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
   const ConvGeometry& g = spec_.geometry;
   const Chain chain = chain_of(call, epilogue);
   const int64_t lanes = std::ssize(offsets_);
-  const Blocks blocks(ceil_div(g.out_channels, kGroup));
+  const Blocks blocks(g.out_channels);
   const int64_t cost = (chain.pixels + 2) * blocks.groups * (lanes + kGroup / 2);
   const Bands bands(g, call.images,
                     {.rows = dense_band_rows(g),
@@ -70,7 +54,7 @@ void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
                      .spacing = spec_.spacing});
   const bool as_given = lift_ == 0 && !arithmetic_.words && spec_.spacing == Pair(1) &&
                         g.padded() == g.input && g.in_channels % kLane == 0;
-  const int64_t pixel_bytes = g.in_channels * element();
+  const int64_t pixel_bytes = g.in_channels * operand_bytes(arithmetic_.words);
   const int64_t each = panel_pixels(Dots::kPanel, epilogue.pool, chain.width);
   Finisher finisher(chain, call.out);
   const int64_t items = bands.count() * blocks.count;
@@ -86,21 +70,20 @@ void DenseConv::run(const IntegerCall& call, const Epilogue& epilogue) const {
       else
         stage(call.codes, bands.pieces(band), arithmetic_.words, staged.data());
     };
-    bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t block) {
-      const int64_t c = blocks.first(block) * kGroup;
-      const int64_t groups = blocks.size(block);
-      const int64_t channels = std::min(groups * kGroup, g.out_channels - c);
+    bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t index) {
+      const Block block = blocks[index];
       for_panels(band.pixels, each, [&](int64_t first, int64_t pixels) {
-        const Panel panel{sums.data(), groups * kGroup, band.pixel + first, pixels, c, channels};
+        const Panel panel{sums.data(), block.width(), band.pixel + first,
+                          pixels,      block.channel, block.channels};
         const Dots dots{inputs,
                         corners.data() + first,
                         pixels,
                         offsets_.data(),
                         lanes,
-                        columns().from(c / kGroup),
-                        groups,
+                        columns().from(block.group()),
+                        block.groups,
                         sums.data(),
-                        &corrections_[c],
+                        &corrections_[block.channel],
                         finisher.shortcut(panel)};
         finisher.finish(panel, sum_dots(dots, arithmetic_), Dots::kDoubtedRows);
       });

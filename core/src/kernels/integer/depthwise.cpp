@@ -192,14 +192,18 @@ HWY_EXPORT(sum_lanes);
 
 namespace {
 
+// The lanes of a window: its stacks by its columns.
+Pair window_lanes(const ConvGeometry& g) { return {ceil_div(g.kernel.h, kLane), g.kernel.w}; }
+
 class DepthwiseConv final : public UnsignedConv {
  public:
   static bool suits(const IntegerConvSpec& spec) {
     const ConvGeometry& g = spec.geometry;
     const int64_t span = Arithmetic(spec.lifted_top(), spec.largest_level).lanes_in_16_bits;
+    const Pair lanes = window_lanes(g);
     return g.groups > 1 && depthwise::suits(g) && spec.spacing == Pair(1) &&
            spec.largest_level <= 128 && multiplies_bytes_fast() &&
-           (multiplies_any_bytes() || ceil_div(g.kernel.h, kLane) * g.kernel.w <= span);
+           (multiplies_any_bytes() || lanes.h * lanes.w <= span);
   }
   DepthwiseConv(const IntegerConvSpec& spec, const Tensor& levels);
 
@@ -216,15 +220,14 @@ class DepthwiseConv final : public UnsignedConv {
 
 DepthwiseConv::DepthwiseConv(const IntegerConvSpec& spec, const Tensor& levels)
     : UnsignedConv(spec, levels),
-      stacks_(ceil_div(spec.geometry.kernel.h, kLane)),
+      stacks_(window_lanes(spec.geometry).h),
       blank_(spec.geometry.input.w * spec.geometry.in_channels,
              static_cast<std::byte>(spec.zero_point)) {
   const ConvGeometry& g = spec.geometry;
-  const int64_t lanes = stacks_ * g.kernel.w;
-  offsets_.reserve(lanes);
-  for (int64_t i = 0; i < lanes; ++i)
-    offsets_.push_back((i / g.kernel.w * g.padded().w + i % g.kernel.w * g.dilation.w) * kGroup *
-                       kLane);
+  constexpr int64_t kColumnBytes = kGroup * kLane;
+  offsets_ =
+      grid_offsets(window_lanes(g), {g.padded().w * kColumnBytes, g.dilation.w * kColumnBytes});
+  const int64_t lanes = std::ssize(offsets_);
   weights_ = zeros({ceil_div(g.out_channels, kGroup), lanes, kGroup, kLane}, DType::Int8);
   const Tensor rows = to_row_major(cast(levels, DType::Int8));
   const auto* from = data<int8_t>(rows);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -12,6 +13,18 @@
 namespace stepgrad::detail::kernels {
 
 constexpr int64_t kLane = 4;  // Bytes.
+
+constexpr int64_t operand_bytes(bool words) { return words ? 2 : 1; }
+
+/// The offsets of the lanes that cover `length` bytes from each of `starts` on.
+inline Shape lane_offsets(const Shape& starts, int64_t length) {
+  Shape list;
+  list.reserve(starts.size() * ceil_div(length, kLane));
+  for (const int64_t start : starts) {
+    for (int64_t at = 0; at < length; at += kLane) list.push_back(start + at);
+  }
+  return list;
+}
 
 /// Whether this CPU adds up products of any bytes exactly. Without VNNI, x86 adds them in pairs
 /// that saturate at 16 bits.
@@ -52,14 +65,31 @@ Buffer pack_columns(const Tensor& levels, int64_t length, bool words);
 Arithmetic arithmetic_for(int64_t largest_input, int64_t largest_weight, const Columns& columns,
                           int64_t lanes, int64_t groups);
 
+/// The columns that one call of `sum_dots` covers.
+struct Block {
+  int64_t group() const { return channel / kGroup; }
+  int64_t width() const { return groups * kGroup; }
+
+  int64_t channel;   ///< The first.
+  int64_t channels;  ///< Less than the width if its last group is not whole.
+  int64_t groups;
+};
+
 /// Groups of columns in nearly equal blocks, each as wide as the registers allow.
 struct Blocks {
   static constexpr int64_t kMostGroups = 4;
 
-  explicit Blocks(int64_t all_groups) : groups(all_groups), count(ceil_div(groups, kMostGroups)) {}
-  int64_t first(int64_t block) const { return groups * block / count; }
-  int64_t size(int64_t block) const { return first(block + 1) - first(block); }
+  explicit Blocks(int64_t all_channels)
+      : channels(all_channels),
+        groups(ceil_div(channels, kGroup)),
+        count(ceil_div(groups, kMostGroups)) {}
 
+  Block operator[](int64_t index) const {
+    const auto [first, end] = portion(groups, index, count);
+    return {first * kGroup, std::min(end * kGroup, channels) - first * kGroup, end - first};
+  }
+
+  int64_t channels;
   int64_t groups;
   int64_t count;
 };

@@ -8,6 +8,7 @@
 
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
+#include "kernels/slabs.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/integer/pooling.cpp"
@@ -144,28 +145,18 @@ void average_codes(const Lattice& lattice, const std::byte* codes, int64_t image
   }
 }
 
-// The averaged axes move together in memory, to where the outermost of them is; they mostly lie so
-// already.
+// Totals are exact, so the averaged axes may keep the order that they have in memory.
 Tensor average_codes(const Lattice& lattice, const Tensor& codes, const std::vector<int>& axes) {
-  const auto is_averaged = [&](int axis) { return std::ranges::count(axes, axis) > 0; };
-  Order order = order_of(codes);
-  const auto first = std::ranges::find_if(order, is_averaged);
-  const auto last = std::stable_partition(first, order.end(), is_averaged);
-  const auto elements = [&](Order::iterator begin, Order::iterator end) {
-    int64_t count = 1;
-    for (; begin != end; ++begin) count *= codes.size(*begin);
-    return count;
-  };
-  const int64_t pixels = elements(first, last);
-  const int64_t channels = elements(last, order.end());
-
-  Shape shape = codes.shape();
-  for (const int axis : axes) shape[axis] = 1;
-  Tensor means = empty(shape, DType::Float32, order);
-  const Tensor arranged = to_order(codes, order);
+  Order averaged = order_of(codes);
+  std::erase_if(averaged, [&](int axis) { return std::ranges::count(axes, axis) == 0; });
+  const ReducedAxes laid(codes, averaged);
+  const int64_t pixels = laid.length;
+  const int64_t channels = laid.inner;
+  Tensor means = empty(laid.result_shape, DType::Float32, laid.order);
+  const Tensor arranged = to_order(codes, laid.order);
   const std::byte* in = bytes(arranged);
   float* out = mutable_data(means);
-  parallel_for(elements(order.begin(), first), pixels * channels, [&](int64_t begin, int64_t end) {
+  parallel_for(laid.outer, pixels * channels, [&](int64_t begin, int64_t end) {
     average_codes(lattice, in + begin * pixels * channels, end - begin, pixels, channels,
                   out + begin * channels);
   });

@@ -1,5 +1,7 @@
 // This gradient sums over channels, so all of a band's dy has one scale, and the weight's steps go
 // into dy before it is rounded.
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -57,16 +59,15 @@ Tensor phases_as_channels(const Adjoint& adjoint, const Tensor& levels, const Sh
 
 TurnedWeight::TurnedWeight(const Adjoint& adjoint, const Tensor& levels, int64_t pixel_bytes) {
   const int64_t phases = std::ssize(adjoint.phases);
-  const auto add_product = [&](const Shape& tap_offsets) {
-    for (const int64_t offset : tap_offsets) {
-      for (int64_t at = 0; at < pixel_bytes; at += kLane) offsets.push_back(offset + at);
-    }
+  const auto add_product = [&](const Shape& of_taps) {
+    const Shape of_lanes = lane_offsets(of_taps, pixel_bytes);
+    offsets.insert(offsets.end(), of_lanes.begin(), of_lanes.end());
     starts.push_back(std::ssize(offsets));
   };
   const ConvGeometry& g = adjoint.forward;
   if (phases > 1 && phases * g.in_channels <= kGroup && g.dilation == Pair(1)) {
     phases_in_each = phases;
-    const Shape all = Bands(adjoint.over_dy, 0, {}).offsets(pixel_bytes);
+    const Shape all = tap_offsets(adjoint.over_dy, pixel_bytes);
     add_product(all);
     pack(phases_as_channels(adjoint, to_channels_last(levels), all),
          positions(std::ssize(all), 0, std::ssize(all)));
@@ -150,11 +151,11 @@ void input_gradient(const IntegerConvSpec& spec, int64_t images, const Numbers& 
                     const Tensor& levels, const std::vector<float>& steps, const Results& dx) {
   const ConvGeometry& g = spec.geometry;
   const int reach = reach_for({UINT8_MAX, spec.largest_level});
-  const int64_t pixel_bytes = ceil_div(g.out_channels, kLane) * kLane;
+  const int64_t pixel_bytes = round_up(g.out_channels, kLane);
   const Adjoint adjoint(g, pixel_bytes);
   const TurnedWeight weight(adjoint, levels, pixel_bytes);
   const int64_t phases = std::ssize(adjoint.phases);
-  const Blocks blocks(ceil_div(g.in_channels, kGroup));
+  const Blocks blocks(g.in_channels);
   std::vector<Arithmetic> arithmetics;
   arithmetics.reserve(weight.products());
   for (int64_t product = 0; product < weight.products(); ++product) {
@@ -165,7 +166,7 @@ void input_gradient(const IntegerConvSpec& spec, int64_t images, const Numbers& 
   const Bands bands(adjoint.over_dy, images,
                     {.rows = dense_band_rows(adjoint.over_dy), .multiple = 2});
   const int64_t cost =
-      bands.most_outputs() * blocks.size(0) * (weight.starts.back() + phases * kGroup);
+      bands.most_outputs() * blocks[0].groups * (weight.starts.back() + phases * kGroup);
   parallel_for(bands.count() * blocks.count, cost, [&](int64_t begin, int64_t end) {
     const Scratch<std::byte> staged(bands.most_inputs() * pixel_bytes);
     const Scratch<float> sums(Dots::room_for(Dots::kPanel));
@@ -179,25 +180,26 @@ void input_gradient(const IntegerConvSpec& spec, int64_t images, const Numbers& 
       adjoint.find_places(band, places.data());
       step = stage_rounded(dy, bands.pieces(band), steps, reach, pixel_bytes, staged.data());
     };
-    bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t block) {
-      const int64_t c = blocks.first(block) * kGroup;
-      const int64_t groups = blocks.size(block);
-      const int64_t channels = std::min(groups * kGroup, g.in_channels - c);
+    bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t index) {
+      const Block block = blocks[index];
       for (int64_t product = 0; product < weight.products(); ++product) {
         const int64_t lane = weight.starts[product];
         const int64_t lanes = weight.lanes(product);
         const Arithmetic& arithmetic = arithmetics[product];
-        const Columns columns = weight.columns.from(c / kGroup, lane);
-        float* base = &zero_sums[product * blocks.groups * kGroup + c];
-        if (std::isnan(*base)) sum_constant(reach + 1, lanes, columns, groups, arithmetic, base);
+        const Columns columns = weight.columns.from(block.group(), lane);
+        float* base = &zero_sums[product * blocks.groups * kGroup + block.channel];
+        if (std::isnan(*base))
+          sum_constant(reach + 1, lanes, columns, block.groups, arithmetic, base);
         for_panels(band.pixels, Dots::kPanel, [&](int64_t first, int64_t pixels) {
           sum_dots({staged.data(), corners.data() + first, pixels, weight.offsets.data() + lane,
-                    lanes, columns, groups, sums.data()},
+                    lanes, columns, block.groups, sums.data()},
                    arithmetic);
           for (int64_t i = 0; i < weight.phases_in_each; ++i) {
-            scatter({sums.data() + i * channels, groups * kGroup, first, pixels, c, channels},
-                    places.data() + (product + i) * band.pixels, base + i * channels, step,
-                    g.in_channels, dx);
+            const int64_t column = i * block.channels;
+            scatter(
+                {sums.data() + column, block.width(), first, pixels, block.channel, block.channels},
+                places.data() + (product + i) * band.pixels, base + column, step, g.in_channels,
+                dx);
           }
         });
       }

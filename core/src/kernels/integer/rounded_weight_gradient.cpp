@@ -1,4 +1,7 @@
 // This gradient sums over pixels, so each channel of a band's dy can have its own scale.
+#include <algorithm>
+#include <array>
+
 #include "core/kernels/rounded_conv.hpp"
 #include "kernels/integer/dots.hpp"
 #include "kernels/integer/stochastic.hpp"
@@ -6,11 +9,6 @@
 
 namespace stepgrad::detail::kernels::rounded {
 namespace {
-
-struct Range {
-  int64_t begin;
-  int64_t end;
-};
 
 // A lane holds one pixel of four images, a quarter of the batch apart. The rows of the product are
 // a channel's weights, its columns the output channels, and its lanes a band's pixels.
@@ -21,7 +19,7 @@ class WeightGradient {
   int64_t bands() const { return bands_.count(); }
   int64_t rows() const { return std::ssize(corners_); }
   // Writes what some bands give for some groups of channels, to [group, row, column in the group].
-  void sum(Range bands, Range groups, float* sums) const;
+  void sum(IndexRange bands, IndexRange groups, float* sums) const;
 
  private:
   void stage(const Band& band, uint32_t* lanes) const;
@@ -60,7 +58,7 @@ WeightGradient::WeightGradient(const IntegerConvSpec& spec, int64_t images, cons
       bands_(g_, quarter_, {.rows = ceil_div(kBandPixels, g_.output().w)}),
       slab_(std::min(g_.in_channels, kGroup)),
       slab_lanes_(bands_.most_inputs() * slab_) {
-  const Shape taps = bands_.offsets(slab_);
+  const Shape taps = tap_offsets(g_, slab_);
   corners_.reserve(g_.in_channels * taps.size());
   for (int64_t c = 0; c < g_.in_channels; ++c) {
     for (const int64_t tap : taps)
@@ -130,7 +128,7 @@ void WeightGradient::round(const Band& band, int64_t channel, int64_t channels, 
   }
 }
 
-void WeightGradient::sum(Range bands, Range groups, float* sums) const {
+void WeightGradient::sum(IndexRange bands, IndexRange groups, float* sums) const {
   constexpr int64_t kWidest = Blocks::kMostGroups * kGroup;
   const Scratch<uint32_t> inputs(ceil_div(g_.in_channels, slab_) * slab_lanes_);
   const Scratch<uint32_t> gradients(bands_.most_outputs() * kWidest);
@@ -138,24 +136,24 @@ void WeightGradient::sum(Range bands, Range groups, float* sums) const {
   const Scratch<float> panel(Dots::room_for(Dots::kPanel));
   std::array<float, kWidest> scales = {};
   std::array<float, kWidest> zero_sums = {};
-  const Blocks blocks(groups.end - groups.begin);
+  const int64_t first_channel = groups.begin * kGroup;
+  const Blocks blocks(std::min(groups.end * kGroup, g_.out_channels) - first_channel);
   for (int64_t index = bands.begin; index < bands.end; ++index) {
     const Band band = bands_[index];
     stage(band, inputs.data());
     bands_.find_corners(band, slab_ * kLane, offsets.data());
     const Columns columns{reinterpret_cast<const std::byte*>(gradients.data()),
                           band.pixels * kGroup * kLane};
-    for (int64_t block = 0; block < blocks.count; ++block) {
-      const int64_t c = (groups.begin + blocks.first(block)) * kGroup;
-      const int64_t width = blocks.size(block);
-      round(band, c, std::min(width * kGroup, g_.out_channels - c), scales.data(),
-            gradients.data());
-      sum_constant(zero_, band.pixels, columns, width, arithmetic_, zero_sums.data());
+    for (int64_t i = 0; i < blocks.count; ++i) {
+      const Block block = blocks[i];
+      const int64_t c = first_channel + block.channel;
+      round(band, c, block.channels, scales.data(), gradients.data());
+      sum_constant(zero_, band.pixels, columns, block.groups, arithmetic_, zero_sums.data());
       for_panels(rows(), Dots::kPanel, [&](int64_t first, int64_t count) {
         sum_dots({reinterpret_cast<const std::byte*>(inputs.data()), &corners_[first], count,
-                  offsets.data(), band.pixels, columns, width, panel.data()},
+                  offsets.data(), band.pixels, columns, block.groups, panel.data()},
                  arithmetic_);
-        add_scaled(panel.data(), {count, width * kGroup, width * kGroup, rows() * kGroup},
+        add_scaled(panel.data(), {count, block.width(), block.width(), rows() * kGroup},
                    zero_sums.data(), scales.data(), index > bands.begin,
                    sums + c * rows() + first * kGroup);
       });
@@ -183,11 +181,9 @@ Tensor weight_gradient(const IntegerConvSpec& spec, int64_t images, const Number
   const int64_t cost = numel(g.output_shape(images)) * (rows + 64) / 64 / parts;
   parallel_for(parts, cost, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
-      const auto share = [&](int64_t all) {
-        return Range{all * part / parts, all * (part + 1) / parts};
-      };
-      by_channels ? product.sum({0, product.bands()}, share(groups), partial.data())
-                  : product.sum(share(product.bands()), {0, groups}, partial.data() + part * size);
+      const IndexRange own = portion(by_channels ? groups : product.bands(), part, parts);
+      by_channels ? product.sum({0, product.bands()}, own, partial.data())
+                  : product.sum(own, {0, groups}, partial.data() + part * size);
     }
   });
   Tensor dw = empty(g.weight_shape());

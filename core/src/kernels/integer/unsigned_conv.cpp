@@ -96,7 +96,7 @@ UnsignedConv::UnsignedConv(const IntegerConvSpec& spec, const Tensor& levels)
       lift_(spec.lift()),
       zero_(spec.lifted_zero()),
       top_(spec.lifted_top()),
-      corrections_(ceil_div(spec.geometry.out_channels, kGroup) * kGroup) {
+      corrections_(round_up(spec.geometry.out_channels, kGroup)) {
   const int64_t channels = levels.size(0);
   const int64_t depth = levels.numel() / channels;
   const Tensor by_rows = has_order(levels, innermost(1, 4)) ? levels : to_row_major(levels);

@@ -28,9 +28,11 @@ class UnsignedConv : public IntegerConv {
   /// A band's lifted codes as bytes or words, with their border and spacing written out.
   void stage(const std::byte* codes, const Pieces& pieces, bool words, std::byte* out) const;
 
+  // These three are kept, since the spec checks its format whenever it is asked for one.
   uint8_t lift_;
-  uint8_t zero_;                       ///< The lifted code of a real 0.
-  int top_;                            ///< The highest lifted code.
+  uint8_t zero_;  ///< The lifted code of a real 0.
+  int top_;       ///< The highest lifted code.
+
   std::vector<uint32_t> corrections_;  ///< For whole groups of channels.
   Bounds bounds_;
 };

@@ -201,7 +201,6 @@ class WinogradConv final : public UnsignedConv {
   void run(const IntegerCall& call, const Epilogue& epilogue) const override;
 
  private:
-  int64_t element() const { return words_ ? 2 : 1; }
   Columns columns(int64_t point, int64_t group = 0) const {
     const int64_t lanes = std::ssize(offsets_);
     return Columns{weights_.get(), kPoints * lanes * kGroup * kLane}.from(group, point * lanes);
@@ -245,11 +244,10 @@ WinogradConv::WinogradConv(const IntegerConvSpec& spec, const Tensor& weight)
   over_tiles_.kernel.w = kPoints;
   over_tiles_.stride.w = kOutputs;
   over_tiles_.pad_end.w += tiles * kOutputs - g.output().w;
-  const int64_t pixel_bytes = g.in_channels * element();
-  for (int64_t h = 0; h < g.kernel.h; ++h) {
-    for (int64_t at = 0; at < pixel_bytes; at += kLane)
-      offsets_.push_back(h * g.dilation.h * tiles * kPoints * pixel_bytes + at);
-  }
+  const int64_t pixel_bytes = g.in_channels * operand_bytes(words_);
+  const int64_t row_bytes = tiles * kPoints * pixel_bytes;
+  offsets_ =
+      lane_offsets(grid_offsets({g.kernel.h, 1}, {g.dilation.h * row_bytes, 0}), pixel_bytes);
   pack(weight);
   parallel_for(kPoints, g.out_channels * std::ssize(offsets_) / 4, [&](int64_t begin, int64_t end) {
     for (int64_t point = begin; point < end; ++point) prepare_point(point);
@@ -276,7 +274,7 @@ void WinogradConv::pack(const Tensor& weight) {
 // What a blank image gives must come off the point's sums.
 void WinogradConv::prepare_point(int64_t point) {
   const int64_t lanes = std::ssize(offsets_);
-  const Blocks blocks(ceil_div(spec_.geometry.out_channels, kGroup));
+  const Blocks blocks(spec_.geometry.out_channels);
   const int below = kBelow.at(point);
   const int above = kAbove.at(point);
   Arithmetic& arithmetic = arithmetic_[point];
@@ -286,10 +284,10 @@ void WinogradConv::prepare_point(int64_t point) {
     arithmetic = arithmetic_for((below + above) * top_, kWeightGrowth.at(point) * bounds_.level,
                                 columns(point), lanes, blocks.groups);
   uint32_t* starts = &starts_[point * blocks.groups * kGroup];
-  for (int64_t block = 0; block < blocks.count; ++block) {
-    const int64_t group = blocks.first(block);
-    sum_constant(1, lanes, columns(point, group), blocks.size(block), arithmetic,
-                 {starts + group * kGroup, DType::Int32});
+  for (int64_t index = 0; index < blocks.count; ++index) {
+    const Block block = blocks[index];
+    sum_constant(1, lanes, columns(point, block.group()), block.groups, arithmetic,
+                 {starts + block.channel, DType::Int32});
   }
   const uint32_t blank = below * top_ + (above - below) * zero_;
   for (int64_t c = 0; c < blocks.groups * kGroup; ++c) starts[c] *= -blank;
@@ -300,9 +298,9 @@ void WinogradConv::run(const IntegerCall& call, const Epilogue& epilogue) const 
   const Chain chain = chain_of(call, epilogue);
   const int64_t lanes = std::ssize(offsets_);
   const int64_t tiles = over_tiles_.output().w;
-  const int64_t pixel_bytes = g.in_channels * element();
+  const int64_t pixel_bytes = g.in_channels * operand_bytes(words_);
   const int64_t tile_bytes = kPoints * pixel_bytes;
-  const Blocks blocks(ceil_div(g.out_channels, kGroup));
+  const Blocks blocks(g.out_channels);
   const int64_t cost = chain.pixels * blocks.groups * (lanes * kPoints / kOutputs + kGroup);
   const Bands bands(
       over_tiles_, call.images,
@@ -324,19 +322,18 @@ void WinogradConv::run(const IntegerCall& call, const Epilogue& epilogue) const 
       (staged.data(), {band.rows, tiles, g.in_channels, top_, words_}, inputs.data());
       bands.find_corners(band, {tiles * tile_bytes, tile_bytes}, corners.data());
     };
-    bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t block) {
-      const int64_t c = blocks.first(block) * kGroup;
-      const int64_t groups = blocks.size(block);
-      const int64_t width = groups * kGroup;
+    bands.for_items(blocks.count, begin, end, on_new_band, [&](const Band& band, int64_t index) {
+      const Block block = blocks[index];
+      const int64_t width = block.width();
       const Panel panel{sums.data(),
                         width,
                         band.pixel / tiles * chain.width,
                         band.pixels / tiles * chain.width,
-                        c,
-                        std::min(width, g.out_channels - c)};
+                        block.channel,
+                        block.channels};
       const Shortcut shortcut = finisher.shortcut(panel);
       // So many tiles' points fit the first-level cache.
-      const int64_t each = Dots::kPanel / (groups == Blocks::kMostGroups ? 4 : 2);
+      const int64_t each = Dots::kPanel / (block.groups == Blocks::kMostGroups ? 4 : 2);
       for_panels(band.pixels, each, [&](int64_t first, int64_t count) {
         for (int64_t point = 0; point < kPoints; ++point) {
           sum_dots({inputs.data() + point * pixel_bytes,
@@ -344,10 +341,10 @@ void WinogradConv::run(const IntegerCall& call, const Epilogue& epilogue) const 
                     count,
                     offsets_.data(),
                     lanes,
-                    columns(point, c / kGroup),
-                    groups,
+                    columns(point, block.group()),
+                    block.groups,
                     {points.data() + point * count * width, DType::Int32},
-                    &starts_[point * blocks.groups * kGroup + c]},
+                    &starts_[point * blocks.groups * kGroup + block.channel]},
                    arithmetic_[point]);
         }
         HWY_DYNAMIC_DISPATCH(transform_sums)
