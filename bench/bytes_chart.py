@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from chart import INK, PEER, STRONG, text
+from svg import INK, PEER, STRONG, document, text
 
 WIDTH, HEIGHT, LEFT, TOP, GAP = 300, 190, 44, 72, 64
 
@@ -55,13 +55,9 @@ def draw(models: Mapping[str, Curves]) -> str:
     width, height = len(models) * (WIDTH + GAP), TOP + HEIGHT + 44
     title = "Accuracy against the bytes of the weights, without training"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="system-ui, sans-serif" font-size="12" '
-        f'fill="{INK}" role="img"><title>{title}</title>',
-        text(8, 18, title, 'font-weight="600" font-size="15"'),
         text(8, 36, "\N{BLACK CIRCLE} --max-bytes", f'fill="{STRONG}"'),
         text(120, 36, "\N{BLACK CIRCLE} --weight-bits", f'fill="{PEER}"'),
     ]
     for index, (model, curves) in enumerate(models.items()):
         parts += panel(model, curves, LEFT + index * (WIDTH + GAP))
-    return "\n".join([*parts, "</svg>\n"])
+    return document(title, width, height, parts)

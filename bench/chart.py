@@ -1,17 +1,14 @@
 """Draws the results of step_time.py as an SVG chart, with a panel for each model."""
 
-import argparse
 import itertools
 import json
 from collections.abc import Sequence
-from html import escape
 from pathlib import Path
 
 from step_results import EIGHT_BITS, LEARNED, OUR_FLOAT, OURS, THEIR_FLOAT, Row, fastest
+from svg import PEER, SOFT, STRONG, document, text
 from workloads import WORKLOADS
 
-# Middle tones on no background, which read on light and dark pages alike.
-INK, STRONG, SOFT, PEER = "#767e89", "#2f81f7", "#79b0f5", "#98a0aa"
 BARS = {
     OURS: STRONG,
     EIGHT_BITS: SOFT,
@@ -23,10 +20,6 @@ BARS = {
 }
 LABELS, PANEL, LONGEST, LINE, HEADER = 160, 290, 220, 19, 50
 COLUMNS = 2
-
-
-def text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}"{style and " "}{style}>{escape(words)}</text>'
 
 
 def groups_of(rows: Sequence[Row]) -> list[str]:
@@ -73,28 +66,5 @@ def draw(source: Path, target: Path) -> None:
         height += (len(lines) + 1) * LINE + 12
     title = "Milliseconds per training step (shorter is faster)"
     setting = f"{results['cpu']}, {results['threads']} threads"
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="system-ui, sans-serif" font-size="12" '
-        f'fill="{INK}" role="img"><title>{title}</title>',
-        text(8, 18, title, 'font-weight="600" font-size="15"'),
-        text(8, 36, f"{setting}; each peer in its fastest way"),
-    ]
-    target.write_text("\n".join([*parts, *panels, "</svg>\n"]))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="a step_time.json")
-    parser.add_argument("chart", type=Path, help="the SVG file to write")
-    args = parser.parse_args()
-    try:
-        draw(args.results, args.chart)
-    except OSError as error:
-        parser.error(str(error))
-    except (ValueError, KeyError):
-        parser.error(f"{args.results} holds no results of step_time")
-
-
-if __name__ == "__main__":
-    main()
+    subtitle = text(8, 36, f"{setting}; each peer in its fastest way")
+    target.write_text(document(title, width, height, [subtitle, *panels]))

@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import ort_session
-from launch import ROOT, cpu_name
+from idx_files import read_test_images
+from launch import PROGRAMS, ROOT, STEPGRAD, cpu_name, output_of, train_for_steps
 from markdown_table import print_table
-from reference_runs import MODELS, output_of, read_test_images, train
+from workloads import REFERENCE
 
 BITS = (8, 4, 2)
 # In percent. Training goes on up to this, so that the logits compared are those of a useful model.
@@ -53,7 +54,7 @@ def train_enough(name: str, bits: int, data: Path, out: Path) -> int:
                 return int(metrics["steps"])
             steps = 2 * metrics["steps"]
         print(f"Training {name} at {bits} bits for {steps} steps", file=sys.stderr)
-        train(name, bits, data, out, steps, "--lr", rate)
+        train_for_steps(name, bits, data, out, steps, "--lr", rate)
 
 
 def measure(name: str, bits: int, data: Path, models_dir: Path) -> Result:
@@ -62,15 +63,15 @@ def measure(name: str, bits: int, data: Path, models_dir: Path) -> Result:
     steps = train_enough(name, bits, data, out)
     print(f"Checking {name} at {bits} bits", file=sys.stderr)
     model, exported = out / "model.safetensors", out / "model.onnx"
-    verdict = output_of("stepgrad", "eval", model, "--data", data, "--threads", 1)
+    verdict = output_of(STEPGRAD, "eval", model, "--data", data, "--threads", 1)
     accuracy = float(verdict.split()[1].removesuffix("%"))
-    differing = int(output_of("same_logits", out, data))
+    differing = int(output_of(PROGRAMS / "same_logits", out, data))
 
     images, given, logits = read_test_images(data), out / "images.npy", out / "logits.npy"
     np.save(given, images)
-    output_of("stepgrad", "run", model, "--input", given, "--output", logits, "--threads", 1)
+    output_of(STEPGRAD, "run", model, "--input", given, "--output", logits, "--threads", 1)
     given.unlink()
-    output_of("stepgrad", "export", model, "--output", exported)
+    output_of(STEPGRAD, "export", model, "--output", exported)
     session = ort_session.Session(exported)
     theirs = np.concatenate([session(images[i : i + 128])[0] for i in range(0, len(images), 128)])
     agreed = int(np.sum(theirs.argmax(1) == np.load(logits).argmax(1)))
@@ -112,7 +113,7 @@ def main() -> None:
         help="keeps the trained models for later runs on the same data (default: build/deployment)",
     )
     parser.add_argument("--jobs", type=int, default=1, help="one-thread runs side by side")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=REFERENCE, default=list(REFERENCE))
     parser.add_argument("--bits", nargs="+", type=int, choices=BITS, default=BITS)
     args = parser.parse_args()
     if args.jobs < 1:

@@ -3,9 +3,7 @@
 
 import argparse
 import json
-import os
 import re
-import shlex
 import statistics
 import subprocess
 import sys
@@ -16,11 +14,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from launch import MNIST_QAT, ROOT, cpu_name
+from launch import MNIST_QAT, PROGRAMS, ROOT, cpu_name, output_of, width_flags
 from markdown_table import print_table
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-POST_TRAINING = MNIST_QAT.with_name("post_training")
+POST_TRAINING = PROGRAMS / "post_training"
 SEEDS = (0, 1, 2)
 WIDTHS = (8, 4, 3, 2)
 OFFSETS = ("none", "real", "zero_point")
@@ -38,11 +36,7 @@ class Trials:
     env: dict[str, str]
 
     def run(self, *command: object) -> str:
-        words = [*map(str, command), "--data", str(self.data)]
-        done = subprocess.run(words, capture_output=True, text=True, env=self.env, check=False)
-        if done.returncode != 0:
-            sys.exit(f"{done.stderr}error: {shlex.join(words)} ended with {done.returncode}")
-        return done.stdout
+        return output_of(*command, "--data", self.data, env=self.env)
 
     def train(self, out: str, seed: int, *flags: object) -> float:
         limit = ["--max-steps", self.max_steps] if self.max_steps else []
@@ -60,9 +54,8 @@ class Trials:
         return found
 
     def lsq(self, row: Row, flags: Sequence[str], seed: int) -> dict[Row, float]:
-        widths = ["--weight-bits", row[1], "--act-bits", row[1]]
         with tempfile.TemporaryDirectory() as out:
-            return {row: self.train(out, seed, *widths, *flags)}
+            return {row: self.train(out, seed, *width_flags(row[1]), *flags)}
 
 
 def measure(trials: Trials, jobs: int) -> dict[Row, list[float]]:
@@ -121,7 +114,7 @@ def main() -> int:
     elif not args.data.is_dir():
         parser.error(f"{args.data} is not a folder")
 
-    env = {**os.environ, **({"OMP_NUM_THREADS": "1"} if args.jobs > 1 else {})}
+    env = {"OMP_NUM_THREADS": "1"} if args.jobs > 1 else {}
     trials = Trials(args.data or FASHION_MNIST, args.max_steps, env)
     results = measure(trials, args.jobs)
     length = f"{args.max_steps} steps" if args.max_steps else "3 epochs"

@@ -10,7 +10,7 @@ from markdown_table import print_table
 class Figure:
     what: str
     measured: float
-    detail: str = ""
+    detail: str
 
 
 def print_figures(figures: Sequence[Figure]) -> None:

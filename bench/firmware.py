@@ -3,11 +3,9 @@
 
 import argparse
 import ctypes
-import gzip
 import json
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -16,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from launch import MNIST_QAT, ROOT, STEPGRAD, run_trainer
+from idx_files import read_test_images
+from launch import MNIST_QAT, ROOT, STEPGRAD, output_of, run_trainer
 from markdown_table import print_table
 from pretrained import NETWORKS, Folders, add_folder_flags, checked_folders
 from pretrained_inputs import Array, splits
@@ -38,13 +37,6 @@ class Cost:
     millions: float  # of instructions
     flash_kb: float
     ram_kb: float
-
-
-def output_of(*words: object) -> str:
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        sys.exit(f"{result.stdout}{result.stderr}error: {words[0]} failed")
-    return result.stdout
 
 
 def costs(out: Path, data: Path) -> dict[str, Cost]:
@@ -93,12 +85,6 @@ def inspected(out: Path) -> Any:
     return json.loads(output_of(STEPGRAD, "inspect", out / "model.safetensors", "--json"))
 
 
-def mnist_inputs(folder: Path) -> Array:
-    path = next(folder.glob("t10k-images*"))
-    raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 1, 28, 28) / np.float32(255)
-
-
 def measure(folders: Folders, name: str, bits: str) -> tuple[float, int, dict[str, Cost]]:
     """The accuracy, the samples that were checked on the host, and the cost on each core."""
     weight_bits, act_bits = bits.split("/")
@@ -106,7 +92,8 @@ def measure(folders: Folders, name: str, bits: str) -> tuple[float, int, dict[st
     widths = ["--weight-bits", weight_bits, "--act-bits", act_bits]
     if name == "convnet":
         data = folders.data / "mnist"
-        run, inputs = run_trainer([MNIST_QAT, "--data", data, *widths], out=out), mnist_inputs(data)
+        run = run_trainer([MNIST_QAT, "--data", data, *widths], out=out)
+        inputs = read_test_images(data)
     else:
         data, run = folders.data_of(name), folders.quantize(name, *widths, out=out)
         inputs = splits(data, NETWORKS[name], inspected(out)["inputs"][0]["shape"])[1]
@@ -145,7 +132,7 @@ def tiny(folders: Folders) -> None:
         flags = ["--model", "tiny", "--augment", "affine", "--epochs", 30, "--seed", seed]
         run = run_trainer([MNIST_QAT, "--data", data, *flags], out=out)
         on = costs(out, data).values()
-        check_on_host(out, mnist_inputs(data))
+        check_on_host(out, read_test_images(data))
         sizes = (round(1000 * max(c.flash_kb for c in on)), round(1000 * max(c.ram_kb for c in on)))
         rows.append(
             [seed, f"{run.metrics['accuracy']:.2f}", *(f"{c.millions:.2f}" for c in on), *sizes]

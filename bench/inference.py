@@ -16,11 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inference_models import BITS, engine_models, make_models, samples_for
-from launch import cpu_name
+from launch import STEPGRAD, cpu_name, output_of
 from markdown_table import print_table
-from reference_runs import output_of
 from runtimes import PEERS, Call, Samples, Way, versions, ways_for
-from workers import add_turn_flags, keep_to_cores, stepgrad_commit
+from turns import add_turn_flags, keep_to_cores, stepgrad_commit
 from workloads import WORKLOADS, with_means
 
 # Each is a batch size and a number of threads.
@@ -63,7 +62,7 @@ def summary(times: list[float]) -> str:
 
 def time_engine(model: Path, batch_size: int, threads: int, seconds: float) -> float:
     flags = ["--batch-size", batch_size, "--threads", threads, "--seconds", seconds, "--json"]
-    return float(json.loads(output_of("stepgrad", "bench", model, *flags))["median_ms"])
+    return float(json.loads(output_of(STEPGRAD, "bench", model, *flags))["median_ms"])
 
 
 def time_calls(call: Call, seconds: float) -> list[float]:

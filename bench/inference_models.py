@@ -8,10 +8,11 @@ import onnx
 from onnxruntime import quantization  # type: ignore[import-untyped]
 
 import made_up
+from idx_files import read_test_images
+from launch import PROGRAMS, SAMPLE, STEPGRAD, output_of, train_for_steps
 from ort_quantizer import Reader
-from reference_runs import output_of, read_test_images, train
 from runtimes import Samples
-from workers import SAMPLE, write_twin
+from workers import write_twin
 from workloads import NEW
 
 BITS = (4, 8)
@@ -36,14 +37,14 @@ def make_ours(name: str, folder: Path) -> None:
     """Also writes float.onnx."""
     if name not in NEW:
         for bits in (*BITS, None):
-            train(name, bits, SAMPLE, folder / str(bits or "float"), 10)
+            train_for_steps(name, bits, SAMPLE, folder / str(bits or "float"), 10)
         shutil.copy(folder / "float" / "model.onnx", folder / "float.onnx")
         return
     write_twin(name, folder)
     for heading, model in engine_models(name, folder).items():
         source = folder / ("float.onnx" if "imported" in heading else "weights.safetensors")
         model.parent.mkdir(exist_ok=True)
-        output_of("make_model", name, heading.partition("-")[0], source, model)
+        output_of(PROGRAMS / "make_model", name, heading.partition("-")[0], source, model)
 
 
 def make_int8(name: str, folder: Path) -> None:
@@ -73,5 +74,5 @@ def make_models(name: str, folder: Path) -> None:
     make_ours(name, folder)
     make_int8(name, folder)
     exported = folder / "int8_ours.onnx"
-    output_of("stepgrad", "export", engine_models(name, folder)["8-bit"], "--output", exported)
+    output_of(STEPGRAD, "export", engine_models(name, folder)["8-bit"], "--output", exported)
     complete.touch()

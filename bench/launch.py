@@ -16,8 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MNIST_QAT = ROOT / "build" / "release" / "bin" / "mnist_qat"
-STEPGRAD = MNIST_QAT.with_name("stepgrad")
+BENCH = ROOT / "bench"
+SAMPLE = ROOT / "examples" / "mnist_sample"
+PROGRAMS = ROOT / "build" / "release" / "bin"
+MNIST_QAT = PROGRAMS / "mnist_qat"
+STEPGRAD = PROGRAMS / "stepgrad"
+MNIST_SIZES = (60_000, 10_000)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,16 @@ class Run:
     metrics: dict[str, float]
     peak_mb: float  # resident, in units of 10^6 bytes
     lines: list[tuple[float, str]]  # of its output, each with the second at which it came
+
+
+def output_of(*command: object, env: Mapping[str, str] | None = None) -> str:
+    """Runs a program; exits with all that it printed if it fails."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, env={**os.environ, **(env or {})})
+    if done.returncode != 0:
+        log = done.stdout + done.stderr
+        sys.exit(f"{log}error: {shlex.join(words)} ended with {done.returncode}")
+    return done.stdout
 
 
 def run_trainer(
@@ -54,10 +68,27 @@ def run_trainer(
     return Run(metrics, usage.ru_maxrss * 1024 / 1e6, lines)
 
 
-def run_mnist_qat(bits: int | None, *flags: object) -> Run:
-    """Trains with weights and activations of `bits` bits, or in float for None."""
-    widths = ["--float"] if bits is None else ["--weight-bits", bits, "--act-bits", bits]
-    return run_trainer([MNIST_QAT, *widths, *flags])
+def width_flags(bits: int | None) -> list[object]:
+    """For weights and activations of `bits` bits, or for float if that is None."""
+    return ["--float"] if bits is None else ["--weight-bits", bits, "--act-bits", bits]
+
+
+def run_mnist_qat(bits: int | None, *flags: object, out: Path | None = None) -> Run:
+    return run_trainer([MNIST_QAT, *width_flags(bits), *flags], out=out)
+
+
+def train_for_steps(
+    model: str, bits: int | None, data: Path, out: Path, steps: int, *flags: object
+) -> None:
+    """Trains a reference model at batch 32 on one thread."""
+    length = ["--max-steps", steps, "--epochs", steps, "--batch-size", 32, "--threads", 1]
+    run_mnist_qat(bits, "--model", model, "--data", data, *length, *flags, out=out)
+
+
+def require_all_of_mnist(run: Run, data: Path) -> None:
+    sizes = (run.metrics["train_samples"], run.metrics["test_samples"])
+    if sizes != MNIST_SIZES:
+        sys.exit(f"error: the figures are for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
 
 
 def cpu_name() -> str:

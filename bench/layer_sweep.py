@@ -14,17 +14,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from launch import cpu_name
+from launch import BENCH, PROGRAMS, cpu_name
 from markdown_table import print_table
-from workers import (
-    BENCH,
-    KEEP_MEMORY,
-    PROGRAMS,
-    Worker,
-    add_turn_flags,
-    keep_to_cores,
-    stepgrad_commit,
-)
+from turns import add_turn_flags, keep_to_cores, stepgrad_commit
+from workers import KEEP_MEMORY, Worker
 
 THREADS = 2
 DENSE = ((3, 32), (8, 8), (13, 27), (16, 16), (24, 144), (64, 64), (131, 67), (256, 96), (512, 512))

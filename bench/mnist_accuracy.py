@@ -1,25 +1,22 @@
 #!/usr/bin/env python3
-"""Trains convnet with default flags on all of MNIST at 4 and 2 bits, with three seeds each."""
+"""Trains convnet on all of MNIST at 4 and 2 bits, with three seeds each, on one thread."""
 
 import argparse
 import statistics
 import sys
 from pathlib import Path
 
-from launch import ROOT, Run, cpu_name, run_mnist_qat
+from launch import ROOT, Run, cpu_name, require_all_of_mnist, run_mnist_qat
 from markdown_table import print_table
 
 WIDTHS = (4, 2)
 SEEDS = (0, 1, 2)
-MNIST_SIZES = (60_000, 10_000)
 
 
 def train(data: Path, bits: int, seed: int) -> Run:
     print(f"Training at {bits} bits with seed {seed}", file=sys.stderr)
-    run = run_mnist_qat(bits, "--data", data, "--seed", seed)
-    sizes = (run.metrics["train_samples"], run.metrics["test_samples"])
-    if sizes != MNIST_SIZES:
-        sys.exit(f"error: the figures are for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
+    run = run_mnist_qat(bits, "--data", data, "--seed", seed, "--threads", 1)
+    require_all_of_mnist(run, data)
     return run
 
 

@@ -9,10 +9,9 @@ import statistics
 import sys
 from pathlib import Path
 
-from launch import MNIST_QAT, ROOT, Run, cpu_name, run_trainer
+from launch import MNIST_QAT, SAMPLE, Run, cpu_name, require_all_of_mnist, run_trainer
 from markdown_table import print_table
 
-MNIST_SIZES = (60_000, 10_000)
 BATCH = 128
 ROUNDS = 2
 STEPS = 44  # More than twice the quanters' warm-up, so that the median step lies after it.
@@ -50,8 +49,7 @@ def estimate_row(one_ms: float, two_ms: float, size: float, gbit: float) -> list
 
 
 def scaling() -> None:
-    flags = ["--data", ROOT / "examples" / "mnist_sample", "--model", "resnet20"]
-    flags += ["--batch-size", BATCH, "--max-steps", STEPS]
+    flags = ["--data", SAMPLE, "--model", "resnet20", "--batch-size", BATCH, "--max-steps", STEPS]
     runs: dict[int, list[Run]] = {1: [], 2: []}
     for _ in range(ROUNDS):
         for ranks, done in runs.items():
@@ -82,11 +80,9 @@ def scaling() -> None:
 
 def accuracy(data: Path) -> None:
     print("Training convnet on 2 ranks", file=sys.stderr)
-    metrics = train(2, "--data", data).metrics
-    sizes = (metrics["train_samples"], metrics["test_samples"])
-    if sizes != MNIST_SIZES:
-        sys.exit(f"error: the figure is for all of MNIST, {MNIST_SIZES}, but {data} has {sizes}")
-    print(f"convnet on 2 ranks: {metrics['accuracy']:.2f}%")
+    run = train(2, "--data", data)
+    require_all_of_mnist(run, data)
+    print(f"convnet on 2 ranks: {run.metrics['accuracy']:.2f}%")
 
 
 def main() -> None:

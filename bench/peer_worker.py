@@ -1,6 +1,5 @@
 """What the PyTorch and Paddle workers share: the data, and their side of workers.py's exchange."""
 
-import gzip
 import json
 import math
 import os
@@ -12,16 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from idx_files import read_idx
+
 
 def read_digits(folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The training images as [N, 1, 28, 28], and their labels."""
-
-    def read(name: str, header_bytes: int) -> NDArray[np.uint8]:
-        data = bytearray(gzip.decompress((folder / name).read_bytes()))
-        return np.frombuffer(data, np.uint8, offset=header_bytes)
-
-    images = read("train-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)
-    return images, read("train-labels-idx1-ubyte.gz", 8).astype(np.int64)
+    images = read_idx(folder / "train-images-idx3-ubyte.gz").reshape(-1, 1, 28, 28)
+    return images, read_idx(folder / "train-labels-idx1-ubyte.gz").astype(np.int64)
 
 
 def serve(version: str, build: Callable[..., Callable[[], float]]) -> None:

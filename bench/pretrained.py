@@ -7,9 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from launch import STEPGRAD, Run, run_trainer
+from launch import BENCH, STEPGRAD, Run, run_trainer
 
-HERE = Path(__file__).resolve().parent
 IMAGENET = (256, 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
@@ -61,7 +60,7 @@ class Folders:
         if given.exists() or name not in sources:
             return given
         if not made.exists():
-            script = [sys.executable, str(HERE / "float_models.py")]
+            script = [sys.executable, str(BENCH / "float_models.py")]
             subprocess.run([*script, str(made), *sources[name]], check=True)
         return made
 

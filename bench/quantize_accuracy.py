@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bytes_chart import Curves, draw
-from launch import ROOT, Run, cpu_name, run_trainer
+from launch import BENCH, ROOT, Run, cpu_name, run_trainer
 from markdown_table import print_table
-from pretrained import HERE, Folders, add_folder_flags, checked_folders
+from pretrained import Folders, add_folder_flags, checked_folders
 
 PARTS = ("fitting", "training", "budget")
 SEEDS = (0, 1, 2)
 
 
 def peer(folders: Folders, name: str) -> Run:
-    script = [sys.executable, HERE / "ort_quantizer.py"]
+    script = [sys.executable, BENCH / "ort_quantizer.py"]
     return run_trainer([*script, name, folders.model(name), "--data", folders.data_of(name)])
 
 

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from launch import MNIST_QAT, ROOT, cpu_name
+from idx_files import read_idx
+from launch import PROGRAMS, ROOT, cpu_name
 from markdown_table import print_table
 
 TIMES = 10
@@ -29,15 +30,11 @@ Arrays = dict[str, NDArray[np.uint8]]
 
 
 def read_mnist(folder: Path) -> Arrays:
-    arrays = {}
-    for split in SPLITS:
-        for kind, rank in KINDS.items():
-            data = gzip.decompress((folder / f"{split}-{kind}-idx{rank}-ubyte.gz").read_bytes())
-            shape = struct.unpack_from(f">{rank}I", data, 4)
-            arrays[f"{split}-{kind}"] = np.frombuffer(data, np.uint8, -1, 4 + 4 * rank).reshape(
-                shape
-            )
-    return arrays
+    return {
+        f"{split}-{kind}": read_idx(folder / f"{split}-{kind}-idx{rank}-ubyte.gz")
+        for split in SPLITS
+        for kind, rank in KINDS.items()
+    }
 
 
 def write_repeated(path: Path, head: bytes, body: bytes, times: int) -> None:
@@ -90,7 +87,7 @@ WRITERS: dict[str, Callable[[Path, Arrays, int], None]] = {
 def measure(name: str, arrays: Arrays, times: int, runs: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         WRITERS[name](Path(folder), arrays, times)
-        command = [str(MNIST_QAT.with_name("read_dataset")), folder]
+        command = [str(PROGRAMS / "read_dataset"), folder]
         results = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
         size = sum(path.stat().st_size for path in Path(folder).iterdir())
     return {**min(results, key=lambda result: result["seconds"]), "file_mb": size / 1e6}

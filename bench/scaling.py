@@ -16,21 +16,15 @@ from pathlib import Path
 
 from figures import Figure, print_figures
 from launch import cpu_name
-from workers import (
-    BATCH,
-    CONVOLUTIONAL,
-    MODELS,
-    QUANTER_WARM_UP,
-    Worker,
-    add_turn_flags,
-    keep_to_cores,
-    stepgrad_command,
-    stepgrad_commit,
-)
+from turns import add_turn_flags, keep_to_cores, stepgrad_commit
+from workers import BATCH, QUANTER_WARM_UP, Worker, stepgrad_command
+from workloads import REFERENCE
 
 BITS = 4
 THREADS = 2
-CHECKS = ("threads", "busy", "batch", "long", "changing", "affinity")
+CHECKS = ("threads", "busy", "batch", "long", "changing")
+MODELS = tuple(REFERENCE)
+CONVOLUTIONAL = MODELS[1:]
 
 
 def warm_worker(model: str) -> Worker:
@@ -150,14 +144,7 @@ def changing_batches(model: str) -> list[Figure]:
     ]
 
 
-def default_threads(cpus: list[int]) -> Figure:
-    command = ["taskset", "--cpu-list", ",".join(map(str, cpus)), *stepgrad_command("mlp", BITS)]
-    with Worker(command, THREADS) as worker:
-        found = worker.about["default_threads"]
-    return Figure(f"default threads under taskset of {len(cpus)}", found)
-
-
-def measure(check: str, cpus: list[int], args: argparse.Namespace) -> list[Figure]:
+def measure(check: str, args: argparse.Namespace) -> list[Figure]:
     match check:
         case "threads":
             return [two_threads(model, args) for model in args.models if model in CONVOLUTIONAL]
@@ -171,8 +158,7 @@ def measure(check: str, cpus: list[int], args: argparse.Namespace) -> list[Figur
             # A convolution needs kernels of its own for each size, so one always takes part.
             models = dict.fromkeys([args.model, "convnet"])
             return [figure for model in models for figure in changing_batches(model)]
-        case _:
-            return [default_threads(cpus[:1]), default_threads(cpus)]
+    raise ValueError(check)
 
 
 def main() -> None:
@@ -190,15 +176,13 @@ def main() -> None:
     if args.steps < 200:
         parser.error("--steps must be at least 200")
     args.out.mkdir(parents=True, exist_ok=True)
-    # It would override the default thread count.
-    os.environ.pop("OMP_NUM_THREADS", None)
     # With no core to spare, the busy process has to compete with the training.
-    cpus = keep_to_cores(THREADS)
+    keep_to_cores(THREADS)
 
     figures = []
     for check in args.checks:
         print(f"checking: {check}", file=sys.stderr)
-        figures += measure(check, cpus, args)
+        figures += measure(check, args)
     commit = stepgrad_commit()
     print_figures(figures)
     print(f"{cpu_name()}, {THREADS} threads, {BITS} bits; stepgrad {commit}.")

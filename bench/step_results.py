@@ -77,13 +77,3 @@ def print_speedups(models: Mapping[str, Sequence[Row]]) -> None:
             for row in next(iter(columns.values()))
         ],
     )
-
-
-def ratios_of(models: Mapping[str, Sequence[Row]]) -> list[Figure]:
-    """The figures of `print_speedups`, one by one."""
-    return [
-        Figure(f"{row}: {heading}{suffix}", ratio)
-        for heading, (ours, peer) in COMPARISONS.items()
-        for suffix in ("", UNROUNDED)
-        for row, ratio in speedups(models, ours + suffix, peer).items()
-    ]

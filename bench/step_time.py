@@ -17,12 +17,12 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import chart
 from figures import print_figures
-from launch import cpu_name
+from launch import BENCH, PROGRAMS, SAMPLE, cpu_name
 from markdown_table import print_table
 from step_results import (
     EIGHT_BITS,
@@ -36,21 +36,9 @@ from step_results import (
     fastest,
     memory_ratio,
     print_speedups,
-    ratios_of,
 )
-from workers import (
-    BENCH,
-    KEEP_MEMORY,
-    PROGRAMS,
-    QUANTER_WARM_UP,
-    SAMPLE,
-    Worker,
-    add_turn_flags,
-    keep_to_cores,
-    stepgrad_command,
-    stepgrad_commit,
-    write_twin,
-)
+from turns import add_turn_flags, keep_to_cores, stepgrad_commit
+from workers import KEEP_MEMORY, QUANTER_WARM_UP, Worker, stepgrad_command, write_twin
 from workloads import NEW, WORKLOADS
 
 BITS = 4
@@ -68,6 +56,8 @@ FINALISTS = {THEIR_FLOAT: 2, LEARNED: 2, "Paddle, LSQ+": 1}
 SCREEN_SECONDS = 0.4
 # A variant with steps this long sits out all rounds after the second, or it would fill the run.
 LONG_STEP_MS = 2000
+# After so many steps the loss must have fallen.
+LEARNING_STEPS = 20
 
 
 @dataclass
@@ -100,19 +90,27 @@ class Entrant:
         if len(self.rounds) < 2 or self.screened_ms < LONG_STEP_MS:
             self.rounds.append(self.worker.step_ms(seconds, batch=self.batch))
 
+    def check_learning(self) -> None:
+        """A finalist whose turns were too short to tell takes the missing steps, untimed."""
+        worker = self.worker
+        if self.rounds and worker.steps < LEARNING_STEPS:
+            worker.burst(LEARNING_STEPS - worker.steps, batch=self.batch)
+        if worker.steps >= LEARNING_STEPS and not worker.losses[-1] < worker.losses[0]:
+            sys.exit(f"error: {self.variant.name} does not learn: its losses were {worker.losses}")
+
     def finish(self) -> Row:
-        worker, name = self.worker, self.variant.name
-        if worker.steps >= 20 and worker.losses and not worker.losses[-1] < worker.losses[0]:
-            sys.exit(f"error: {name} does not learn: its losses were {worker.losses}")
+        worker = self.worker
         row = Row(
             group=self.variant.group,
-            name=name,
+            name=self.variant.name,
             version=worker.about["version"],
             step_ms=statistics.median(self.rounds) if self.rounds else self.screened_ms,
             rounds_ms=self.rounds,
             peak_mb=worker.peak_mb(),
             above_idle_mb=worker.peak_mb() - worker.idle_mb,
         )
+        if worker.losses:  # oneDNN's bare kernels have none.
+            self.check_learning()
         worker.close()
         return row
 
@@ -302,20 +300,18 @@ def main() -> None:
             row["group"].replace(",", " ").split()[0]: row["version"] for row in models[model]
         }
         versions["stepgrad"] += f" ({stepgrad_commit()})"
-        memory = [memory_ratio(models["resnet20"])] if "resnet20" in models else []
         results = {
             "cpu": cpu_name(),
             "threads": args.threads,
             "versions": versions,
             "models": models,
-            "figures": list(map(asdict, ratios_of(models) + memory)),
         }
         (args.out / "step_time.json").write_text(json.dumps(results, indent=1) + "\n")
         chart.draw(args.out / "step_time.json", args.out / "step_time.svg")
 
     print_speedups(models)
-    if memory:
-        print_figures(memory)
+    if "resnet20" in models:
+        print_figures([memory_ratio(models["resnet20"])])
     named = ", ".join(f"{name} {version}" for name, version in versions.items())
     print(f"{cpu_name()}, {args.threads} threads; {named}.")
     print(f"Median and range of the medians of {args.rounds} bursts of {args.seconds} s.")

@@ -8,7 +8,6 @@ batch or threads. A worker of layer_sweep.py gets a convolution's geometry at th
 and builds its layer anew when that changes.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -22,15 +21,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launch import MNIST_QAT, ROOT
-from workloads import REFERENCE
+from launch import BENCH, PROGRAMS, SAMPLE
 
-MODELS = tuple(REFERENCE)
-CONVOLUTIONAL = MODELS[1:]
 BATCH = 128
-BENCH = ROOT / "bench"
-SAMPLE = ROOT / "examples" / "mnist_sample"
-PROGRAMS = MNIST_QAT.parent
 # stepgrad's quanters do extra work in their first 20 steps, which must not reach a median.
 QUANTER_WARM_UP = 22
 # stepgrad pools its buffers. These make glibc keep freed memory too, which spares a peer the page
@@ -130,39 +123,3 @@ def stepgrad_command(model: str, bits: int | None, *flags: object) -> list[objec
 def write_twin(model: str, folder: Path) -> None:
     """Has PyTorch write weights.safetensors and float.onnx, in a process of its own."""
     subprocess.run([sys.executable, BENCH / "torch_networks.py", model, folder], check=True)
-
-
-def add_turn_flags(parser: argparse.ArgumentParser, rounds: int, seconds: float) -> None:
-    def count(text: str) -> int:
-        if int(text) < 1:
-            raise argparse.ArgumentTypeError("it must be at least 1")
-        return int(text)
-
-    def duration(text: str) -> float:
-        if not 0 <= float(text) <= 3600:
-            raise argparse.ArgumentTypeError("it must be from 0 to 3600")
-        return float(text)
-
-    add = parser.add_argument
-    add("--rounds", type=count, default=rounds, help="turns of each contestant")
-    add("--seconds", type=duration, default=seconds, help="of a turn, which ends with a whole step")
-
-
-def keep_to_cores(count: int) -> list[int]:
-    """Confines this process and its children to `count` CPUs, on separate cores if it can."""
-    allowed = sorted(os.sched_getaffinity(0))
-    if not 1 <= count <= len(allowed):
-        sys.exit(f"error: {count} threads are outside 1 to {len(allowed)}, the CPUs available")
-    cores: dict[str, int] = {}
-    for cpu in allowed:
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
-    chosen = sorted(allowed, key=lambda cpu: cpu not in cores.values())[:count]
-    os.sched_setaffinity(0, chosen)
-    return chosen
-
-
-def stepgrad_commit() -> str:
-    command = f"git -C {shlex.quote(str(ROOT))} describe --always --dirty"
-    status, commit = subprocess.getstatusoutput(command)
-    return commit if status == 0 else "of unknown commit"

@@ -58,8 +58,7 @@ Settings parse(std::span<char*> words) {
 
 void serve(const Settings& settings) {
   const networks::Workload workload(settings.model, settings.folder);
-  bursts::reply(fmt::format(R"({{"version": "{}", "default_threads": {}}})", stepgrad::version(),
-                            num_threads()));
+  bursts::reply(fmt::format(R"({{"version": "{}"}})", stepgrad::version()));
   bursts::Request request;
   if (!bursts::next(request)) return;
 
