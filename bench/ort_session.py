@@ -36,6 +36,15 @@ class Session:
         return list(self._session.run(None, dict(zip(self._input_names, inputs, strict=True))))
 
 
+def unoptimized_session(path: Path) -> Any:
+    """Runs each node as it is written. The fused integer kernels saturate on some CPUs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options)
+
+
 def optimized_graph(path: Path) -> onnx.GraphProto:
     """The graph that ONNX Runtime runs, after its fusions."""
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,6 @@
-"""Runs ONNX files through tests/import_driver."""
+"""Makes ONNX files, runs them through tests/import_driver, and compares with ONNX Runtime."""
 
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
+import onnx
+import torch
 from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import save_file
+from torch import nn
+
+from ort_session import unoptimized_session
 
 Arrays = Sequence[NDArray[Any]]
+
+# The exporter, the batch of the example, and whether the file leaves it open.
+EXPORTS = {
+    "older": (False, 1, False),
+    "present": (True, 1, False),
+    "older_open": (False, 1, True),
+    "present_open": (True, 2, True),
+    "older_of_3": (False, 3, False),
+}
 
 
 @dataclass
@@ -55,11 +69,7 @@ def import_all(
 
 def runtime_outputs(path: Path, inputs: Arrays) -> list[NDArray[Any]]:
     """ONNX Runtime's outputs, piece by piece if the file fixes a smaller batch."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    session = unoptimized_session(path)
     names = [declared.name for declared in session.get_inputs()]
     count, size = len(inputs[0]), session.get_inputs()[0].shape[0]
     if not isinstance(size, int) or size == count:
@@ -69,3 +79,52 @@ def runtime_outputs(path: Path, inputs: Arrays) -> list[NDArray[Any]]:
         rows = np.arange(begin, begin + size) % count
         pieces.append(session.run(None, {n: x[rows] for n, x in zip(names, inputs, strict=True)}))
     return [np.concatenate(parts)[:count] for parts in zip(*pieces, strict=True)]
+
+
+def export(model, shapes, how, path, **options):
+    dynamo, batch, is_open = EXPORTS[how]
+    names = [f"x{place}" for place in range(len(shapes))]
+    if is_open and dynamo:
+        options["dynamic_shapes"] = [{0: torch.export.Dim.DYNAMIC} for _ in shapes]
+    elif is_open:
+        options["dynamic_axes"] = {name: {0: "batch"} for name in names}
+    example = tuple(torch.randn(batch, *shape) for shape in shapes)
+    torch.onnx.export(
+        model, example, path, input_names=names, dynamo=dynamo, verbose=False, **options
+    )
+    return path
+
+
+def checked(bin_dir, path, shapes, job="run"):
+    """Imports a file, whose outputs at batch 1 and 7 must be ONNX Runtime's."""
+    runs = [[torch.randn(batch, *shape).numpy() for shape in shapes] for batch in (1, 7)]
+    imported = import_all(bin_dir, {path: runs}, job)[path]
+    for run, inputs in enumerate(runs):
+        for ours, theirs in zip(imported.outputs(run), runtime_outputs(path, inputs), strict=True):
+            assert ours.shape == theirs.shape
+            assert run == 0 or theirs.std(0).mean() > 0.01 * theirs.std(), "the input has no effect"
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4 * min(1, theirs.std()))
+    layers = imported.words("layers")
+    assert len(set(layers)) == len(layers) > 0
+    assert all(re.fullmatch(r"\w+(\.\w+)*", name, re.ASCII) for name in layers)
+    return imported
+
+
+class Net(nn.Module):
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.function = forward
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def parsed(text, path, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 15]> {text}')
+    for name, shape in weights.items():
+        values = torch.randn(shape).numpy()
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    onnx.save(model, path)
+    return path

@@ -1,30 +1,19 @@
-"""Small models from PyTorch with their data, and fixtures that run `stepgrad quantize`."""
+"""Small models from PyTorch with their data, and what `stepgrad quantize` makes of them."""
 
 import itertools
 import json
-import subprocess
 import warnings
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch import nn
 
+from ort_session import unoptimized_session
+
 LOW_BITS = ["--weight-bits", 2, "--act-bits", 2]
 SCALING = ["--divisor", 255, "--mean", "0.4,0.5,0.6", "--std", 0.25]
 MEAN = np.array([0.4, 0.5, 0.6], np.float32)
-
-
-def call(*words, status=0):
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=300)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-@pytest.fixture(scope="module")
-def stepgrad(bin_dir):
-    return lambda *words, status=0: call(bin_dir / "stepgrad", *words, status=status)
 
 
 class Outcome:
@@ -35,38 +24,8 @@ class Outcome:
         self.metrics = json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
 
 
-@pytest.fixture(scope="module")
-def quantize(stepgrad, tmp_path_factory):
-    def run(model, data, *flags):
-        out = tmp_path_factory.mktemp("out")
-        words = ["quantize", model, "--data", data, "--out", out, "--threads", 1, *flags]
-        return Outcome(out, stepgrad(*words))
-
-    return run
-
-
-@pytest.fixture
-def outputs_of(stepgrad, tmp_path):
-    """What `stepgrad run` gives for normalized arrays."""
-
-    def run(model, *inputs, count=1):
-        words = []
-        for i, x in enumerate(inputs):
-            np.save(tmp_path / f"x{i}.npy", x)
-            words += ["--input", tmp_path / f"x{i}.npy"]
-        paths = [tmp_path / f"y{i}.npy" for i in range(count)]
-        stepgrad("run", model, *words, *(word for path in paths for word in ("--output", path)))
-        return [np.load(path) for path in paths]
-
-    return run
-
-
 def runtime(path, **inputs):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    # Its integer kernels saturate on some CPUs.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    session = unoptimized_session(path)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))
 
@@ -160,12 +119,6 @@ class Pictures:
         return np.ascontiguousarray(x.transpose(0, 3, 1, 2))
 
 
-@pytest.fixture(scope="module")
-def pictures(tmp_path_factory):
-    torch.set_num_threads(1)
-    return Pictures(tmp_path_factory.mktemp("pictures"))
-
-
 class Sensor:
     """Six features, and two targets that are far from 0."""
 
@@ -183,13 +136,3 @@ class Sensor:
         np.savez(self.data, x_train=x[:500], y_train=y[:500], x_test=self.x, y_test=self.y)
         np.savez(self.unlabelled, x_train=x[:500], x_test=self.x)
         self.model = export(net, folder / "sensor.onnx", {"x": x})
-
-
-@pytest.fixture(scope="module")
-def sensor(tmp_path_factory):
-    return Sensor(tmp_path_factory.mktemp("sensor"))
-
-
-@pytest.fixture(scope="module")
-def calibrated(quantize, pictures):
-    return quantize(pictures.model, pictures.data, *SCALING, *LOW_BITS)

@@ -12,20 +12,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from idx_files import read_idx, write_idx
+from programs import run
 
 STRICT_C = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 IMAGES = 64
-
-
-def run(*words, status=0, stdin=None):
-    result = subprocess.run(list(map(str, words)), input=stdin, capture_output=True, timeout=300)
-    assert result.returncode == status, result.stderr.decode()
-    return (result.stderr if status else result.stdout).decode()
-
-
-@pytest.fixture(scope="module")
-def stepgrad(bin_dir):
-    return lambda *words, status=0: run(bin_dir / "stepgrad", *words, status=status)
 
 
 @pytest.fixture(scope="module")
@@ -94,13 +84,13 @@ def node(op, inputs, output, layer="", **attributes):
 
 def test_help_and_version(stepgrad):
     for command in ("inspect", "eval", "run", "export", "bench"):
-        assert f"stepgrad {command} model.safetensors" in stepgrad("--help")
-        assert f"stepgrad {command} model.safetensors" in stepgrad(command, "--help")
-    assert re.fullmatch(r"stepgrad \d+\.\d+\.\d+\n", stepgrad("--version"))
+        assert f"stepgrad {command} model.safetensors" in stepgrad("--help").stdout
+        assert f"stepgrad {command} model.safetensors" in stepgrad(command, "--help").stdout
+    assert re.fullmatch(r"stepgrad \d+\.\d+\.\d+\n", stepgrad("--version").stdout)
 
 
 def test_inspect_counts_bytes_and_work(stepgrad, trained):
-    text = stepgrad("inspect", trained())
+    text = stepgrad("inspect", trained()).stdout
     assert "float32 [-1, 1, 28, 28]" in text
     assert re.search(r"fc1 +uint4 x int4 +200704 +401408 +integer linear", text)
     assert f" {32 * 9 + 64 * 32 * 9 // 2 + 200704 + 1280} bytes" in text
@@ -112,7 +102,7 @@ def test_inspect_counts_bytes_and_work(stepgrad, trained):
 def test_eval_gives_the_accuracy_of_training(stepgrad, trained, data):
     accuracy = json.loads(trained().with_name("metrics.json").read_text())["accuracy"]
     assert accuracy > 50
-    text = stepgrad("eval", trained(), "--data", data)
+    text = stepgrad("eval", trained(), "--data", data).stdout
     assert text == f"accuracy {accuracy:.2f}% on {IMAGES} images\n"
 
 
@@ -131,9 +121,9 @@ def test_a_float_model_of_two_inputs_and_outputs(stepgrad, tmp_path):
     stepgrad("run", *inputs, "--output", tmp_path / "c", "--output", tmp_path / "d", model)
     np.testing.assert_array_equal(np.load(tmp_path / "c"), a - b)
     np.testing.assert_array_equal(np.load(tmp_path / "d"), a @ w.T)
-    assert "2 --output, not 1" in stepgrad("run", model, *inputs, "--output", "c", status=2)
+    assert "2 --output, not 1" in stepgrad("run", model, *inputs, "--output", "c", status=2).stderr
 
-    text = stepgrad("inspect", model)
+    text = stepgrad("inspect", model).stdout
     assert "classes: cat, dog" in text
     assert "float linear *" in text
     assert "2 of 2 kernels, 6 multiply-accumulates" in text
@@ -141,8 +131,8 @@ def test_a_float_model_of_two_inputs_and_outputs(stepgrad, tmp_path):
 
 def test_bench_reports_for_people_and_for_programs(stepgrad, trained):
     flags = ["--batch-size", 3, "--threads", 1, "--seconds", 0.01]
-    assert "at batch size 3 on 1 thread" in stepgrad("bench", trained(), *flags)
-    result = json.loads(stepgrad("bench", trained(), *flags, "--json"))
+    assert "at batch size 3 on 1 thread" in stepgrad("bench", trained(), *flags).stdout
+    result = json.loads(stepgrad("bench", trained(), *flags, "--json").stdout)
     assert 0 < result["p10_ms"] <= result["median_ms"] <= result["p90_ms"]
     assert (result["batch_size"], result["threads"]) == (3, 1)
 
@@ -168,26 +158,27 @@ def test_export_writes_onnx_with_or_without_int4(stepgrad, trained, tmp_path):
     ],
 )
 def test_wrong_usage(stepgrad, line, cause):
-    assert cause in stepgrad(*line.split(), status=2)
+    assert cause in stepgrad(*line.split(), status=2).stderr
 
 
 def test_failures_name_their_cause(stepgrad, trained, tmp_path):
     model, bad = trained(), tmp_path / "bad"
-    assert str(bad) in stepgrad("inspect", bad, status=1)
+    assert str(bad) in stepgrad("inspect", bad, status=1).stderr
     bad.write_bytes(model.read_bytes()[:-1])
-    assert str(bad) in stepgrad("inspect", bad, status=1)
+    assert str(bad) in stepgrad("inspect", bad, status=1).stderr
     edited(model, bad, lambda key, text: "2" if key == "stepgrad_model" else text)
-    assert "version 2" in stepgrad("inspect", bad, status=1)
+    assert "version 2" in stepgrad("inspect", bad, status=1).stderr
     edited(model, bad, lambda _, text: text.replace('"relu"', '"mystery"'))
-    assert "mystery" in stepgrad("inspect", bad, status=1)
+    assert "mystery" in stepgrad("inspect", bad, status=1).stderr
     header = ["--output", tmp_path / "m.h", "--prefix", "my model"]
-    assert "no C identifier" in stepgrad("export", model, *header, status=1)
+    assert "no C identifier" in stepgrad("export", model, *header, status=1).stderr
 
     files = ["--input", tmp_path / "x.npy", "--output", tmp_path / "y.npy"]
     np.save(tmp_path / "x.npy", np.zeros((2, 784), np.float32))
-    assert re.search(r"\[2, 784\].*\[-1, 1, 28, 28\]", stepgrad("run", model, *files, status=1))
+    refusal = stepgrad("run", model, *files, status=1).stderr
+    assert re.search(r"\[2, 784\].*\[-1, 1, 28, 28\]", refusal)
     np.save(tmp_path / "x.npy", np.zeros((2, 1, 28, 28), np.uint8))
-    assert "uint8" in stepgrad("run", model, *files, status=1)
+    assert "uint8" in stepgrad("run", model, *files, status=1).stderr
     assert not (tmp_path / "y.npy").exists()
 
 
@@ -208,9 +199,9 @@ def test_c_reproduces_the_engine(bits, stepgrad, trained, engine, repo_root, dat
     part, program = tmp_path / "convnet.o", tmp_path / "convnet"
     freestanding = ["-O2", "-ffreestanding", "-fno-stack-protector", "-I", tmp_path]
     run(*STRICT_C, *freestanding, "-c", sources / "convnet.c", "-o", part)
-    assert run("nm", "--undefined-only", part) == ""
+    assert run("nm", "--undefined-only", part).stdout == ""
     run(*STRICT_C, sources / "main.c", part, "-o", program)
-    text = run(program, stdin=(data / "t10k-images-idx3-ubyte").read_bytes()[16:])
+    text = run(program, stdin=(data / "t10k-images-idx3-ubyte").read_bytes()[16:]).stdout
     assert_same_bits(np.loadtxt(text.splitlines(), np.float32), engine(model))
 
 
@@ -268,12 +259,12 @@ def test_header_keeps_a_product_that_more_than_its_batch_norm_reads(stepgrad, tm
 
 
 def test_classify_prints_the_engines_classes(bin_dir, trained, engine, data):
-    text = run(bin_dir / "classify", trained(), data / "images.npy")
+    text = run(bin_dir / "classify", trained(), data / "images.npy").stdout
     assert list(map(int, text.split())) == engine(trained()).argmax(1).tolist()
 
 
 def test_export_weights_writes_the_codes_of_the_file(bin_dir, trained, tmp_path):
-    text = run(bin_dir / "export_weights", trained(), tmp_path)
+    text = run(bin_dir / "export_weights", trained(), tmp_path).stdout
     assert re.search(r"fc1.weight +int4 per channel", text)
     stored = load_file(trained())
     nibbles = np.load(tmp_path / "fc1.weight.codes.npy").view(np.uint8).ravel() & 15

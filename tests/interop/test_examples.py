@@ -1,35 +1,14 @@
-"""custom_layer, post_training and mnist_qat's report page, as a user runs them."""
+"""custom_layer, post_training and quickstart, as a user runs them."""
 
 import json
 import re
 import subprocess
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-
-def run(*words, status=0):
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=300)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags = []
-        self.attributes = []
-        self.text = ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes += attrs
-
-    def handle_data(self, data):
-        self.text += data
+from programs import run
 
 
 @pytest.fixture(scope="module")
@@ -85,23 +64,6 @@ def test_post_training_names_a_file_that_it_cannot_use(post_training, train, flo
     for path in (quantized, float_run / "model.safetensors", tmp_path / "absent"):
         assert str(path) in post_training(path, status=1).stderr
     assert not (tmp_path / "quantized").exists()
-
-
-def test_the_report_is_self_contained_and_keeps_names_as_text(train, tmp_path):
-    name = "<img src=x onerror='alert(1)'><script>&amp;\"{}"
-    page = Page(train(tmp_path / name, "--max-steps", 3) / "report.html")
-    assert name in page.text
-    assert not {"script", "img", "link", "iframe", "object", "image", "use"} & set(page.tags)
-    assert not [key for key, _ in page.attributes if key.startswith(("src", "href", "on"))]
-    assert not re.search(r"url\(|@import", page.text)
-    assert page.tags.count("polyline") == 2
-    assert page.attributes.count(("aria-label", "histogram")) == 6
-    assert not [value for _, value in page.attributes if re.search(r"\b(nan|inf)\b", value)]
-
-
-def test_a_float_run_reports_only_its_curves(float_run):
-    page = Page(float_run / "report.html")
-    assert page.tags.count("polyline") == page.tags.count("svg") == 2
 
 
 def test_the_readme_shows_the_quickstart_and_what_it_prints(bin_dir, repo_root, tmp_path):

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 from idx_files import read_idx
+from programs import run
 
 ROOT = Path(__file__).resolve().parents[2]
 FIRMWARE = ROOT / "examples" / "firmware"
@@ -19,13 +19,6 @@ SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 ARM_CLANG = "clang --target=arm-none-eabi -fshort-enums -isystem /usr/include/newlib"
 # Each way of compiling gets networks of its own.
 EACH = int(os.environ.get("STEPGRAD_RANDOM_C", "6"))
-
-
-def run(*words, status=0, stdin=None, **env):
-    words, env = list(map(str, words)), {**os.environ, **env}
-    result = subprocess.run(words, input=stdin, capture_output=True, timeout=900, env=env)
-    assert result.returncode == status, f"{words}\n{(result.stdout + result.stderr).decode()}"
-    return (result.stdout + (result.stderr if status else b"")).decode()
 
 
 @pytest.fixture
@@ -71,7 +64,7 @@ def test_random_networks_on_the_host(way, compiler, on_random_networks):
 )
 def test_random_networks_on_emulated_cores(way, cores, env, on_random_networks):
     def check(folder):
-        table = run(FIRMWARE / "run.sh", folder, *cores, **env)
+        table = run(FIRMWARE / "run.sh", folder, *cores, env=env).stdout
         assert re.findall(r"cortex-(m\d) +10 ", table) == cores
 
     on_random_networks(way, check)
@@ -81,7 +74,7 @@ def test_random_networks_on_emulated_cores(way, cores, env, on_random_networks):
 def tiny(tmp_path_factory):
     """The folder and the output of `./run firmware`."""
     folder = tmp_path_factory.mktemp("a firmware")
-    return folder, run(ROOT / "run", "firmware", "--out", folder)
+    return folder, run(ROOT / "run", "firmware", "--out", folder).stdout
 
 
 def test_tiny_fits_16_kib_of_flash_and_4_of_ram(tiny):
@@ -96,9 +89,9 @@ def test_tiny_fits_16_kib_of_flash_and_4_of_ram(tiny):
 def test_it_needs_no_float_no_heap_and_no_variable(tiny, core):
     folder = tiny[0]
     soft_float = r"__aeabi_([fd]|u?[il]2[fd])"
-    assert re.search(soft_float, run("arm-none-eabi-nm", folder / f"check-{core}.elf"))
-    assert not re.search(soft_float, run("arm-none-eabi-nm", folder / f"least-{core}.elf"))
-    symbols = re.findall(r" (\w) (\S+)", run("arm-none-eabi-nm", folder / f"model-{core}.o"))
+    assert re.search(soft_float, run("arm-none-eabi-nm", folder / f"check-{core}.elf").stdout)
+    assert not re.search(soft_float, run("arm-none-eabi-nm", folder / f"least-{core}.elf").stdout)
+    symbols = re.findall(r" (\w) (\S+)", run("arm-none-eabi-nm", folder / f"model-{core}.o").stdout)
     assert {kind for kind, _ in symbols} <= set("tTrU")
     assert {name for kind, name in symbols if kind == "T"} == {
         f"model_{name}" for name in ("run", "classify", "encode", "encode_bytes", "decode")
@@ -120,7 +113,8 @@ def test_the_board_notices_wrong_bits_and_unaligned_access(tiny, core, old, new,
     for name in ("model.h", "model_test.h"):
         shutil.copy(tiny[0] / name, tmp_path)
     (tmp_path / "model.c").write_text((tiny[0] / "model.c").read_text().replace(old, new))
-    assert message in run(FIRMWARE / "run.sh", tmp_path, core, status=1)
+    result = run(FIRMWARE / "run.sh", tmp_path, core, status=1)
+    assert message in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("core", ["m0", "m4"])
@@ -139,7 +133,7 @@ def test_the_board_counts_instructions_and_stack(tiny, core, tmp_path):
     (tmp_path / "model.c").write_text(source + spin + "\n")
     before, after = (
         np.array(re.search(f"cortex-{core} (.*)", table)[1].split(), int)
-        for table in (tiny[1], run(FIRMWARE / "run.sh", tmp_path, core))
+        for table in (tiny[1], run(FIRMWARE / "run.sh", tmp_path, core).stdout)
     )
     assert abs(after[1] - before[1] - 1_000_000) < 50
     assert abs(after[4] - before[4] - 1000) < 50
@@ -155,13 +149,14 @@ def test_the_example_has_the_engines_bits_on_all_test_digits(
     run(bin_dir / "mnist_qat", "--data", sample_dir, *flags, "--out", tmp_path)
     model, logits = tmp_path / "model.safetensors", tmp_path / "logits.npy"
     run(bin_dir / "stepgrad", "run", model, "--data", sample_dir, "--output", logits)
-    printed = run(bin_dir / "stepgrad", "export", model, "--output", tmp_path / "model.c")
+    printed = run(bin_dir / "stepgrad", "export", model, "--output", tmp_path / "model.c").stdout
     arena = re.search(r"model_arena_bytes (\d+)", (tmp_path / "model.h").read_text())[1]
     assert re.fullmatch(rf"flash +\d+ bytes.*\nRAM +{arena} bytes.*\n", printed)
     sources = [tmp_path / "model.c", FIRMWARE / "main.c"]
     run("cc", "-std=c99", "-O2", *STRICT, "-I", tmp_path, *sources, "-o", tmp_path / "classify")
     pixels = read_idx(sample_dir / "t10k-images-idx3-ubyte.gz").tobytes()
-    rows = np.loadtxt(run(tmp_path / "classify", stdin=pixels).replace(":", "").splitlines(), "f4")
+    answers = run(tmp_path / "classify", stdin=pixels).stdout
+    rows = np.loadtxt(answers.replace(":", "").splitlines(), "f4")
     assert np.array_equal(rows[:, 1:].view("u4"), np.load(logits).view("u4"))
     assert np.array_equal(rows[:, 0], np.load(logits).argmax(1))
 
@@ -197,26 +192,20 @@ def test_a_quantized_onnx_file_reaches_the_board(bin_dir, tmp_path):
     run(bin_dir / "stepgrad", "quantize", tmp_path / "net.onnx", *flags)
     for more in (["--data", data], []):
         words = [tmp_path / "model.safetensors", "--samples", 3, "--out", tmp_path / "c", *more]
-        assert len(re.findall(r"cortex-m\d +3 ", run(ROOT / "run", "firmware", *words))) == 2
-    refusal = run(
-        bin_dir / "stepgrad",
-        "export",
-        tmp_path / "net.onnx",
-        "--output",
-        tmp_path / "x.c",
-        status=1,
-    )
-    assert "stepgrad quantize" in refusal
+        assert len(re.findall(r"cortex-m\d +3 ", run(ROOT / "run", "firmware", *words).stdout)) == 2
+    words = ["export", tmp_path / "net.onnx", "--output", tmp_path / "x.c"]
+    assert "stepgrad quantize" in run(bin_dir / "stepgrad", *words, status=1).stderr
 
 
 @pytest.mark.parametrize("words", ["--core m5", "--samples", "--nope", "missing.safetensors"])
 def test_wrong_usage_exits_with_2(words):
-    assert "usage" in run(ROOT / "run", "firmware", *words.split(), status=2)
+    assert "usage" in run(ROOT / "run", "firmware", *words.split(), status=2).stderr
 
 
-@pytest.mark.parametrize("words", ["x.onnx --test-samples 1", "x.c --data d", "x.c --test-samples 0"])
+@pytest.mark.parametrize(
+    "words", ["x.onnx --test-samples 1", "x.c --data d", "x.c --test-samples 0"]
+)
 def test_the_test_vectors_flags_are_checked(tiny, bin_dir, words):
     model = tiny[0] / "model.safetensors"
-    assert "--test-samples" in run(
-        bin_dir / "stepgrad", "export", model, "--output", *words.split(), status=2
-    )
+    refusal = run(bin_dir / "stepgrad", "export", model, "--output", *words.split(), status=2)
+    assert "--test-samples" in refusal.stderr

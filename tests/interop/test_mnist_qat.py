@@ -16,6 +16,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from idx_files import read_idx, write_idx
+from programs import run
 
 TRAIN_IMAGES = "train-images-idx3-ubyte"
 TRAIN_LABELS = "train-labels-idx1-ubyte"
@@ -57,13 +58,13 @@ def out(tmp_path):
 def train(bin_dir, data, tmp_path):
     """Runs a few steps on `data`; the results go to the default folder, which is `out`."""
 
-    def run(*flags, steps=3):
+    def process(*flags, steps=3):
         command = [bin_dir / "mnist_qat", "--data", data, "--max-steps", steps, *flags]
         return subprocess.run(
             list(map(str, command)), cwd=tmp_path, capture_output=True, text=True, timeout=300
         )
 
-    return run
+    return process
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +132,17 @@ def test_progress_is_redrawn_in_place_on_a_terminal(bin_dir, data, out):
                 shown += chunk
     assert process.returncode == 0, shown
     assert re.search(rb"\r[^\n]*loss", shown), shown
+
+
+@pytest.mark.parametrize(("count", "said"), [(1, "with 1 thread."), (2, "with 2 threads.")])
+def test_the_default_threads_follow_the_affinity(bin_dir, data, out, monkeypatch, count, said):
+    cpus = sorted(os.sched_getaffinity(0))[:count]
+    if len(cpus) < count:
+        pytest.skip(f"it needs {count} CPUs")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    taskset = ["taskset", "--cpu-list", ",".join(map(str, cpus))]
+    flags = ["--data", data, "--model", "mlp", "--max-steps", 1, "--out", out]
+    assert said in run(*taskset, bin_dir / "mnist_qat", *flags).stderr
 
 
 def test_the_seed_decides_every_byte_of_the_model(train, out):

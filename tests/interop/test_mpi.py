@@ -7,41 +7,22 @@ import re
 import shutil
 import signal
 import subprocess
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from idx_files import read_idx, write_idx
+from small_digits import write_small_digits
 
-LOCAL_RANKS = (
-    "--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 "
-    "--mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --timeout 240"
-)
 TIMED_OUT = "time limit"
-
-
-@pytest.fixture(scope="module")
-def mpirun(bin_dir):
-    cache = (bin_dir.parent / "CMakeCache.txt").read_text()
-    if "STEPGRAD_HAS_MPI:INTERNAL=ON" not in cache or not shutil.which("mpirun"):
-        reason = "the tests under mpirun DID NOT RUN: they need a build with MPI"
-        if os.environ.get("CI") == "true":
-            pytest.fail(reason)
-        warnings.warn(reason, stacklevel=1)
-        pytest.skip(reason)
-    return ["mpirun", *LOCAL_RANKS.split()]
 
 
 @pytest.fixture(scope="module")
 def endless(bin_dir, sample_dir, tmp_path_factory):
     """A run that only a signal or an error ends. Its epochs close with a batch of one image."""
     data = tmp_path_factory.mktemp("digits")
-    for path in sample_dir.glob("*.gz"):
-        array = read_idx(path)[:40]
-        write_idx(data / path.stem, array[:, ::4, ::4] if array.ndim == 3 else array)
+    write_small_digits(sample_dir, data)
     flags = ["--batch-size", "13", "--epochs", "10000000", "--threads", "1", "--resume"]
     return [bin_dir / "mnist_qat", "--data", data, "--model", "mlp", *flags]
 
@@ -166,9 +147,7 @@ def test_the_launcher_of_another_mpi_is_an_error(bin_dir, sample_dir, tmp_path):
 
 
 def test_a_share_of_one_small_image_trains(mpirun, bin_dir, sample_dir, tmp_path):
-    for path in sample_dir.glob("*.gz"):
-        array = read_idx(path)[:11]
-        write_idx(tmp_path / path.stem, array[:, ::7, ::7] if array.ndim == 3 else array)
+    write_small_digits(sample_dir, tmp_path, count=11, stride=7)
     flags = ["--data", tmp_path, "--model", "mobilenet", "--batch-size", "8", "--threads", "1"]
     result = run(*mpirun, "-n", "2", bin_dir / "mnist_qat", *flags, "--out", tmp_path / "out")
     assert result.returncode == 0, result.stderr

@@ -3,7 +3,6 @@
 import importlib
 import json
 import re
-import subprocess
 import sys
 import zipfile
 
@@ -14,15 +13,8 @@ from safetensors.numpy import load_file
 from torch import nn
 from torch.nn import functional as F
 
-from tolerance import assert_close
-
-
-def run(*words, cwd=None):
-    result = subprocess.run(
-        list(map(str, words)), capture_output=True, text=True, timeout=600, cwd=cwd
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+from programs import run
+from tolerance import assert_close, assert_within_a_step
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +44,7 @@ def compare(reference, graph, arrays, record):
         elif record["step"] == 0:
             assert_close(theirs, ours)
         else:
-            steps = np.abs(theirs - ours) / record["step"]
-            assert steps.max() <= 1.001
-            assert np.mean(steps > 1e-3) <= max(0.03, 2 / ours.size)
+            assert_within_a_step(theirs, ours, record["step"])
     return exact
 
 

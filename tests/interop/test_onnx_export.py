@@ -16,7 +16,7 @@ from onnx import numpy_helper
 from safetensors import safe_open
 
 from ort_session import FLOAT_PRODUCTS, Session, kernels
-from tolerance import assert_close
+from tolerance import assert_close, assert_within_a_step
 
 
 @dataclass
@@ -70,11 +70,7 @@ def assert_matches(case):
         elif case.step == 0:
             assert_close(theirs, ours)
         else:
-            # A value next to a tie may round the other way, by one step.
-            steps = np.abs(theirs - ours) / case.step
-            assert steps.max() <= 1.001, f"off by {steps.max():.2f} steps"
-            share = np.mean(steps > 1e-3)
-            assert share <= max(0.03, 2 / ours.size), f"{share:.1%} of the codes differ"
+            assert_within_a_step(theirs, ours, case.step)
 
 
 def assert_all_match(group):

@@ -14,20 +14,11 @@ from safetensors import safe_open
 from torch import nn
 from torch.nn import functional
 
-from onnx_import import import_all, runtime_outputs
+from onnx_import import EXPORTS, Net, checked, export, import_all, parsed, runtime_outputs
 from ort_session import FLOAT_PRODUCTS, kernels
 from tolerance import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-# The exporter, the batch of the example, and whether the file leaves it open.
-EXPORTS = {
-    "older": (False, 1, False),
-    "present": (True, 1, False),
-    "older_open": (False, 1, True),
-    "present_open": (True, 2, True),
-    "older_of_3": (False, 3, False),
-}
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("seeded")]
 
 
 def settled(model, *shapes):
@@ -44,41 +35,6 @@ def settled(model, *shapes):
         if name.endswith("running_var"):
             statistic *= 1.1
     return model.eval()
-
-
-def export(model, shapes, how, path, **options):
-    dynamo, batch, is_open = EXPORTS[how]
-    names = [f"x{place}" for place in range(len(shapes))]
-    if is_open and dynamo:
-        options["dynamic_shapes"] = [{0: torch.export.Dim.DYNAMIC} for _ in shapes]
-    elif is_open:
-        options["dynamic_axes"] = {name: {0: "batch"} for name in names}
-    example = tuple(torch.randn(batch, *shape) for shape in shapes)
-    torch.onnx.export(
-        model, example, path, input_names=names, dynamo=dynamo, verbose=False, **options
-    )
-    return path
-
-
-def checked(bin_dir, path, shapes, job="run"):
-    """Imports a file, whose outputs at batch 1 and 7 must be ONNX Runtime's."""
-    runs = [[torch.randn(batch, *shape).numpy() for shape in shapes] for batch in (1, 7)]
-    imported = import_all(bin_dir, {path: runs}, job)[path]
-    for run, inputs in enumerate(runs):
-        for ours, theirs in zip(imported.outputs(run), runtime_outputs(path, inputs), strict=True):
-            assert ours.shape == theirs.shape
-            assert run == 0 or theirs.std(0).mean() > 0.01 * theirs.std(), "the input has no effect"
-            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4 * min(1, theirs.std()))
-    layers = imported.words("layers")
-    assert len(set(layers)) == len(layers) > 0
-    assert all(re.fullmatch(r"\w+(\.\w+)*", name, re.ASCII) for name in layers)
-    return imported
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
 
 
 CHAIN = {"conv2d", "add", "adaptive_avg_pool2d", "reshape", "linear"}
@@ -120,17 +76,6 @@ def test_a_known_architecture_imports_trains_converts_and_exports(bin_dir, tmp_p
         # The present exporter renames the class token, and drops a bias of zeros.
         lost = set(model.state_dict()) - set(imported.words("state"))
         assert lost <= ({"cls_token", "head.bias"} if how == "present" else set())
-
-
-class Net(nn.Module):
-    def __init__(self, forward, **parts):
-        super().__init__()
-        self.function = forward
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, x):
-        return self.function(self, x)
 
 
 def transformer():
@@ -233,15 +178,6 @@ def test_a_line_of_convolutions_is_one_chain(bin_dir, tmp_path, how):
         *("reshape", "conv2d", "relu", "max_pool2d", "conv2d", "add", "relu", "batch_norm"),
         *("adaptive_avg_pool2d", "reshape", "linear"),
     ]
-
-
-def parsed(text, path, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 15]> {text}')
-    for name, shape in weights.items():
-        values = torch.randn(shape).numpy()
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
-    onnx.save(model, path)
-    return path
 
 
 def test_a_channels_last_file_has_one_permute(bin_dir, tmp_path):

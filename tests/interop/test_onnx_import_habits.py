@@ -8,16 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from onnx_import import import_all
-from test_onnx_import import Net, checked, export, parsed
+from onnx_import import Net, checked, export, import_all, parsed
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("seeded")]
 
 
 @pytest.mark.parametrize(

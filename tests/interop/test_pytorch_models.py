@@ -1,6 +1,5 @@
 """Whole models agree with PyTorch from the same weights; -s shows by how much."""
 
-import gzip
 import subprocess
 
 import pytest
@@ -9,6 +8,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
+from peer_worker import read_digits
 from torch_models import MODELS
 
 STEPS = 10
@@ -33,18 +33,10 @@ def drive(bin_dir, tmp_path):
     return run
 
 
-def first_bytes(path, header, *shape):
-    with gzip.open(path) as file:
-        file.seek(header)
-        content = bytearray(file.read(torch.Size(shape).numel()))
-    return torch.frombuffer(content, dtype=torch.uint8).reshape(shape)
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_training_tracks_pytorchs_losses(name, drive, sample_dir, tmp_path):
-    pixels = first_bytes(sample_dir / "train-images-idx3-ubyte.gz", 16, STEPS, BATCH, 1, 28, 28)
-    labels = first_bytes(sample_dir / "train-labels-idx1-ubyte.gz", 8, STEPS, BATCH).long()
-    images = pixels / 255
+    pixels, labels = (torch.from_numpy(array[: STEPS * BATCH]) for array in read_digits(sample_dir))
+    images, labels = pixels.reshape(STEPS, BATCH, 1, 28, 28) / 255, labels.reshape(STEPS, BATCH)
     torch.manual_seed(0)
     model = MODELS[name]()
     weights = tmp_path / "weights.safetensors"

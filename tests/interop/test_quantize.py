@@ -1,7 +1,5 @@
 """`stepgrad quantize` on small models from PyTorch, checked against ONNX Runtime and NumPy."""
 
-# ruff: noqa: F811  (tests name the imported fixtures as arguments)
-
 import contextlib
 import json
 import os
@@ -16,23 +14,17 @@ from PIL import Image
 from safetensors.numpy import load_file
 from torch import nn
 
-from quantize_cases import (  # noqa: F401
+from programs import run
+from quantize_cases import (
     LOW_BITS,
     SCALING,
     LikeKeras,
-    calibrated,
-    call,
     export,
     fitted,
     mlp,
-    outputs_of,
-    pictures,
-    quantize,
     reference,
     runtime,
-    sensor,
     snr,
-    stepgrad,
 )
 
 ALWAYS = {"snr_db", "weight_bytes", "model_bytes"}
@@ -262,9 +254,9 @@ def test_a_softmax_that_must_stay_trains_like_one_that_is_removed(quantize, pict
     x = {"x": pictures.arrays["x_test"].astype(np.float32)}
     removed = export(LikeKeras(pictures.net), tmp_path / "a.onnx", x)
     kept = export(WithAnswer(pictures.net), tmp_path / "b.onnx", x, ["y", "answer"])
-    runs = [quantize(model, pictures.data, "--max-steps", 3) for model in (removed, kept)]
-    assert [b"stepgrad_final_softmax" in run.bytes for run in runs] == [True, False]
-    losses = [load_file(run.out / "checkpoint.safetensors")["history.loss"] for run in runs]
+    both = [quantize(model, pictures.data, "--max-steps", 3) for model in (removed, kept)]
+    assert [b"stepgrad_final_softmax" in one.bytes for one in both] == [True, False]
+    losses = [load_file(one.out / "checkpoint.safetensors")["history.loss"] for one in both]
     np.testing.assert_allclose(*losses, rtol=0.02)
 
 
@@ -322,7 +314,7 @@ def test_a_float_model_file_reads_pixels_as_it_was_trained(
     stepgrad, quantize, bin_dir, pictures, tmp_path
 ):
     flags = ["--data", pictures.data, "--float", "--threads", 1, "--out", tmp_path]
-    call(bin_dir / "mnist_qat", *flags, "--batch-size", 16)
+    run(bin_dir / "mnist_qat", *flags, "--batch-size", 16)
     accuracy = json.loads((tmp_path / "metrics.json").read_text())["accuracy"]
     outcome = quantize(tmp_path / "model.safetensors", pictures.data, "--max-steps", 3)
     assert outcome.metrics["float_accuracy"] == pytest.approx(accuracy)

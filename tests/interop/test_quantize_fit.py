@@ -1,7 +1,5 @@
 """`stepgrad quantize` fits the weights, keeps to a budget, and never trains for the worse."""
 
-# ruff: noqa: F811  (tests name the imported fixtures as arguments)
-
 import copy
 import re
 import shlex
@@ -11,19 +9,8 @@ import pytest
 import torch
 from torch import nn
 
-from quantize_cases import (  # noqa: F401
-    SCALING,
-    Outcome,
-    call,
-    export,
-    mlp,
-    pictures,
-    quantize,
-    sensor,
-    snr,
-    stepgrad,
-)
-from test_mpi import mpirun  # noqa: F401
+from programs import run
+from quantize_cases import SCALING, Outcome, export, mlp, snr
 
 # The weights of each layer of the sensor's model.
 SIZES = [6 * 32, 32 * 32, 32 * 32, 32 * 2]
@@ -166,9 +153,9 @@ def test_a_tied_weight_has_one_width(stepgrad, quantize, sensor, tmp_path):
 def test_ranks_train_within_the_same_budget(mpirun, bin_dir, quantize, sensor, tmp_path):
     flags = ["--max-bytes", 800, "--max-steps", 6]
     words = ["quantize", sensor.model, "--data", sensor.data, "--threads", 1, "--out", tmp_path]
-    two = Outcome(tmp_path, call(*mpirun, "-n", 2, bin_dir / "stepgrad", *words, *flags))
+    two = Outcome(tmp_path, run(*mpirun, "-n", 2, bin_dir / "stepgrad", *words, *flags))
     one = quantize(sensor.model, sensor.data, *flags)
     assert chosen_flags(two) == chosen_flags(one)
     assert two.metrics["snr_db"] == pytest.approx(one.metrics["snr_db"], abs=1)
-    refusal = call(bin_dir / "stepgrad", *words, *flags, "--max-bytes", 900, "--resume", status=1)
+    refusal = run(bin_dir / "stepgrad", *words, *flags, "--max-bytes", 900, "--resume", status=1)
     assert "--max-bytes" in refusal.stderr

@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 import shlex
-import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,20 +11,22 @@ import pytest
 import torch
 from torch import nn
 
+from programs import run
+
 
 class Page(HTMLParser):
     """The text, the <pre> blocks and the rows of cells under each heading."""
 
     def __init__(self, out):
         super().__init__()
-        self.tags, self.attributes, self.open = set(), [], None
+        self.tags, self.attributes, self.open, self.text = [], [], None, ""
         self.section = {"text": "", "pre": [], "rows": []}
         self.sections = {"": self.section}
         self.feed((out / "report.html").read_bytes().decode())
         self.metrics = json.loads((out / "metrics.json").read_text())
 
     def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.attributes += attrs
         if tag == "tr":
             self.section["rows"].append([])
@@ -40,6 +42,7 @@ class Page(HTMLParser):
     def handle_data(self, data):
         if self.open == "h2":
             self.section = self.sections[data] = {"text": "", "pre": [], "rows": []}
+        self.text += data
         self.section["text"] += data
         if self.open == "pre":
             self.section["pre"].append(data)
@@ -53,11 +56,10 @@ class Page(HTMLParser):
         return {value for key, value in self.attributes if key == "aria-label"} - {"histogram"}
 
 
-def run(*words, cwd):
-    words = [word if isinstance(word, bytes) else str(word) for word in words]
-    result = subprocess.run(words, capture_output=True, cwd=cwd, timeout=600)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+def assert_self_contained(page):
+    assert not {"script", "img", "link", "iframe", "object", "image", "use", "a"} & set(page.tags)
+    assert not [key for key, _ in page.attributes if key.startswith(("src", "href", "on"))]
+    assert not re.search(r"url\(|@import", page.text)
 
 
 class Net(nn.Module):
@@ -80,7 +82,7 @@ class Net(nn.Module):
 
 
 @pytest.fixture
-def quantize(bin_dir, tmp_path):
+def quantize_net(bin_dir, tmp_path):
     def with_targets(kind):
         torch.manual_seed(0)
         net, x = Net(1 if kind == "none" else 4).eval(), torch.randn(2000, 24)
@@ -94,7 +96,7 @@ def quantize(bin_dir, tmp_path):
 
         def page(*flags, out="out"):
             words = ["quantize", "net.onnx", "--data", "data.npz", "--out", out, *flags]
-            run(bin_dir / "stepgrad", *words, cwd=tmp_path)
+            run(bin_dir / "stepgrad", *words, cwd=tmp_path, text=False)
             return Page(tmp_path / os.fsdecode(out))
 
         return page
@@ -106,8 +108,8 @@ def quantize(bin_dir, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "measure"), [("classes", "accuracy, %"), ("reals", "RMSE"), ("none", "SNR, dB")]
 )
-def test_the_fragile_layer_ranks_first_and_the_advice_helps(quantize, kind, measure, epochs):
-    page_for = quantize(kind)
+def test_the_fragile_layer_ranks_first_and_the_advice_helps(quantize_net, kind, measure, epochs):
+    page_for = quantize_net(kind)
     flags = ["--weight-bits", 5, "--epochs", epochs]
     page = page_for(*flags)
     costs = page.sections["What each layer costs"]
@@ -126,8 +128,8 @@ def test_the_fragile_layer_ranks_first_and_the_advice_helps(quantize, kind, meas
         assert 100 - after["accuracy"] < 0.75 * (100 - before["accuracy"])
 
 
-def test_the_tables_agree_with_the_metrics(quantize, tmp_path):
-    page = quantize("classes")("--weight-bits", 5)
+def test_the_tables_agree_with_the_metrics(quantize_net, tmp_path):
+    page = quantize_net("classes")("--weight-bits", 5)
     accuracies = [f"{page.metrics[key]:.2f}%" for key in ("float_accuracy", "accuracy")]
     assert ["accuracy", *accuracies] in page.sections[""]["rows"]
     rows = page.sections["Confusion matrix"]["rows"][1:]
@@ -135,19 +137,18 @@ def test_the_tables_agree_with_the_metrics(quantize, tmp_path):
     labels = np.load(tmp_path / "data.npz")["y_test"]
     np.testing.assert_array_equal(counts.sum(1), np.bincount(labels, minlength=4))
     assert np.trace(counts) / 10 == pytest.approx(page.metrics["accuracy"])
-    assert not quantize("classes")().advice()
+    assert not quantize_net("classes")().advice()
 
 
 @pytest.mark.parametrize("out", ["it's $HOME * <script>", b"a\nb\x1b[2J\xff\\'"])
-def test_the_command_can_be_pasted_and_stays_text(quantize, bin_dir, tmp_path, out):
-    page = quantize("none")(out=out)
-    assert not {"script", "img", "link", "iframe", "object", "a"} & page.tags
-    assert not [key for key, _ in page.attributes if key.startswith(("src", "href", "on"))]
+def test_the_command_can_be_pasted_and_stays_text(quantize_net, bin_dir, tmp_path, out):
+    page = quantize_net("none")(out=out)
+    assert_self_contained(page)
     [command] = page.sections[""]["pre"]
     assert command.isprintable()
-    words = run("bash", "-c", f"printf '%s\\0' {command}", cwd=tmp_path).split(b"\0")[:-1]
+    printed = run("bash", "-c", f"printf '%s\\0' {command}", cwd=tmp_path, text=False).stdout
     typed = [bin_dir / "stepgrad", "quantize", "net.onnx", "--data", "data.npz", "--out", out]
-    assert words == [os.fsencode(word) for word in typed]
+    assert printed.split(b"\0")[:-1] == [os.fsencode(word) for word in typed]
 
 
 def test_mnist_qat_advises_its_own_flags_and_they_help(bin_dir, sample_dir, tmp_path):
@@ -166,3 +167,27 @@ def test_mnist_qat_advises_its_own_flags_and_they_help(bin_dir, sample_dir, tmp_
     assert set(advised) <= set(narrow)
     assert page_for(narrow | advised).metrics["accuracy"] > page.metrics["accuracy"]
     assert not page_for({"--weight-bits": 8, "--act-bits": 8}).advice()
+
+
+@pytest.fixture
+def train_mlp(bin_dir, sample_dir):
+    def page(out, *flags):
+        run(bin_dir / "mnist_qat", "--data", sample_dir, "--model", "mlp", "--out", out, *flags)
+        return Page(out)
+
+    return page
+
+
+def test_the_report_is_self_contained_and_keeps_names_as_text(train_mlp, tmp_path):
+    name = "<img src=x onerror='alert(1)'><script>&amp;\"{}"
+    page = train_mlp(tmp_path / name, "--max-steps", 3)
+    assert name in page.text
+    assert_self_contained(page)
+    assert page.tags.count("polyline") == 2
+    assert page.attributes.count(("aria-label", "histogram")) == 6
+    assert not [value for _, value in page.attributes if re.search(r"\b(nan|inf)\b", value)]
+
+
+def test_a_float_run_reports_only_its_curves(train_mlp, tmp_path):
+    page = train_mlp(tmp_path, "--float", "--epochs", 1)
+    assert page.tags.count("polyline") == page.tags.count("svg") == 2

@@ -1,6 +1,5 @@
 """mnist_qat stopped by signals and resumed."""
 
-import fcntl
 import re
 import signal
 import subprocess
@@ -10,7 +9,8 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from idx_files import read_idx, write_idx
+from programs import stop
+from small_digits import write_small_digits
 
 STEPS_PER_EPOCH = 3
 EPOCHS = 120
@@ -19,16 +19,10 @@ INPUT = "model.fc1.input_quanter"
 BYTE_STEP = np.float32(1) / np.float32(255)
 
 
-def write_digits(sample_dir, folder, first=0):
-    for path in sample_dir.glob("*.gz"):
-        array = read_idx(path)[first : first + 40]
-        write_idx(folder / path.stem, array[:, ::4, ::4] if array.ndim == 3 else array)
-
-
 @pytest.fixture(scope="module")
 def command(bin_dir, sample_dir, tmp_path_factory):
     data = tmp_path_factory.mktemp("digits")
-    write_digits(sample_dir, data)
+    write_small_digits(sample_dir, data)
     flags = f"--model mlp --batch-size 16 --epochs {EPOCHS} --threads 1".split()
     return [bin_dir / "mnist_qat", "--data", data, *flags]
 
@@ -44,18 +38,6 @@ def run(command, out, *flags):
     return subprocess.run(
         [*command, "--out", out, *flags], capture_output=True, text=True, timeout=300
     )
-
-
-def stop(command, out, number, epoch):
-    """Sends a signal once an epoch is reported; returns the exit status and the rest of stderr."""
-    words = [*command, "--out", out, "--resume"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, bufsize=0) as process:
-        # The progress lines fill so small a pipe, so the run cannot end before the signal.
-        fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
-        assert any(line.startswith(f"epoch {epoch}/".encode()) for line in process.stderr)
-        process.send_signal(number)
-        rest = process.stderr.read().decode()
-    return process.returncode, rest
 
 
 def saved_steps(out):
@@ -180,7 +162,7 @@ def test_other_settings_are_refused(command, tmp_path, flags):
 def test_the_data_may_move_but_not_change(command, sample_dir, tmp_path, first_image, status):
     short = [*command, "--max-steps", "2"]
     assert run(short, tmp_path / "out").returncode == 0
-    write_digits(sample_dir, tmp_path, first_image)
+    write_small_digits(sample_dir, tmp_path, first_image)
     result = run(short, tmp_path / "out", "--resume", "--data", tmp_path)
     assert result.returncode == status
     assert ("--data was" if status else "Resuming from step 2") in result.stderr

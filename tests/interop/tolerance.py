@@ -9,3 +9,11 @@ def assert_close(actual, expected, tolerance=1e-5):
     sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
     least = np.median(sizes) if sizes.size else 0
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * least)
+
+
+def assert_within_a_step(actual, expected, step):
+    """For quantized values, of which a few lie next to a tie and may round the other way."""
+    steps = np.abs(actual - expected) / step
+    assert steps.max() <= 1.001, f"off by {steps.max():.2f} steps"
+    share = np.mean(steps > 1e-3)
+    assert share <= max(0.03, 2 / expected.size), f"{share:.1%} of the codes differ"
