@@ -1,39 +1,8 @@
 #include "kernels/adjoint.hpp"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/adjoint.cpp"
-#include <hwy/foreach_target.h>
+#include <algorithm>
 
-#include "kernels/numbers-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace stepgrad::detail::kernels::HWY_NAMESPACE {
-namespace {
-
-void scatter_panel(const Panel panel, const int64_t* places, const float* base, float scale,
-                   int64_t channels, const Results& dx) {
-  const Writer out(dx, panel.pixels * channels);
-  for_vectors_of<DType::BFloat16>(
-      out.dtype(), panel.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
-        const V zero_sum = load(base + c, n);
-        for (int64_t i = 0; i < panel.pixels; ++i) {
-          const int64_t place = places[panel.pixel + i];
-          const V sum = load(panel.sums + i * panel.stride + c, n);
-          if (place >= 0)
-            out((sum - zero_sum) * splat(scale), place * channels + panel.channel + c, n);
-        }
-      });
-}
-
-}  // namespace
-}  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace stepgrad::detail::kernels {
-
-HWY_EXPORT(scatter_panel);
-
 namespace {
 
 // Along one axis, tap k adds dy[j + shift] to dx[remainder + stride * j].
@@ -92,10 +61,4 @@ void Adjoint::find_places(const Band& band, int64_t* places) const {
   }
 }
 
-void scatter(const Panel& panel, const int64_t* places, const float* base, float scale,
-             int64_t channels, const Results& dx) {
-  HWY_DYNAMIC_DISPATCH(scatter_panel)(panel, places, base, scale, channels, dx);
-}
-
 }  // namespace stepgrad::detail::kernels
-#endif

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "core/kernels/chain.hpp"
+#include <vector>
+
 #include "kernels/bands.hpp"
 
 namespace stepgrad::detail::kernels {
@@ -24,9 +25,5 @@ struct Adjoint {
   ConvGeometry over_dy;  ///< Its windows hold those of all phases.
   std::vector<Phase> phases;
 };
-
-/// Writes (sum - base[column]) * scale for a panel whose `pixel` counts in `places`.
-void scatter(const Panel& panel, const int64_t* places, const float* base, float scale,
-             int64_t channels, const Results& dx);
 
 }  // namespace stepgrad::detail::kernels

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "kernels/vnni.hpp"
 
 namespace stepgrad::detail::kernels::onednn {
 namespace {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <stepgrad/core/grid.hpp>
 #include <stepgrad/core/pair.hpp>
 
 #include "core/tensor_impl.hpp"

@@ -8,9 +8,7 @@
 /// the same operands give the same result. Images are channels-last.
 namespace stepgrad::detail::kernels::rounded {
 
-/// Whether its sums fit 32 bits.
-bool suits(const ConvGeometry& geometry);
-/// Whether it is also faster than floats on this CPU.
+/// Whether their sums fit 32 bits, and they are faster than floats on this CPU.
 bool pays(const IntegerConvSpec& spec, int64_t images);
 
 /// `levels` are int8, and `steps` the weight's, one for each output channel.

@@ -1,8 +1,9 @@
 #include "kernels/integer/dots.hpp"
 
-#include <array>
+#include <algorithm>
+#include <cstring>
 
-#include "kernels/onednn.hpp"
+#include "kernels/vnni.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/integer/dots.cpp"

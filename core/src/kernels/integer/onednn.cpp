@@ -14,6 +14,7 @@
 #include "core/kernels/layout.hpp"
 #include "core/parallel.hpp"
 #include "kernels/integer/unsigned_conv.hpp"
+#include "kernels/vnni.hpp"
 
 namespace stepgrad::detail::kernels {
 namespace {

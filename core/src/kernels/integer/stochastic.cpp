@@ -89,6 +89,35 @@ void round_lanes(const GradientPart part, const Rounding& rounding, int64_t apar
       });
 }
 
+void scatter_panel(const Panel panel, const int64_t* places, const float* base, float scale,
+                   int64_t channels, const Results& dx) {
+  const Writer out(dx, panel.pixels * channels);
+  for_vectors_of<DType::BFloat16>(
+      out.dtype(), panel.channels, [&](int64_t c, int64_t n) STEPGRAD_INLINE {
+        const V zero_sum = load(base + c, n);
+        for (int64_t i = 0; i < panel.pixels; ++i) {
+          const int64_t place = places[panel.pixel + i];
+          const V sum = load(panel.sums + i * panel.stride + c, n);
+          if (place >= 0)
+            out((sum - zero_sum) * splat(scale), place * channels + panel.channel + c, n);
+        }
+      });
+}
+
+void add_scaled_runs(const float* sums, const Runs2d runs, const float* base, const float* scales,
+                     bool adds, float* to) {
+  for (int64_t c = 0; c < runs.length; c += kLanes) {
+    const V zero_sum = load(base + c, kLanes);
+    const V scale = load(scales + c, kLanes);
+    float* out = to + c / kGroup * runs.to_stride + c % kGroup;
+    for (int64_t run = 0; run < runs.count; ++run, out += kGroup) {
+      const V sum = load(sums + run * runs.from_stride + c, kLanes) - zero_sum;
+      fetch(out, runs.count * kGroup);
+      store(hn::MulAdd(sum, scale, adds ? load(out, kLanes) : zero()), out, kLanes);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace stepgrad::detail::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -99,6 +128,8 @@ namespace stepgrad::detail::kernels {
 HWY_EXPORT(raise_channels);
 HWY_EXPORT(round_bytes);
 HWY_EXPORT(round_lanes);
+HWY_EXPORT(scatter_panel);
+HWY_EXPORT(add_scaled_runs);
 
 void rounded::raise_to_largest(const GradientPart& part, float* largest) {
   HWY_DYNAMIC_DISPATCH(raise_channels)(part, largest);
@@ -112,6 +143,16 @@ void rounded::round_to_bytes(const GradientPart& part, const Rounding& rounding,
 void rounded::round_to_lanes(const GradientPart& part, const Rounding& rounding, int64_t apart,
                              int64_t end, uint32_t* to) {
   HWY_DYNAMIC_DISPATCH(round_lanes)(part, rounding, apart, end, to);
+}
+
+void rounded::scatter(const Panel& panel, const int64_t* places, const float* base, float scale,
+                      int64_t channels, const Results& dx) {
+  HWY_DYNAMIC_DISPATCH(scatter_panel)(panel, places, base, scale, channels, dx);
+}
+
+void rounded::add_scaled(const float* sums, const Runs2d& runs, const float* base,
+                         const float* scales, bool adds, float* to) {
+  HWY_DYNAMIC_DISPATCH(add_scaled_runs)(sums, runs, base, scales, adds, to);
 }
 
 }  // namespace stepgrad::detail::kernels

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 
 #include "kernels/integer/dots.hpp"
+#include "kernels/transpose.hpp"
 
-// A gradient on its way to bytes.
+// A gradient on its way to bytes, and the sums of its products on their way back to floats.
 namespace stepgrad::detail::kernels::rounded {
 
 /// About how many pixels of each of four images share their scales, for the weight's gradient.
@@ -52,5 +54,14 @@ void round_to_bytes(const GradientPart& part, const Rounding& rounding, uint8_t 
 /// the pixels one, two and three times `apart` further on. Pixels from `end` on give 0.
 void round_to_lanes(const GradientPart& part, const Rounding& rounding, int64_t apart, int64_t end,
                     uint32_t* to);
+
+/// Writes (sum - base[column]) * scale for a panel whose `pixel` counts in `places`.
+void scatter(const Panel& panel, const int64_t* places, const float* base, float scale,
+             int64_t channels, const Results& dx);
+
+/// Adds (sum - base[column]) * scales[column] to [group of columns, run, column in the group], or
+/// writes it there. `to_stride` is that of the groups.
+void add_scaled(const float* sums, const Runs2d& runs, const float* base, const float* scales,
+                bool adds, float* to);
 
 }  // namespace stepgrad::detail::kernels::rounded

@@ -11,9 +11,4 @@ namespace stepgrad::detail::kernels {
 void weave(const std::array<const std::byte*, 4>& from, const Runs2d& runs, uint8_t lift,
            uint32_t* to);
 
-/// Adds (sum - base[column]) * scales[column] to [group of columns, run, column in the group], or
-/// writes it there. `to_stride` is that of the groups.
-void add_scaled(const float* sums, const Runs2d& runs, const float* base, const float* scales,
-                bool adds, float* to);
-
 }  // namespace stepgrad::detail::kernels
