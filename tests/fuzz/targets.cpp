@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "data/dataset.hpp"
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 #include "fuzz/seeds.hpp"
 #include "graph/layer_graph.hpp"
 #include "model/graph_json.hpp"

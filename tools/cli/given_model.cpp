@@ -7,7 +7,7 @@
 #include <stepgrad/autograd/tape.hpp>
 
 #include "core/fail.hpp"
-#include "data/shapes.hpp"
+#include "data/for_model/shapes.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;

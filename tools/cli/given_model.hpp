@@ -6,7 +6,7 @@
 
 #include <stepgrad/quant/graph_layer.hpp>
 
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 
 namespace commands {
 

@@ -1,7 +1,7 @@
 #include "cli/task.hpp"
 
+#include "data/for_model/shapes.hpp"
 #include "data/keys.hpp"
-#include "data/shapes.hpp"
 
 using datasets::sample_size;
 using datasets::keys::kPredicts;

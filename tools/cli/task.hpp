@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 
 // What a model's outputs mean.
 namespace commands {

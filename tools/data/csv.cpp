@@ -64,9 +64,9 @@ Columns take_columns(Head& head, const std::string& file, Reading& reading) {
 }
 
 // Gathers the rows below the header.
-class Table {
+class PixelTable {
  public:
-  Table(const std::string& file, Columns columns, Reading& reading)
+  PixelTable(const std::string& file, Columns columns, Reading& reading)
       : file_(file),
         columns_(std::move(columns)),
         reading_(reading),
@@ -151,7 +151,7 @@ class Table {
 Part read_csv(const std::filesystem::path& path, Reading& reading) {
   Lines lines(path);
   Head head(lines, path.string());
-  Table table(path.string(), take_columns(head, path.string(), reading), reading);
+  PixelTable table(path.string(), take_columns(head, path.string(), reading), reading);
   for (const Line& line : head.lines()) table.add(head.cells_of(line), line.number);
   for (Line line; lines.next(line);) table.add(head.cells_of(line), line.number);
   return table.finish();

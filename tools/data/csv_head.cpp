@@ -10,6 +10,14 @@ using stepgrad::detail::fail;
 
 namespace datasets {
 
+std::optional<double> feature_in(std::string_view cell) {
+  if (const std::optional<double> value = number_in(cell)) return value;
+  if (cell.size() != 4 && cell.size() != 5) return std::nullopt;
+  const std::string word = lowered(cell);
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  return std::nullopt;
+}
+
 size_t numbers_in(const Cells& cells) { return std::ranges::count_if(cells, is_number); }
 
 size_t filled_in(const Cells& cells) {

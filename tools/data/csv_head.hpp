@@ -20,6 +20,9 @@ inline std::optional<double> number_in(std::string_view cell) {
   return whole >= 0 ? whole : number(cell);
 }
 
+/// A feature's value: a number, or 1 or 0 for true or false.
+std::optional<double> feature_in(std::string_view cell);
+
 size_t numbers_in(const Cells& cells);
 size_t filled_in(const Cells& cells);
 

@@ -6,7 +6,7 @@
 #include "data/csv.hpp"
 #include "data/csv_lines.hpp"
 #include "data/keys.hpp"
-#include "data/order.hpp"
+#include "data/share.hpp"
 #include "data/source.hpp"
 #include "data/text.hpp"
 

@@ -17,8 +17,8 @@ namespace {
 // Real files have about ten. Each one passes over the whole picture, however few bytes it has.
 constexpr int kMostScans = 500;
 
-struct Reader {
-  Reader() {
+struct JpegReader {
+  JpegReader() {
     jpeg.err = jpeg_std_error(&errors);
     jpeg.client_data = this;
     errors.error_exit = on_error;
@@ -29,18 +29,18 @@ struct Reader {
         on_error(common);
     };
     progress.progress_monitor = [](j_common_ptr common) {
-      Reader& reader = *static_cast<Reader*>(common->client_data);
+      JpegReader& reader = *static_cast<JpegReader*>(common->client_data);
       if (reader.jpeg.input_scan_number <= kMostScans) return;
       std::snprintf(reader.cause, sizeof(reader.cause), "it has more than %d scans", kMostScans);
       std::longjmp(reader.start, 1);
     };
   }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { jpeg_destroy_decompress(&jpeg); }
+  JpegReader(const JpegReader&) = delete;
+  JpegReader& operator=(const JpegReader&) = delete;
+  ~JpegReader() { jpeg_destroy_decompress(&jpeg); }
 
   static void on_error(j_common_ptr common) {
-    Reader& reader = *static_cast<Reader*>(common->client_data);
+    JpegReader& reader = *static_cast<JpegReader*>(common->client_data);
     common->err->format_message(common, reader.cause);
     std::longjmp(reader.start, 1);
   }
@@ -53,7 +53,7 @@ struct Reader {
 };
 
 // libjpeg's errors jump back to here, so nothing in this function may need a destructor.
-bool decode(Reader& reader, std::FILE* file, Decoded& picture) {
+bool run_libjpeg(JpegReader& reader, std::FILE* file, Decoded& picture) {
   jpeg_decompress_struct& jpeg = reader.jpeg;
   if (setjmp(reader.start) != 0) return false;
   jpeg_create_decompress(&jpeg);
@@ -78,8 +78,8 @@ bool decode(Reader& reader, std::FILE* file, Decoded& picture) {
 }  // namespace
 
 void decode_jpeg(std::FILE* file, Decoded& picture) {
-  Reader reader;
-  if (!decode(reader, file, picture))
+  JpegReader reader;
+  if (!run_libjpeg(reader, file, picture))
     throw stepgrad::Error(std::string("the JPEG cannot be decoded: ") + reader.cause);
   if (reader.jpeg.out_color_space != JCS_CMYK) return;
   // The four inks are stored inverted, so 255 is none.

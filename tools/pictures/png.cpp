@@ -9,14 +9,14 @@
 namespace pictures {
 namespace {
 
-struct Reader {
-  Reader() = default;
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
+struct PngReader {
+  PngReader() = default;
+  PngReader(const PngReader&) = delete;
+  PngReader& operator=(const PngReader&) = delete;
+  ~PngReader() { png_destroy_read_struct(&png, &info, nullptr); }
 
   static void on_error(png_structp png, const char* cause) {
-    static_cast<Reader*>(png_get_error_ptr(png))->cause = cause;
+    static_cast<PngReader*>(png_get_error_ptr(png))->cause = cause;
     png_longjmp(png, 1);
   }
 
@@ -27,7 +27,7 @@ struct Reader {
 };
 
 // libpng's errors jump back to here, so nothing in this function may need a destructor.
-bool decode(png_structp png, png_infop info, std::FILE* file, Decoded& picture) {
+bool run_libpng(png_structp png, png_infop info, std::FILE* file, Decoded& picture) {
   if (setjmp(png_jmpbuf(png)) != 0) return false;
   png_init_io(png, file);
   png_read_info(png, info);
@@ -49,9 +49,9 @@ bool decode(png_structp png, png_infop info, std::FILE* file, Decoded& picture) 
 }  // namespace
 
 void decode_png(std::FILE* file, Decoded& picture) {
-  Reader reader;
+  PngReader reader;
   if (reader.info == nullptr) throw stepgrad::Error("libpng could not start");
-  if (!decode(reader.png, reader.info, file, picture)) {
+  if (!run_libpng(reader.png, reader.info, file, picture)) {
     throw stepgrad::Error(std::feof(file) != 0 ? "the PNG is truncated"
                                                : "the PNG is damaged: " + reader.cause);
   }

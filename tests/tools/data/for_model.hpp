@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 #include "tools/users_files.hpp"
 
 namespace stepgrad::testing {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/order.hpp"
+#include "data/for_model/order.hpp"
 #include "tools/data/for_model.hpp"
 
 namespace stepgrad::testing {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/quantize/widths.hpp"
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 #include "train/trainer.hpp"
 
 namespace commands {

@@ -15,7 +15,7 @@
 #include "cli/quantize/pace.hpp"
 #include "core/fail.hpp"
 #include "data/checksum.hpp"
-#include "data/shapes.hpp"
+#include "data/for_model/shapes.hpp"
 
 using namespace stepgrad;
 

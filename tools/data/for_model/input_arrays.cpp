@@ -1,4 +1,4 @@
-#include "data/input_arrays.hpp"
+#include "data/for_model/input_arrays.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 
 #include "core/dtype_table.hpp"
 #include "core/fail.hpp"
-#include "data/shapes.hpp"
+#include "data/for_model/shapes.hpp"
 #include "data/text.hpp"
 
 using namespace stepgrad;

@@ -1,4 +1,4 @@
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 
 #include <algorithm>
 #include <fstream>
@@ -8,12 +8,13 @@
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
 #include "data/csv_lines.hpp"
+#include "data/for_model/classes.hpp"
+#include "data/for_model/order.hpp"
+#include "data/for_model/picture_input.hpp"
+#include "data/for_model/shapes.hpp"
+#include "data/for_model/stored.hpp"
+#include "data/for_model/targets.hpp"
 #include "data/keys.hpp"
-#include "data/order.hpp"
-#include "data/picture_input.hpp"
-#include "data/shapes.hpp"
-#include "data/stored.hpp"
-#include "data/targets.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;
@@ -22,8 +23,6 @@ using detail::fail;
 
 namespace datasets {
 namespace {
-
-using Indices = std::vector<int64_t>;
 
 void feed_pictures(Feed& feed, const Stored& stored, const Intake& intake) {
   const auto paths = std::make_shared<const std::vector<std::string>>(stored.pictures);
@@ -98,12 +97,12 @@ class Assembly {
     return feed;
   }
 
-  Split select(const Feed& feed, Indices indices) const {
+  Split select(const Feed& feed, std::vector<int64_t> indices) const {
     return split_of(feed, std::move(indices), normalizers_);
   }
 
   Split held_out(const Feed& feed, const Order& order) const {
-    Indices indices = share_of(feed, order, Share::HeldOut);
+    std::vector<int64_t> indices = share_of(feed, order, Share::HeldOut);
     std::ranges::sort(indices);
     return select(feed, std::move(indices));
   }

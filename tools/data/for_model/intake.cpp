@@ -1,10 +1,10 @@
-#include "data/intake.hpp"
+#include "data/for_model/intake.hpp"
 
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "data/for_model/shapes.hpp"
 #include "data/keys.hpp"
-#include "data/shapes.hpp"
 #include "data/text.hpp"
 
 using namespace stepgrad;
@@ -78,6 +78,11 @@ std::string Intake::input_names() const {
   std::vector<std::string> names(model.inputs.size());
   std::ranges::transform(model.inputs, names.begin(), cited, &quant::ValueInfo::name);
   return listed(names);
+}
+
+std::string Intake::output_text() const {
+  return fmt::format("the model's {}output is {}", model.outputs.size() > 1 ? "first " : "",
+                     model.outputs.empty() ? "absent" : to_string(model.outputs[0].shape));
 }
 
 int64_t Intake::output_size() const { return datasets::output_size(model.outputs); }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/csv_head.hpp"
-#include "data/intake.hpp"
+#include "data/for_model/intake.hpp"
 
 namespace datasets {
 
@@ -18,8 +18,5 @@ struct FeatureColumns {
 /// Drops what stands above the first row, and tells the columns by their names, their cells and
 /// the sizes of the model's input and output.
 FeatureColumns take_feature_columns(Head& head, const std::string& file, Intake& intake);
-
-/// A feature's value: a number, or 1 or 0 for true or false.
-std::optional<double> feature_in(std::string_view cell);
 
 }  // namespace datasets

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/intake.hpp"
+#include "data/for_model/intake.hpp"
 
 // A model file that records no preprocessing takes pixels as the first release gave them, from 0
 // to 1 in 256 levels, and other values as they are stored.

@@ -1,122 +1,26 @@
-#include "data/targets.hpp"
+#include "data/for_model/classes.hpp"
 
 #include <algorithm>
 #include <cmath>
-
-#include <stepgrad/autograd/shape.hpp>
+#include <set>
 
 #include "core/fail.hpp"
-#include "data/input_arrays.hpp"
 #include "data/keys.hpp"
-#include "data/shapes.hpp"
 #include "data/text.hpp"
 
-using namespace stepgrad;
-using detail::fail;
+using stepgrad::detail::fail;
 
 namespace datasets {
 namespace {
 
 using Names = std::vector<std::string>;
 
-bool all_values(const Tensor& values, bool (*test)(double)) {
-  bool all = true;
-  visit_values(values, [&](std::span<const double> some, int64_t /*first*/) {
-    all = all && std::ranges::all_of(some, test);
-  });
-  return all;
-}
-
-bool is_whole(double value) { return value == std::trunc(value); }
-bool is_share(double value) { return value >= 0 && value <= 1; }
-
-std::string output_of(const Intake& intake) {
-  const std::vector<quant::ValueInfo>& outputs = intake.model.outputs;
-  return fmt::format("the model's {}output is {}", outputs.size() > 1 ? "first " : "",
-                     outputs.empty() ? "absent" : to_string(outputs[0].shape));
-}
-
-void drop_targets(Stored& stored, Intake& intake, const std::string& what) {
-  intake.note(fmt::format("Left out {}, since {}.", what, output_of(intake)));
-  stored.targets = {};
-  stored.labels.reset();
-}
-
-void take_labels(Stored& stored) {
-  const Tensor& y = stored.targets.values;
-  const Tensor rows = reshape(y, {y.size(0), sample_size(y.shape())});
-  if (stored.lines.empty() || rows.size(1) > 1) {
-    stored.labels = labels_of({stored.targets.source, rows}, "sample");
-  } else {
-    stored.labels.emplace(stored.source, "line");
-    const auto values = cast(rows, DType::Float64).read<double>();
-    for (size_t i = 0; i < values.size(); ++i)
-      stored.labels->add(fmt::format("{}", values[i]), stored.lines[i]);
-  }
-  stored.targets = {};
-}
-
-void take_reals(Stored& stored, const Fit& reals, Intake& intake) {
-  const bool one = intake.output_size() == 1;
-  if (one ? all_values(reals.values, is_whole)
-          : intake.class_count() > 0 && all_values(reals.values, is_share)) {
-    intake.note(one ? "The model has one output value, so the targets are taken as real values, "
-                      "though they are whole numbers."
-                    : "The targets have the output's shape and are not one-hot, so they are taken "
-                      "as real values; for classes, give each sample's label.");
-  }
-  if (reals.change != nullptr && !one) {
-    intake.note(fmt::format("The targets {}, from {} to the model's {}.", reals.change,
-                            to_string(batch_shape(stored.targets.values.shape(), -1)),
-                            to_string(intake.model.outputs[0].shape)));
-  }
-  stored.targets.values = cast(reals.values, DType::Float32);
-}
-
-void settle_numbers(Stored& stored, Intake& intake) {
-  const std::string& source = stored.targets.source;
-  Tensor& y = stored.targets.values;
-  if (y.rank() == 0 || y.size(0) != stored.size() || y.numel() == 0) {
-    fail(source, "it holds {} {} for {} samples; there must be a label or target for each",
-         to_string(y.dtype()), to_string(y.shape()), stored.size());
-  }
-  y = checked_values(stored.targets, DType::Float32);
-  const int64_t width = sample_size(y.shape());
-  const int64_t classes = intake.class_count();
-  const bool one_hot = std::ranges::count(y.shape(), width) > 0 && is_one_hot(y);
-  // The first release took one-hot rows of any length.
-  if (one_hot && classes > 0 && (width == classes || intake.as_pixels())) {
-    intake.note("The targets are one-hot rows, so they are taken as class labels.");
-    return take_labels(stored);
-  }
-  if (intake.output_size() > 0) {
-    if (const std::optional<Fit> reals = fit(y, intake.model.outputs[0].shape))
-      return take_reals(stored, *reals, intake);
-  }
-  if (width == 1 && classes > 0) return take_labels(stored);
-  const bool scores = classes > 0 || intake.output_size() == 1;
-  if (!scores && all_values(y, is_whole)) return drop_targets(stored, intake, "the labels");
-  if (intake.model.outputs.size() != 1 || intake.output_size() == 0)
-    return drop_targets(stored, intake, "the targets " + to_string(batch_shape(y.shape(), -1)));
-  if (one_hot) {
-    fail(source, "its one-hot labels have {} classes, but {}; give data with the model's classes",
-         width, output_of(intake));
-  }
-  fail(source, "its targets are {}, but {}; give real targets in that shape, {}or none",
-       to_string(y.shape()), output_of(intake), classes > 0 ? "a label for each sample, " : "");
-}
-
-// A model of one output value tells two classes apart.
-int64_t classes_wanted(const Intake& intake) {
-  return intake.output_size() == 1 ? 2 : intake.class_count();
-}
-
 [[noreturn]] void refuse_classes(const std::string& source, const Names& names, const char* kind,
                                  const char* remedy_for_few, const Intake& intake) {
   const int64_t outputs = intake.output_size();
   fail(source, "the data has {} {} ({}), but the model has {} output{}; {}", names.size(), kind,
        listed(names), outputs, outputs == 1 ? "" : "s",
-       std::ssize(names) < classes_wanted(intake)
+       std::ssize(names) < intake.classes_wanted()
            ? remedy_for_few
            : "give data with only the model's classes, or without classes");
 }
@@ -140,7 +44,7 @@ Names classes_of_folders(const std::vector<const Stored*>& splits, Intake& intak
     all.beside.insert(split->folders.beside.begin(), split->folders.beside.end());
   }
   // A model file without names has the classes 0, 1 and so on.
-  Names numbered = numbered_classes(classes_wanted(intake));
+  Names numbered = numbered_classes(intake.classes_wanted());
   const std::set<std::string> numbers(numbered.begin(), numbered.end());
   if (!intake.model.is_onnx && std::ranges::all_of(all.filled, [&](const std::string& name) {
         return numbers.contains(comparable(name));
@@ -175,7 +79,7 @@ Names classes_of_labels(const std::vector<const Stored*>& splits, Intake& intake
       highest = std::max(highest, number(label.name).value_or(highest));
     }
   }
-  const int64_t count = classes_wanted(intake);
+  const int64_t count = intake.classes_wanted();
   if (words) {
     Names names = classes_of(labels);
     if (std::ssize(names) == count) return names;
@@ -213,11 +117,6 @@ bool reconstructs(const std::vector<const Stored*>& splits, const Intake& intake
 
 }  // namespace
 
-void settle_targets(Stored& stored, Intake& intake) {
-  if (stored.targets.values.defined()) settle_numbers(stored, intake);
-  if (stored.labels && classes_wanted(intake) == 0) drop_targets(stored, intake, "the labels");
-}
-
 Names settle_classes(const std::vector<const Stored*>& splits, Intake& intake) {
   if (intake.class_count() > 0 && intake.model.metadata.contains(keys::kClasses))
     return class_names(intake.model.metadata, intake.class_count());
@@ -231,7 +130,7 @@ Names settle_classes(const std::vector<const Stored*>& splits, Intake& intake) {
     intake.note(fmt::format(
         "Left out the labels, since {} like its input, as an autoencoder's is, and they name few "
         "classes for that.",
-        output_of(intake)));
+        intake.output_text()));
     return {};
   }
   Names names =
@@ -243,18 +142,6 @@ Names settle_classes(const std::vector<const Stored*>& splits, Intake& intake) {
                     cited(names[0]), cited(names[1])));
   }
   return names;
-}
-
-void add_targets(Feed& feed, const Stored& stored, const Names& classes, const Intake& intake) {
-  if (!stored.has_targets() || (stored.labels && classes.empty())) return;
-  feed.kind = stored.labels && intake.class_count() > 0 ? Targets::Classes : Targets::Reals;
-  feed.targets =
-      stored.labels ? tensor(class_indices(*stored.labels, classes)) : stored.targets.values;
-  if (feed.kind == Targets::Reals) {
-    const Tensor reals = cast(feed.targets, DType::Float32);
-    feed.targets = from_bytes(
-        reals.read_bytes(), batch_shape(intake.model.outputs[0].shape, feed.size), DType::Float32);
-  }
 }
 
 }  // namespace datasets

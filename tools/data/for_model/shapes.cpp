@@ -1,4 +1,4 @@
-#include "data/shapes.hpp"
+#include "data/for_model/shapes.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -1,12 +1,12 @@
-#include "data/folder_survey.hpp"
+#include "data/for_model/folder_survey.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 
+#include "data/for_model/model_data.hpp"
 #include "data/limits.hpp"
-#include "data/model_data.hpp"
 #include "data/text.hpp"
 #include "pictures/picture.hpp"
 

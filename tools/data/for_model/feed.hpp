@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 #include "data/options.hpp"
 
 namespace datasets {

@@ -1,4 +1,4 @@
-#include "data/feed.hpp"
+#include "data/for_model/feed.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -7,7 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
-#include "data/shapes.hpp"
+#include "data/for_model/shapes.hpp"
 
 using namespace stepgrad;
 

@@ -1,18 +1,13 @@
 #pragma once
 
-#include <span>
+#include <string>
 #include <vector>
 
-#include "data/feed.hpp"
+#include "data/for_model/feed.hpp"
+#include "data/share.hpp"
 
-// Which samples are held out, and the order of the others.
+// The order of a feed's samples, which also decides those that are held out.
 namespace datasets {
-
-enum class Share : uint8_t { Training, HeldOut };
-
-/// The places of the second sample of each class and every tenth after it, or of all the others.
-/// This takes no seed, and suits data that is sorted by class.
-std::vector<int64_t> share_of(std::span<const int64_t> classes, Share wanted);
 
 /// An order of a split's samples that follows from what they are, not from how they are stored.
 struct Order {

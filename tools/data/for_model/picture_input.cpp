@@ -1,4 +1,4 @@
-#include "data/picture_input.hpp"
+#include "data/for_model/picture_input.hpp"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
-#include "data/shapes.hpp"
+#include "data/for_model/shapes.hpp"
 #include "data/text.hpp"
 #include "pictures/window.hpp"
 

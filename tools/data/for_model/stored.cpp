@@ -1,17 +1,17 @@
-#include "data/stored.hpp"
+#include "data/for_model/stored.hpp"
 
 #include <algorithm>
 
 #include "core/fail.hpp"
 #include "data/csv.hpp"
-#include "data/features.hpp"
-#include "data/input_arrays.hpp"
+#include "data/for_model/features.hpp"
+#include "data/for_model/input_arrays.hpp"
+#include "data/for_model/picture_folder.hpp"
+#include "data/for_model/shapes.hpp"
+#include "data/for_model/targets.hpp"
+#include "data/for_model/unrecorded.hpp"
 #include "data/keys.hpp"
-#include "data/picture_folder.hpp"
-#include "data/shapes.hpp"
-#include "data/targets.hpp"
 #include "data/text.hpp"
-#include "data/unrecorded.hpp"
 
 namespace fs = std::filesystem;
 using namespace stepgrad;

@@ -1,9 +1,8 @@
-#include "data/order.hpp"
+#include "data/for_model/order.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
 #include "core/parallel.hpp"
 #include "data/checksum.hpp"
@@ -44,16 +43,6 @@ std::vector<int64_t> classes_at(const Feed& feed, std::span<const int64_t> indic
 }
 
 }  // namespace
-
-std::vector<int64_t> share_of(std::span<const int64_t> classes, Share wanted) {
-  std::map<int64_t, int64_t> seen;
-  std::vector<int64_t> chosen;
-  for (int64_t i = 0; i < std::ssize(classes); ++i) {
-    const Share own = seen[classes[i]]++ % 10 == 1 ? Share::HeldOut : Share::Training;
-    if (own == wanted) chosen.push_back(i);
-  }
-  return chosen;
-}
 
 Order order_of(const Feed& feed) {
   std::vector<int64_t> indices = feed.all();

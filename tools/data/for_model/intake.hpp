@@ -5,7 +5,7 @@
 #include <set>
 
 #include "data/arrays.hpp"
-#include "data/model_data.hpp"
+#include "data/for_model/model_data.hpp"
 
 namespace datasets {
 
@@ -22,9 +22,13 @@ struct Intake {
   std::string recorded(const char* key) const;
   /// The names of the model's inputs, for a message.
   std::string input_names() const;
+  /// Such as "the model's output is [-1, 10]", for a message.
+  std::string output_text() const;
   /// Of the model's outputs, as in shapes.hpp.
   int64_t output_size() const;
   int64_t class_count() const;
+  /// The classes that labels must have: a model of one output value tells two apart.
+  int64_t classes_wanted() const { return output_size() == 1 ? 2 : class_count(); }
   /// Whether values are taken as pixels from black to white, and not as they are stored.
   bool as_pixels() const { return pixels.value_or(false); }
 

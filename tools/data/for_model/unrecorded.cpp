@@ -1,13 +1,14 @@
-#include "data/unrecorded.hpp"
+#include "data/for_model/unrecorded.hpp"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include <stepgrad/autograd/shape.hpp>
 
-#include "core/fail.hpp"
-#include "data/input_arrays.hpp"
-#include "data/shapes.hpp"
+#include "data/for_model/input_arrays.hpp"
+#include "data/for_model/shapes.hpp"
 
 using namespace stepgrad;
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "data/intake.hpp"
+#include "data/for_model/intake.hpp"
 #include "pictures/picture.hpp"
 
 namespace datasets {

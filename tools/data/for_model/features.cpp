@@ -1,4 +1,4 @@
-#include "data/features.hpp"
+#include "data/for_model/features.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/fail.hpp"
-#include "data/feature_columns.hpp"
+#include "data/for_model/feature_columns.hpp"
 
 using namespace stepgrad;
 using detail::fail;
@@ -101,9 +101,9 @@ int label_likeness(const Tensor& column, int64_t classes) {
 }
 
 // Gathers the rows below the header.
-class Table {
+class FeatureTable {
  public:
-  Table(const std::string& file, FeatureColumns columns, Intake& intake)
+  FeatureTable(const std::string& file, FeatureColumns columns, Intake& intake)
       : stored_{file},
         columns_(std::move(columns)),
         intake_(intake),
@@ -211,7 +211,7 @@ Stored read_features(const std::filesystem::path& path, Intake& intake) {
   const std::string file = path.string();
   Lines lines(path);
   Head head(lines, file);
-  Table table(file, take_feature_columns(head, file, intake), intake);
+  FeatureTable table(file, take_feature_columns(head, file, intake), intake);
   for (const Line& line : head.lines()) table.add(head.cells_of(line), line.number);
   for (Line line; lines.next(line);) table.add(head.cells_of(line), line.number);
   return table.finish(head.separator());

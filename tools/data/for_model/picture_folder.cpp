@@ -1,8 +1,9 @@
-#include "data/picture_folder.hpp"
+#include "data/for_model/picture_folder.hpp"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 
-#include "core/fail.hpp"
 #include "data/keys.hpp"
 #include "data/text.hpp"
 
@@ -50,9 +51,9 @@ std::set<std::string> classes_beside(const fs::path& given) {
 }
 
 // Tells the splits and the classes from the folders.
-class Sorter {
+class FolderSorter {
  public:
-  explicit Sorter(Intake& intake) : intake_(intake) {
+  explicit FolderSorter(Intake& intake) : intake_(intake) {
     const int64_t count = intake.class_count();
     if (count > 0 && (!intake.model.is_onnx || !intake.recorded(keys::kClasses).empty())) {
       for (const std::string& name : class_names(intake.model.metadata, count))
@@ -163,7 +164,7 @@ void note_strays(const Survey& found, Intake& intake) {
 
 std::map<SplitKind, Stored> picture_splits(const Survey& found, Intake& intake) {
   note_strays(found, intake);
-  return Sorter(intake).splits_of(found.root);
+  return FolderSorter(intake).splits_of(found.root);
 }
 
 }  // namespace datasets

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "data/folder_survey.hpp"
+#include "data/for_model/folder_survey.hpp"
+#include "data/for_model/intake.hpp"
 #include "data/guess/names.hpp"
-#include "data/intake.hpp"
 
 namespace datasets {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/intake.hpp"
+#include "data/for_model/intake.hpp"
 #include "data/source.hpp"
 
 // Arrays as a model's inputs.
