@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "nn/pass_watch.hpp"
 #include "passes/sharding.hpp"
+#include "quanters/observer_factory.hpp"
 #include "quanters/statistics.hpp"
 
 namespace stepgrad::quant {
@@ -214,14 +215,11 @@ class MseObserver : public HistogramObserver {
 }  // namespace
 
 QuanterFactory percentile_observer(const Spec& spec, PercentileOptions options) {
-  kernels::check_format("observer", spec.format);
-  return
-      [=](const Site& site) { return std::make_shared<PercentileObserver>(spec, site, options); };
+  return observer_factory<PercentileObserver>(spec, options);
 }
 
 QuanterFactory mse_observer(const Spec& spec, HistogramOptions options) {
-  kernels::check_format("observer", spec.format);
-  return [=](const Site& site) { return std::make_shared<MseObserver>(spec, site, options); };
+  return observer_factory<MseObserver>(spec, options);
 }
 
 }  // namespace stepgrad::quant

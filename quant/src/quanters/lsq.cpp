@@ -1,5 +1,6 @@
 #include <stepgrad/quant/lsq.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -24,7 +25,7 @@ namespace {
 constexpr float kWarmUpShare = 0.1F;
 // An estimate this many times the step replaces it instead.
 constexpr float kFarOff = 8;
-// The flag of a grid that calibration has set and no training has touched.
+// The flag of a grid that calibration has set, and neither training nor a seed has touched.
 constexpr const char* kOnlyCalibrated = "only_calibrated";
 // The flag of a grid that has seen only constant batches, which count as one.
 constexpr const char* kConstant = "constant";
@@ -116,6 +117,7 @@ void LsqQuanter::assign(const Grid& values) {
 void LsqQuanter::seed(const Range& range) {
   const NoGrad unrecorded;
   assign(covering(range));
+  set_flag(kOnlyCalibrated, false);
   set_flag(kConstant, false);
   set_batches(options_.batch_init);
 }

@@ -5,8 +5,8 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/fail.hpp"
-#include "core/kernels/quantize.hpp"
 #include "nn/pass_watch.hpp"
+#include "quanters/observer_factory.hpp"
 #include "quanters/ranges.hpp"
 #include "quanters/shared_factory.hpp"
 
@@ -112,12 +112,6 @@ class MovingAverageObserver : public ExtremesObserver {
   Tensor max_accum_ = buffer("max_accum", zeros(steps_shape()));
 };
 
-template <class Kind, class... Options>
-QuanterFactory factory(const Spec& spec, Options... options) {
-  detail::kernels::check_format("observer", spec.format);
-  return [=](const Site& site) { return std::make_shared<Kind>(spec, site, options...); };
-}
-
 }  // namespace
 
 Grid Observer::grid() const {
@@ -126,12 +120,12 @@ Grid Observer::grid() const {
   return found;
 }
 
-QuanterFactory abs_max_observer(const Spec& spec) { return factory<AbsMaxObserver>(spec); }
+QuanterFactory abs_max_observer(const Spec& spec) { return observer_factory<AbsMaxObserver>(spec); }
 
-QuanterFactory min_max_observer(const Spec& spec) { return factory<MinMaxObserver>(spec); }
+QuanterFactory min_max_observer(const Spec& spec) { return observer_factory<MinMaxObserver>(spec); }
 
 QuanterFactory moving_average_observer(const Spec& spec, MovingAverageOptions options) {
-  return factory<MovingAverageObserver>(spec, options.rate);
+  return observer_factory<MovingAverageObserver>(spec, options.rate);
 }
 
 QuanterFactory quantizing(QuanterFactory observer) {
@@ -144,7 +138,9 @@ QuanterFactory quantizing(QuanterFactory observer) {
   return is_shared ? shared(made) : made;
 }
 
-QuanterFactory abs_max(const Spec& spec) { return quantizing(factory<AbsMaxObserver>(spec, true)); }
+QuanterFactory abs_max(const Spec& spec) {
+  return quantizing(observer_factory<AbsMaxObserver>(spec, true));
+}
 
 QuanterFactory channel_wise_abs_max(Format format) { return abs_max({format, per_channel()}); }
 

@@ -1,6 +1,6 @@
 #include <stepgrad/quant/quanter.hpp>
 
-#include <cmath>
+#include <algorithm>
 
 #include <stepgrad/autograd/quantize.hpp>
 #include <stepgrad/autograd/tape.hpp>
@@ -95,27 +95,7 @@ Tensor Quanter::across_ranks(const Tensor& statistic, distributed::Reduce reduce
 }
 
 Range Quanter::extremes(const Tensor& x) const {
-  const Range range{full(steps_shape_, INFINITY), full(steps_shape_, -INFINITY)};
-  float* lows = mutable_data(range.min);
-  float* highs = mutable_data(range.max);
-  for_each_run(x, spec_.granularity, [&](int64_t step, std::span<const float> run) {
-    const float* values = run.data();
-    const size_t count = run.size();
-    float low = lows[step];
-    float high = highs[step];
-    float nan_if_not_finite = 0;  // Infinity times 0 is NaN too.
-#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : nan_if_not_finite)
-    for (size_t i = 0; i < count; ++i) {
-      low = values[i] < low ? values[i] : low;
-      high = values[i] > high ? values[i] : high;
-      nan_if_not_finite += values[i] * 0;
-    }
-    if (std::isnan(nan_if_not_finite)) {
-      fail_diverged(kWho, fmt::format("input {} holds NaN or infinity", to_string(x.shape())));
-    }
-    lows[step] = low;
-    highs[step] = high;
-  });
+  const Range range = extremes_by_step(kWho, x, spec_.granularity);
   Range all{across_ranks(range.min, distributed::Reduce::Min),
             across_ranks(range.max, distributed::Reduce::Max)};
   if (data(all.min)[0] > data(all.max)[0]) fail(kWho, "the batch is empty on every rank");

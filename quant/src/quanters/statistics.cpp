@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/fail.hpp"
+
 namespace stepgrad::quant {
 
 using namespace detail;
@@ -26,6 +28,32 @@ struct GridError {
 };
 
 }  // namespace
+
+Range extremes_by_step(std::string_view who, const Tensor& x, const Granularity& granularity) {
+  const Shape steps = granularity.steps_shape(x.shape());
+  Range range{full(steps, INFINITY), full(steps, -INFINITY)};
+  float* lows = mutable_data(range.min);
+  float* highs = mutable_data(range.max);
+  for_each_run(x, granularity, [&](int64_t step, std::span<const float> run) {
+    const float* values = run.data();
+    const size_t count = run.size();
+    float low = lows[step];
+    float high = highs[step];
+    float nan_if_not_finite = 0;  // Infinity times 0 is NaN too.
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : nan_if_not_finite)
+    for (size_t i = 0; i < count; ++i) {
+      low = values[i] < low ? values[i] : low;
+      high = values[i] > high ? values[i] : high;
+      nan_if_not_finite += values[i] * 0;
+    }
+    if (std::isnan(nan_if_not_finite)) {
+      fail_diverged(who, fmt::format("input {} holds NaN or infinity", to_string(x.shape())));
+    }
+    lows[step] = low;
+    highs[step] = high;
+  });
+  return range;
+}
 
 Tensor sums_by_step(const Tensor& x, const Granularity& granularity) {
   Tensor table = zeros({numel(granularity.steps_shape(x.shape())), 3}, DType::Float64);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 
 #include "core/kernels/layout.hpp"
 #include "core/kernels/quantize.hpp"
@@ -18,6 +19,10 @@ void for_each_run(const Tensor& x, const Granularity& granularity, const F& visi
     visit(runs.step_of(run), std::span(values + runs.begin(run), runs.length(run)));
   }
 }
+
+/// The least and the greatest of the values that share each step; throws in the name of `who` if
+/// one is not finite.
+Range extremes_by_step(std::string_view who, const Tensor& x, const Granularity& granularity);
 
 // The tables below are float64 with a row for each step, and those of several ranks add up.
 

@@ -92,6 +92,23 @@ TEST_CASE("fit_weights: a layer makes up for the error of the one before") {
   CHECK(outputs_of(net, ones({1, 1})).item() == doctest::Approx(2.5).epsilon(0.01));
 }
 
+TEST_CASE("fit_weights: a later calibration leaves the weights on their fitted grid") {
+  manual_seed(0);
+  nn::Sequential net(nn::Linear(16, 8));
+  const Tensor x = correlated({256, 16});
+  prepare(net, {.weight = lsq_plus_weight({.bits = 4})});
+  const auto steps = [&] { return clone(quanter_at(net, "0.weight_quanter").grid().scales); };
+  calibrate_on(net, x);
+  const Tensor calibrated = steps();
+  fit_weights(net, feeding(net, x));
+  const Tensor fitted = steps();
+  const Tensor results = outputs_of(net, x);
+  REQUIRE(!close(fitted, calibrated));
+  calibrate_on(net, x);
+  CHECK(identical(steps(), fitted));
+  CHECK(identical(outputs_of(net, x), results));
+}
+
 TEST_CASE("fit_weights: a loss of gain is made up for in full, with fewer samples than inputs") {
   manual_seed(0);
   const Tensor identity = where(unsqueeze(arange(200), 1) == arange(200), 1.25, 0.0);

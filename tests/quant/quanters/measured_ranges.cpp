@@ -149,6 +149,16 @@ TEST_CASE("LSQ+ that is calibrated again measures anew, unless it is frozen") {
   }
 }
 
+TEST_CASE("calibration keeps the seed of a quanter that it has calibrated before") {
+  nn::Sequential model(Stub{});
+  prepare(model, {lsq_plus_act()});
+  const Tensor x = tensor<float>({0, 255});
+  calibrate_on(model, x);
+  quanter_at(model, "0.quanter").seed({scalar(0), scalar(510)});
+  calibrate_on(model, x);
+  CHECK(close(step_of(model, "0.quanter"), scalar(2)));
+}
+
 TEST_CASE("calibration keeps learned ranges that suit the data, and replaces the others") {
   nn::Sequential model = small_mlp();
   prepare(model, presets::lsq_plus(4, 4));
