@@ -100,8 +100,7 @@ void fold_operands(LayerGraph& all) {
       if (input != kNone && !all.varies(input)) wanted[input] = true;
     }
   }
-  Tensors constants;
-  for (const Graph::Value& value : graph.values) constants.push_back(value.constant);
+  Tensors constants = all.stored_constants();
   std::map<Likeness, Tensor> known;
   const NoGrad unrecorded;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
@@ -205,10 +204,9 @@ void add_children(GraphLayer& layer) {
   fold_operands(all);
 
   Tree tree(layer);
-  Tensors constants;
+  const Tensors constants = all.stored_constants();
   std::vector<int> learned;
   for (int id = 0; id < std::ssize(graph.values); ++id) {
-    constants.push_back(graph.values[id].constant);
     if (is_learned(all, id)) learned.push_back(id);
   }
   for (const int id : learned) tree.announce(graph.values[id].name);

@@ -6,6 +6,7 @@
 #include "graph/interface.hpp"
 #include "graph/layer_graph.hpp"
 #include "graph/named_graph.hpp"
+#include "graph/reshaped_axis.hpp"
 #include "model/model_content.hpp"
 
 namespace stepgrad::quant {
@@ -54,16 +55,7 @@ std::optional<int> moved_axis(const Graph& graph, const Graph::Node& node, int a
     const auto& axes = std::get<Shape>(node.attributes.at("axes"));
     return static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
   }
-  const auto from_axis_on = [](const Shape& shape, int first) {
-    return Traits::count(Shape(shape.begin() + first, shape.end()));
-  };
-  const Shape& from = graph.values[node.inputs[0]].shape;
-  const Shape& to = graph.values[node.output].shape;
-  for (int other = 0; other < std::ssize(to); ++other) {
-    if (to[other] == from[axis] && from_axis_on(to, other) == from_axis_on(from, axis))
-      return other;
-  }
-  return std::nullopt;
+  return reshaped_axis(graph.values[node.inputs[0]].shape, graph.values[node.output].shape, axis);
 }
 
 // Takes out the softmax that an output is, perhaps in another shape, and returns its axis there.
@@ -151,8 +143,7 @@ Tensors GraphLayer::forward_many(const Tensors& inputs) {
   expect_inputs(*this, inputs);
   const LayerGraph& all = *graph_;
   const Graph& graph = all.graph;
-  Tensors values(graph.values.size());
-  std::ranges::transform(graph.values, values.begin(), &Graph::Value::constant);
+  Tensors values = all.stored_constants();
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
 
   const std::string* own_path = current_path().get();

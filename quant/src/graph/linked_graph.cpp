@@ -30,4 +30,10 @@ int LinkedGraph::only_consumer(int value) const {
   return consumers[value].size() == 1 && !is_output_[value] ? consumers[value][0] : kNone;
 }
 
+Tensors LinkedGraph::stored_constants() const {
+  Tensors constants(graph.values.size());
+  std::ranges::transform(graph.values, constants.begin(), &Graph::Value::constant);
+  return constants;
+}
+
 }  // namespace stepgrad::quant

@@ -24,6 +24,8 @@ class LinkedGraph {
   bool only_first_varies(int node) const;
   /// The one node that reads a value, if it does so once and the value is no output; else kNone.
   int only_consumer(int value) const;
+  /// By value, the constants that the graph holds.
+  Tensors stored_constants() const;
 
   Graph graph;
   std::vector<int> producer;                ///< By value: a node, or kNone.
