@@ -42,4 +42,10 @@ void Edit::train(const nn::Named<nn::Layer*>& layers, bool training) {
   });
 }
 
+void show_batch(Quanter& quanter, const Tensor& x) {
+  Edit mode;
+  mode.train(quanter, true);
+  quanter(x);
+}
+
 }  // namespace stepgrad::quant

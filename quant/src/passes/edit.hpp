@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include <stepgrad/nn/layer.hpp>
+#include <stepgrad/quant/quanter.hpp>
 
 namespace stepgrad::quant {
 
@@ -32,5 +32,8 @@ class Edit {
  private:
   std::vector<std::function<void()>> undo_;
 };
+
+/// Lets a quanter observe one batch, and leaves it in the mode that it had.
+void show_batch(Quanter& quanter, const Tensor& x);
 
 }  // namespace stepgrad::quant

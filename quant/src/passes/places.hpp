@@ -36,13 +36,18 @@ inline std::vector<Place> places_of(const nn::Named<nn::Layer*>& layers) {
 }
 inline std::vector<Place> places_of(nn::Layer& model) { return places_of(model.named_layers()); }
 
+/// The error of a pass that finds no quanters to work on.
+[[noreturn]] inline void fail_unprepared(const nn::Layer& model, std::string_view pass) {
+  detail::fail(pass, "the {} has no quanters; it must be prepared and not yet converted",
+               model.type_name());
+}
+
 /// Throws in the name of `pass` if a model has no quanters.
 inline void expect_prepared(nn::Layer& model, std::string_view pass) {
   for (const auto& entry : model.named_layers()) {
     if (dynamic_cast<const Quanter*>(entry.second) != nullptr) return;
   }
-  detail::fail(pass, "the {} has no quanters; it must be prepared and not yet converted",
-               model.type_name());
+  fail_unprepared(model, pass);
 }
 
 /// All quanters of a prepared model, in slots or not.

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 
-#include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/quant/lsq.hpp>
 #include <stepgrad/quant/observers.hpp>
@@ -11,10 +10,10 @@
 #include "core/tensor_impl.hpp"
 #include "nn/layer_access.hpp"
 #include "passes/edit.hpp"
+#include "passes/follow_placement.hpp"
 #include "passes/places.hpp"
 #include "passes/rules.hpp"
 #include "passes/sharding.hpp"
-#include "passes/stubs.hpp"
 #include "quanters/ranges.hpp"
 #include "quanters/shared_factory.hpp"
 
@@ -197,11 +196,7 @@ class Preparation {
 
   void start_quanters() {
     for (const auto& [quanter, range] : seeds_) quanter->seed(range);
-    for (const auto& [quanter, weight] : weights_) {
-      Edit mode;
-      mode.train(*quanter, true);
-      (*quanter)(weight);  // In training mode, a call makes it observe.
-    }
+    for (const auto& [quanter, weight] : weights_) show_batch(*quanter, weight);
   }
 
   static const nn::Child* output_stub(const nn::Layer& layer) {

@@ -123,10 +123,8 @@ std::vector<FloatLayerReport> float_layers(nn::Layer& model, const std::vector<P
 Report report(nn::Layer& model, const Tensors& inputs) {
   const NoGrad unrecorded;
   std::vector<Place> places = places_of(model);
-  if (std::ranges::none_of(places, [](const Place& place) { return place.holds<Quanter>(); })) {
-    fail("report", "the {} has no quanters; it must be prepared and not yet converted",
-         model.type_name());
-  }
+  if (std::ranges::none_of(places, [](const Place& place) { return place.holds<Quanter>(); }))
+    fail_unprepared(model, "report");
   Edit temporary;
   temporary.train(model, false);
   std::vector<Place> quantized;
@@ -146,16 +144,15 @@ Report report(nn::Layer& model, const Tensors& inputs) {
     if (!place.child) continue;
     quantized.push_back(place);
     if (outputs.contains(place.owner)) continue;
-    const nn::HookHandle hook = place.owner->add_hook(
-        [&quantizing, &seen = outputs[place.owner]](nn::Layer&, const Tensors&, Tensors& results) {
-          for (const Tensor& result : results) {
-            if (result.dtype() != DType::Float32) continue;
-            if (!quantizing) seen.in_float.push_back(snapshot(result));
-            if (quantizing && seen.compared < seen.in_float.size())
-              seen.powers.add(seen.in_float[seen.compared++], result);
-          }
-        });
-    temporary.on_undo([hook] { hook.remove(); });
+    temporary.add_hook(*place.owner, [&quantizing, &seen = outputs[place.owner]](
+                                         nn::Layer&, const Tensors&, Tensors& results) {
+      for (const Tensor& result : results) {
+        if (result.dtype() != DType::Float32) continue;
+        if (!quantizing) seen.in_float.push_back(snapshot(result));
+        if (quantizing && seen.compared < seen.in_float.size())
+          seen.powers.add(seen.in_float[seen.compared++], result);
+      }
+    });
   }
 
   model(inputs);

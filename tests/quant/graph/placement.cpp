@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "quant/nets/exact.hpp"
 
@@ -179,6 +180,34 @@ TEST_CASE("formats that no integer step reads are not placed") {
   const auto weights = branching();
   quant::place_quanters(*weights, quant::presets::weight_only(4, 2));
   CHECK(widths_of(*weights).empty());
+}
+
+TEST_CASE("linear layers with steps along the last axis keep their own quanters") {
+  Net net;
+  const nn::Child left = net.child("left", nn::Linear(6, 8));
+  const nn::Child right = net.child("right", nn::Linear(6, 8));
+  const nn::Child head = net.child("head", nn::Linear(8, 2));
+  net.body = [&](const Tensors& x) { return Tensors{head(left(x[0]) + right(x[0]))}; };
+  const auto model = thawed(net, {6});
+  quant::place_quanters(*model, {quant::lsq({{Encoding::Signed, 4}, per_channel(-1)})});
+  CHECK(widths_of(*model) == Widths{{"left", 4}, {"right", 4}, {"head", 4}});
+  CHECK(model->input_quanter("left").as<quant::Quanter>().steps_shape() == Shape{6});
+}
+
+TEST_CASE("Stubs use a shared quanter too, or share a second where it has under 8 bits") {
+  for (const int bits : {8, 4}) {
+    INFO(bits, " bits");
+    const auto model = branching();
+    quant::place_quanters(*model, {quant::shared(quant::lsq_plus_act({.bits = bits}))});
+    std::multiset<int> widths;
+    for (const auto& entry : model->named_layers()) {
+      if (const auto* quanter = dynamic_cast<const quant::Quanter*>(entry.second))
+        widths.insert(quanter->spec().format.bits);
+    }
+    const std::multiset<int> wanted = bits == 8 ? std::multiset{8} : std::multiset{4, 8};
+    CHECK(widths == wanted);
+    CHECK(model->find("add_output.quanter").as<quant::Quanter>().spec().format.bits == 8);
+  }
 }
 
 TEST_CASE("preparing again keeps the placement, and starts from the calibrated ranges") {
