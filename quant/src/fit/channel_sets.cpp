@@ -10,8 +10,6 @@ using namespace detail;
 
 namespace {
 
-constexpr int kAbsent = Recording::kAbsent;
-
 // Joins the values that must scale alike, and notes those that must not scale at all.
 class SetFinder {
  public:
@@ -95,7 +93,8 @@ class SetFinder {
       return result.size() >= 2 && shape(id).size() >= 2 && shape(id)[0] == result[0] &&
              shape(id)[1] == result[1];
     };
-    if (in.empty() || in[0] == kAbsent) return {};
+    // A quanter's grid is for the values as they are.
+    if (call.quanter != nullptr || in.empty() || in[0] == kAbsent) return {};
     const std::string_view op = call.op->name();
     if (op == "add" || op == "subtract") {
       const auto fits = [&](int id) {

@@ -20,8 +20,9 @@ using namespace detail;
 
 namespace {
 
-constexpr std::string_view kWho = "choose_weight_bits";
-constexpr RecordingLimit kLimit{.bytes = int64_t{1} << 29, .is_pause = quantizes_a_weight};
+constexpr std::string_view kChooseBits = "choose_weight_bits";
+constexpr RecordingLimit kChooseBitsLimit{.bytes = int64_t{1} << 29,
+                                          .is_pause = quantizes_a_weight};
 constexpr int kFewestBits = 2;
 // Each bit beyond this is taken to leave a quarter of the squared error.
 constexpr int kMostBitsTried = 5;
@@ -49,7 +50,7 @@ class Judge {
         total += sum(error * error).item() / (powers_[i] > 0 ? powers_[i] : 1);
       }
     }
-    if (!std::isfinite(total)) fail_diverged(kWho, "the model's outputs are not finite");
+    if (!std::isfinite(total)) fail_diverged(kChooseBits, "the model's outputs are not finite");
     return total;
   }
 
@@ -87,7 +88,7 @@ std::vector<bool> free_to_choose(const std::vector<QuantizedWeight>& weights,
   for (const QuantizedWeight& weight : weights)
     layers.insert(weight.layers.begin(), weight.layers.end());
   for (const std::string& layer : budget.keep) {
-    if (!layers.contains(layer)) fail(kWho, "no layer \"{}\" has a quantized weight", layer);
+    if (!layers.contains(layer)) fail(kChooseBits, "no layer \"{}\" has a quantized weight", layer);
   }
   const auto stays = [&](const std::string& layer) {
     return layers.count(layer) > 1 || std::ranges::count(budget.keep, layer) > 0;
@@ -132,7 +133,8 @@ std::vector<int64_t> chosen_bits(const std::vector<Recording>& recordings,
     most += bytes_at(weights[i], present_bits(weights[i]));
   }
   if (budget.max_bytes < least)
-    fail(kWho, "the weights take at least {} bytes, so {} are too few", least, budget.max_bytes);
+    fail(kChooseBits, "the weights take at least {} bytes, so {} are too few", least,
+         budget.max_bytes);
   if (budget.max_bytes >= most) return bits;
 
   const Variant unchanged;
@@ -165,12 +167,12 @@ std::vector<int64_t> chosen_bits(const std::vector<Recording>& recordings,
 
 nn::Named<int> choose_weight_bits(nn::Layer& model, const std::function<void()>& run,
                                   const ChooseWeightBitsOptions& options) {
-  expect_prepared(model, kWho);
+  expect_prepared(model, kChooseBits);
   const NoGrad unrecorded;
   std::map<std::string, int64_t> by_layer;
   {
     const GatheredShards whole(model);
-    const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
+    const std::vector<Recording> recordings = record(kChooseBits, model, run, kChooseBitsLimit);
     const std::vector<QuantizedWeight> weights = quantized_weights(model, recordings);
     const std::vector<int64_t> bits = chosen_bits(recordings, weights, options);
     for (size_t i = 0; i < weights.size(); ++i) {

@@ -24,8 +24,8 @@ using namespace detail;
 
 namespace {
 
-constexpr std::string_view kWho = "equalize";
-constexpr RecordingLimit kLimit{.bytes = int64_t{1} << 29};
+constexpr std::string_view kEqualize = "equalize";
+constexpr RecordingLimit kEqualizeLimit{.bytes = int64_t{1} << 29};
 // The least size that a channel is taken to have, beside the largest.
 constexpr double kLeastShare = 1e-6;
 // A channel that a ReLU has nearly silenced on these samples may speak on others, so its range is
@@ -51,7 +51,7 @@ Ranges channel_ranges(const std::vector<Recording>& recordings,
   const Variant unchanged;
   for (const Recording& recording : recordings) {
     if (recording.size() != first.size())
-      fail(kWho, "the model ran other ops for some batches; `run` must call the whole model");
+      fail(kEqualize, "the model ran other ops for some batches; `run` must call the whole model");
     Replay replay(recording, unchanged);
     for (auto& [call, range] : ranges) {
       const Tensor x = replay.result_of(call);
@@ -60,7 +60,7 @@ Ranges channel_ranges(const std::vector<Recording>& recordings,
       range = united(range, {min(x, others), max(x, others)});
       if (std::isfinite(sum(range.max - range.min).item())) continue;
       const PathScope scope(recording.calls[call].path);
-      fail_diverged(kWho, "the result holds NaN or infinity");
+      fail_diverged(kEqualize, "the result holds NaN or infinity");
     }
   }
   return ranges;
@@ -227,10 +227,11 @@ class Scaler {
 
 void equalize(GraphLayer& model, const std::function<void()>& run, const EqualizeOptions& options) {
   if (!(options.strength >= 0 && options.strength <= 1))
-    fail(kWho, "the strength must be from 0 to 1, not {}", options.strength);
-  if (!places_of(model).empty()) fail(kWho, "the model is prepared already; equalize it before");
+    fail(kEqualize, "the strength must be from 0 to 1, not {}", options.strength);
+  if (!places_of(model).empty())
+    fail(kEqualize, "the model is prepared already; equalize it before");
   change_whole(model, [&] {
-    const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
+    const std::vector<Recording> recordings = record(kEqualize, model, run, kEqualizeLimit);
     const std::vector<ChannelSet> sets = channel_sets(recordings[0]);
     Scaler scaler(recordings, channel_ranges(recordings, sets), options.strength);
     for (const ChannelSet& set : sets) scaler.scale(set);

@@ -19,7 +19,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::string_view kWho = "fit_ranges";
+constexpr std::string_view kFitRanges = "fit_ranges";
 // The factors by which an end moves. Before a ReLU or a swish, the lower one has far to go.
 constexpr float kUpperMove = 0.8F;
 constexpr float kLowerMove = 0.6F;
@@ -35,7 +35,7 @@ bool quantizes_an_activation(const Recording::Call& call) {
   return call.quanter != nullptr && !call.quanter->site().weight_shape;
 }
 
-constexpr RecordingLimit kLimit{
+constexpr RecordingLimit kFitRangesLimit{
     .bytes = int64_t{1} << 29, .is_pause = quantizes_an_activation, .replays = 3};
 
 // Where the errors of a quanter's call are judged: behind the first product that they reach, with
@@ -194,9 +194,9 @@ Calls single_calls(const std::vector<Recording>& recordings) {
 }  // namespace
 
 void fit_ranges(nn::Layer& model, const std::function<void()>& run) {
-  expect_calibrated(model, kWho);
+  expect_calibrated(model, kFitRanges);
   change_whole(model, [&] {
-    const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
+    const std::vector<Recording> recordings = record(kFitRanges, model, run, kFitRangesLimit);
     const Variant unchanged;
     std::vector<Replay> replays = replays_of(recordings, unchanged);
     for (const auto& [quanter, calls] : single_calls(recordings)) {

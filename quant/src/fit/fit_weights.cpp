@@ -10,15 +10,15 @@
 namespace stepgrad::quant {
 namespace {
 
-constexpr std::string_view kWho = "fit_weights";
-constexpr RecordingLimit kLimit{
+constexpr std::string_view kFitWeights = "fit_weights";
+constexpr RecordingLimit kFitWeightsLimit{
     .bytes = int64_t{1} << 30, .is_pause = quantizes_a_weight, .replays = 2};
 
 // Returns its error over that of nearest rounding.
 double fit_weight(const QuantizedWeight& weight, Moments moments, Variant& quantized) {
   Quanter& quanter = *weight.quanter;
   const WeightFit fit(weight, std::move(moments));
-  const Grid before = detail::kernels::settle(kWho, quanter.grid(), weight.weight.shape());
+  const Grid before = detail::kernels::settle(kFitWeights, quanter.grid(), weight.weight.shape());
   Grid grid = before;
   if (takes_grids(quanter)) {
     const Grid best = fit.best_grid(quanter.spec());
@@ -33,14 +33,14 @@ double fit_weight(const QuantizedWeight& weight, Moments moments, Variant& quant
 }  // namespace
 
 std::vector<FittedLayer> fit_weights(nn::Layer& model, const std::function<void()>& run) {
-  expect_calibrated(model, kWho);
+  expect_calibrated(model, kFitWeights);
   std::vector<FittedLayer> errors;
   change_whole(model, [&] {
-    const std::vector<Recording> recordings = record(kWho, model, run, kLimit);
+    const std::vector<Recording> recordings = record(kFitWeights, model, run, kFitWeightsLimit);
     const std::vector<QuantizedWeight> weights = quantized_weights(model, recordings);
     const Variant unchanged;
     Variant fitted;
-    for (const Quanter* quanter : quanters_of(model, kWho)) {
+    for (const Quanter* quanter : quanters_of(model, kFitWeights)) {
       if (quanter->enabled()) fitted.grids[quanter] = quanter->grid();
     }
     std::vector<Replay> in_float = replays_of(recordings, unchanged);

@@ -31,9 +31,7 @@ Grid offer_grid(Quanter& quanter, const Grid& wanted, const Tensor& example) {
   }
   for (const auto& entry : quanter.named_buffers())
     entry.second.copy_from(zeros(entry.second.shape(), entry.second.dtype()));
-  Edit mode;
-  mode.train(quanter, true);
-  quanter(example);
+  show_batch(quanter, example);
   return quanter.grid();
 }
 

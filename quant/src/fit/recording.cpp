@@ -18,8 +18,6 @@ using namespace detail;
 
 namespace {
 
-constexpr int kAbsent = Recording::kAbsent;
-
 int64_t bytes_of(const Recording::Value& value) {
   return value.type.numel() * int64_t{sizeof(float)};
 }

@@ -10,9 +10,11 @@
 
 namespace stepgrad::quant {
 
+/// In place of a call or a value.
+constexpr int kAbsent = detail::Graph::kAbsent;
+
 /// The ops and quanters that one batch went through, with all that it takes to run them again.
 struct Recording {
-  static constexpr int kAbsent = detail::Graph::kAbsent;
   // The operands of a product, and of a BatchNorm.
   static constexpr int kWeight = 1;
   static constexpr int kBias = 2;

@@ -38,7 +38,7 @@ Tensor Replay::result_of(int call) {
     const Recording::Call& due = recording_->calls[next_];
     Tensors operands;
     for (const int input : due.inputs)
-      operands.push_back(input == Recording::kAbsent ? Tensor() : (*this)[input]);
+      operands.push_back(input == kAbsent ? Tensor() : (*this)[input]);
     const PathScope scope(due.path);
     if (due.op) {
       result = detail::apply(due.op, operands);
@@ -55,7 +55,7 @@ Tensor Replay::result_of(int call) {
     };
     forget_if_done(due.output);
     for (const int input : due.inputs) {
-      if (input != Recording::kAbsent) forget_if_done(input);
+      if (input != kAbsent) forget_if_done(input);
     }
   }
   return result;

@@ -25,7 +25,7 @@ using Eigen::MatrixXf;
 
 namespace {
 
-constexpr std::string_view kWho = "fit";
+constexpr std::string_view kFit = "fit";
 constexpr Index kRowsAtOnce = 64;
 constexpr Index kColumnsAtOnce = 32;
 constexpr int kMostSweeps = 3;
@@ -68,7 +68,7 @@ class Solver::Part {
     order_.resize(columns_);
     std::iota(order_.begin(), order_.end(), 0);
     const float variance = std::max(moments.diagonal().mean(), least_variance);
-    if (!std::isfinite(variance)) fail_diverged(kWho, "the product's input is not finite");
+    if (!std::isfinite(variance)) fail_diverged(kFit, "the product's input is not finite");
     std::ranges::stable_sort(order_, {}, [&](Index j) { return moments(j, j); });
 
     const float scarcity = static_cast<float>(columns_) / static_cast<float>(patches);
@@ -77,7 +77,7 @@ class Solver::Part {
     factor_ = moments(order_, order_);
     factor_.diagonal().array() += damping;
     if (Eigen::LLT<Eigen::Ref<RowMatrix>>(factor_).info() != Eigen::Success)
-      fail_diverged(kWho, "the product's input is too large");
+      fail_diverged(kFit, "the product's input is too large");
     factor_.triangularView<Eigen::StrictlyUpper>().setZero();
   }
 
@@ -252,7 +252,7 @@ Solver::Solver(const Moments& moments, const Tensor& weight) {
   float* ideal = mutable_data(ideal_);
   for_all_rows(parts_, weight.shape(),
                [&](const Part& part, Rows rows) { part.move(rows, moves, share, ideal); });
-  if (!std::isfinite(sum(ideal_).item())) fail_diverged(kWho, "the product's result is not finite");
+  if (!std::isfinite(sum(ideal_).item())) fail_diverged(kFit, "the product's result is not finite");
 }
 
 Solver::~Solver() = default;

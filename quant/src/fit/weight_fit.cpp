@@ -31,20 +31,6 @@ Tensor step_indices(const Shape& shape, const Granularity& granularity) {
   return indices;
 }
 
-// The least and the greatest of the values that share each step.
-Range extremes_by_step(const Tensor& values, const Tensor& steps, const Shape& shape) {
-  Range range{full(shape, INFINITY), full(shape, -INFINITY)};
-  float* low = mutable_data(range.min);
-  float* high = mutable_data(range.max);
-  const auto* step = data<int32_t>(steps);
-  for (const float value : values.read<float>()) {
-    low[*step] = std::min(low[*step], value);
-    high[*step] = std::max(high[*step], value);
-    ++step;
-  }
-  return range;
-}
-
 }  // namespace
 
 WeightFit::WeightFit(const QuantizedWeight& weight, Moments moments)
@@ -59,7 +45,8 @@ WeightFit::WeightFit(const QuantizedWeight& weight, Moments moments)
 // first far apart, and then ever nearer around the best.
 Grid WeightFit::best_grid(const Spec& spec) const {
   const Shape shape = spec.granularity.steps_shape(weight_.shape());
-  const Range whole = extremes_by_step(solver_.ideal(), steps_, shape);
+  const Range whole = extremes_by_step(
+      "fit", as_weight(solver_.ideal(), moments_.sizes, weight_.shape()), spec.granularity);
   const auto grid_for = [&](const Tensor& shares) {
     return kernels::settle("fit", covering(spec, {whole.min * shares, whole.max * shares}),
                            weight_.shape());

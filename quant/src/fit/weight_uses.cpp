@@ -12,8 +12,6 @@ using namespace detail;
 
 namespace {
 
-constexpr int kAbsent = Recording::kAbsent;
-
 // Whether two products see a weight as the same matrices.
 bool have_same_rows(const ProductSizes& a, const ProductSizes& b) {
   return a.transposed == b.transposed && a.geometry.groups == b.geometry.groups &&

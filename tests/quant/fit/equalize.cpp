@@ -144,6 +144,16 @@ TEST_CASE("equalize: tied weights and values that are outputs stay as they are")
   CHECK(before.unchanged());
 }
 
+TEST_CASE("equalize: no factor passes a quanter that stands outside any slot") {
+  nn::Sequential net = small_mlp();
+  const Tensor x = randn({32, 6});
+  const auto graph = thaw(freeze(net, x));
+  graph->replace("0", nn::Sequential(nn::Linear(6, 5), lsq_plus_act()(Site{})));
+  const Snapshot before(*graph);
+  equalize(*graph, feeding(*graph, x));
+  CHECK(before.unchanged());
+}
+
 TEST_CASE("equalize: a failure names its cause and changes nothing") {
   nn::Sequential net = small_mlp();
   const Tensor x = randn({32, 6});
