@@ -58,6 +58,11 @@ const Call* call_of(const Tensor& x, std::string_view op) {
   return call != nullptr && call->op == op ? call : nullptr;
 }
 
+Tensor operand_of(X y, std::string_view op) {
+  const Call* call = call_of(y, op);
+  return call != nullptr ? call->operands[0] : Tensor();
+}
+
 std::vector<const Call*> Network::calls() const {
   std::map<size_t, const Call*> needed;
   for (Tensors open = outputs; !open.empty();) {

@@ -34,7 +34,14 @@ struct Call {
 const Call* call_of(const Tensor& x);
 /// The same, but null too unless it is that op.
 const Call* call_of(const Tensor& x, std::string_view op);
+/// The first operand of the call that makes `y`, if it is that op; else undefined.
+Tensor operand_of(X y, std::string_view op);
 inline bool varies(const Tensor& x) { return call_of(x) != nullptr; }
+
+/// Whether an op has a weight and a bias, with which it becomes a child of the GraphLayer.
+inline bool becomes_child(std::string_view op) {
+  return op.starts_with("conv") || op == "linear" || op == "batch_norm";
+}
 
 /// A network at one batch size, as the calls between its ends.
 struct Network {

@@ -245,6 +245,15 @@ OnnxFile::OnnxFile(const std::filesystem::path& file) : path(file), bytes(conten
   expect_at_most(inputs.size(), limits::kGraphInputsOrOutputs, "inputs");
 }
 
+std::vector<Text> split(Text text, char separator) {
+  std::vector<Text> parts;
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find(separator, begin), text.size());
+    if (end > begin) parts.push_back(text.substr(begin, end - begin));
+  }
+  return parts;
+}
+
 std::string printable(Text text) {
   constexpr size_t kMost = 120;
   std::string shown = text.size() > kMost ? "..." : "";

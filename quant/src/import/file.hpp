@@ -73,6 +73,9 @@ struct OnnxFile {
   std::vector<Text> outputs;
 };
 
+/// The parts between separators, without the empty ones.
+std::vector<Text> split(Text text, char separator);
+
 /// Text of the file for a message: short, and with nothing that a terminal would act on.
 std::string printable(Text text);
 

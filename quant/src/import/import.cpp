@@ -11,7 +11,8 @@
 #include "graph/named_graph.hpp"
 #include "import/batch.hpp"
 #include "import/idioms.hpp"
-#include "import/names.hpp"
+#include "import/settle_names.hpp"
+#include "import/support.hpp"
 #include "import/translator.hpp"
 
 namespace stepgrad::quant {

@@ -352,7 +352,7 @@ Tensor resize_axes(C c) {
        chosen<Nearest>(rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})});
 }
 
-const OpRow kRows[] = {
+const OpRow kLayerRows[] = {
     {"Conv", convolution,
      "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides"},
     {"ConvTranspose", transposed_convolution,
@@ -391,6 +391,6 @@ const OpRow kRows[] = {
 
 }  // namespace
 
-std::span<const OpRow> layer_rows() { return kRows; }
+std::span<const OpRow> layer_rows() { return kLayerRows; }
 
 }  // namespace stepgrad::quant::importing

@@ -154,7 +154,7 @@ Tensor swish_of(C c) {
 
 // Before opset 13, all axes from `axis` on count as one.
 template <Tensor (*kFunction)(X, int)>
-Tensor normalized(C c) {
+Tensor softmax_like(C c) {
   if (c.file.opset >= 13) return kFunction(c[0], c.axis(-1));
   return reshape(kFunction(flatten(c[0], c.axis(1)), c.axis(1)), c[0].shape());
 }
@@ -212,7 +212,7 @@ Tensor index_of(C c) {
 constexpr Text kOfReductions = "axes keepdims noop_with_empty_axes";
 constexpr Text kOfIndices = "axis keepdims select_last_index=0";
 
-const OpRow kRows[] = {
+const OpRow kMathRows[] = {
     {"Add", binary<kAdd>},
     {"Sub", binary<kSubtract>},
     {"Mul", binary<kMultiply>},
@@ -257,13 +257,13 @@ const OpRow kRows[] = {
     {"HardSigmoid", hard_sigmoid, "alpha beta"},
     {"HardSwish", unary<hardswish>},
     {"LeakyRelu", [](C c) { return leaky_relu(c[0], c.real("alpha", 0.01F)); }, "alpha"},
-    {"LogSoftmax", normalized<log_softmax>, "axis"},
+    {"LogSoftmax", softmax_like<log_softmax>, "axis"},
     {"Mish", [](C c) { return c[0] * tanh(softplus(c[0])); }},
     {"PRelu", [](C c) { return where(c[0] > 0, c[0], c[0] * c[1]); }},
     {"Relu", unary<relu>},
     {"Selu", selu, "alpha gamma"},
     {"Sigmoid", unary<sigmoid>},
-    {"Softmax", normalized<softmax>, "axis"},
+    {"Softmax", softmax_like<softmax>, "axis"},
     {"Softplus", unary<softplus>},
     {"Softsign", [](C c) { return c[0] / (abs(c[0]) + 1); }},
     {"Swish", swish_of, "alpha"},
@@ -285,6 +285,6 @@ const OpRow kRows[] = {
 
 }  // namespace
 
-std::span<const OpRow> math_rows() { return kRows; }
+std::span<const OpRow> math_rows() { return kMathRows; }
 
 }  // namespace stepgrad::quant::importing

@@ -4,7 +4,7 @@
 
 #include "autograd/onnx_ops.hpp"
 #include "core/kernels/elementwise.hpp"
-#include "import/names.hpp"
+#include "import/exporter_names.hpp"
 #include "import/node_reader.hpp"
 
 namespace stepgrad::quant::importing {
@@ -128,7 +128,7 @@ Tensor concatenate(C c) {
   return parts.size() > 1 ? concat(parts, axis) : parts.empty() ? c[0] : parts[0];
 }
 
-Tensor split(C c) {
+Tensor split_along_axis(C c) {
   const int axis = c.axis(0);
   const int64_t size = c[0].size(axis);
   const int64_t count = std::max<int64_t>(std::ssize(c.node.outputs), 1);
@@ -284,7 +284,7 @@ Tensor space_to_depth(C c) {
   return flatten(permute(blocks, {0, 3, 5, 1, 2, 4}), 1, 3);
 }
 
-const OpRow kRows[] = {
+const OpRow kShapeRows[] = {
     {"Cast", [](C c) { return as_dtype(c[0], computed_dtype(c.integer("to", 0))); },
      "to saturate round_mode"},
     {"CastLike", [](C c) { return as_dtype(c[0], c[1].dtype()); }, "saturate round_mode"},
@@ -306,7 +306,7 @@ const OpRow kRows[] = {
     {"Size", [](C c) { return tensor<int64_t>({c[0].numel()}, {}); }},
     {"Slice", slice_axes, "starts ends axes"},
     {"SpaceToDepth", space_to_depth, "blocksize"},
-    {"Split", split, "axis split num_outputs"},
+    {"Split", split_along_axis, "axis split num_outputs"},
     {"Squeeze", squeeze_axes, "axes"},
     {"Tile", tile},
     {"Transpose", transpose_axes, "perm"},
@@ -315,6 +315,6 @@ const OpRow kRows[] = {
 
 }  // namespace
 
-std::span<const OpRow> shape_rows() { return kRows; }
+std::span<const OpRow> shape_rows() { return kShapeRows; }
 
 }  // namespace stepgrad::quant::importing

@@ -58,7 +58,7 @@ int64_t external_number(const FileTensor& stored, Text key, int64_t absent) {
 }
 
 bool lies_in(const fs::path& file, const fs::path& folder) {
-  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
 }  // namespace

@@ -5,9 +5,6 @@
 
 namespace stepgrad::quant::importing {
 
-/// Throws if the file is quantized already, or else with all the nodes that cannot be translated.
-void expect_supported(const OnnxFile& file);
-
 /// Turns the nodes of a supported file into our ops.
 class Translator {
  public:
