@@ -1,10 +1,10 @@
 // From the flags to the files in --out.
 #include <fmt/format.h>
 
-#include <numeric>
 #include <optional>
 
 #include "cli/float_note.hpp"
+#include "data/labels.hpp"
 #include "data/text.hpp"
 #include "mnist_qat/settings.hpp"
 #include "models.hpp"
@@ -112,8 +112,7 @@ void run(const Settings& settings) {
   const std::vector<int64_t> read_back = data.test.predict(saved);
   const double trained_accuracy = data.test.accuracy(trained);
   const double accuracy = data.test.accuracy(read_back);
-  const int64_t agreement = std::transform_reduce(trained.begin(), trained.end(), read_back.begin(),
-                                                  int64_t{0}, std::plus(), std::equal_to());
+  const int64_t agreement = datasets::count_alike(trained, read_back);
   const int64_t bytes = folder->model_bytes();
 
   const detail::TextRows results = {

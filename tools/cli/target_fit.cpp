@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/shape.hpp>
+
+#include "data/labels.hpp"
 
 using namespace stepgrad;
 
@@ -17,9 +18,7 @@ std::vector<int64_t> classes_of(const Tensor& logits) {
 
 std::optional<double> percent_alike(const std::vector<int64_t>& a, const std::vector<int64_t>& b) {
   if (a.empty()) return std::nullopt;
-  const int64_t same = std::transform_reduce(a.begin(), a.end(), b.begin(), int64_t{0}, std::plus(),
-                                             std::equal_to());
-  return 100 * static_cast<double>(same) / static_cast<double>(a.size());
+  return 100 * static_cast<double>(datasets::count_alike(a, b)) / static_cast<double>(a.size());
 }
 
 void TargetFit::add_yes_or_no(double value, double target) {

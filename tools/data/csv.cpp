@@ -108,10 +108,7 @@ class PixelTable {
  private:
   void add_pixel(std::string_view cell, size_t column, int64_t line) {
     if (const std::optional<double> value = number_in(cell)) return pixels_.add(*value, line);
-    const std::string& name = columns_.names[column];
-    fail(line_in(file_, line), "the pixel in column {}{} is {}", column + 1,
-         name.empty() ? "" : fmt::format(" ({})", cited(name)),
-         cell.empty() ? "missing" : cited(cell) + ", which is no number");
+    refuse_cell(line_in(file_, line), "pixel", column, columns_.names[column], cell, "no number");
   }
 
   bool decide_labels_first() {
@@ -152,8 +149,7 @@ Part read_csv(const std::filesystem::path& path, Reading& reading) {
   Lines lines(path);
   Head head(lines, path.string());
   PixelTable table(path.string(), take_columns(head, path.string(), reading), reading);
-  for (const Line& line : head.lines()) table.add(head.cells_of(line), line.number);
-  for (Line line; lines.next(line);) table.add(head.cells_of(line), line.number);
+  head.for_each_row([&](const Cells& cells, int64_t line) { table.add(cells, line); });
   return table.finish();
 }
 

@@ -41,7 +41,14 @@ void expect_room(size_t rows, int64_t bytes, const std::string& file, int64_t li
        limits::kRows, kBytes >> 30);
 }
 
-Head::Head(Lines& lines, std::string file) : file_(std::move(file)) {
+void refuse_cell(const std::string& where, const char* what, size_t column,
+                 const std::string& column_name, std::string_view cell, const char* fault) {
+  fail(where, "the {} in column {}{} is {}", what, column + 1,
+       column_name.empty() ? "" : fmt::format(" ({})", cited(column_name)),
+       cell.empty() ? "missing" : fmt::format("{}, which is {}", cited(cell), fault));
+}
+
+Head::Head(Lines& lines, std::string file) : rest_(lines), file_(std::move(file)) {
   size_t bytes = 0;
   for (Line line;
        lines_.size() < limits::kHeadLines && bytes <= limits::kLineBytes && lines.next(line);) {
@@ -98,6 +105,11 @@ Heading Head::take_heading(std::optional<size_t> header, size_t first, Notes& no
     notes.push_back(where + ": these numbers count up, so they are taken as the header.");
   lines_.erase(lines_.begin(), lines_.begin() + static_cast<ptrdiff_t>(first));
   return heading;
+}
+
+void Head::for_each_row(const std::function<void(const Cells&, int64_t)>& visit) {
+  for (const Line& line : lines_) visit(cells_of(line), line.number);
+  for (Line line; rest_.next(line);) visit(cells_of(line), line.number);
 }
 
 const Cells& Head::cells_of(const Line& line) {

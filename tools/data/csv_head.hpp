@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +34,12 @@ void expect_width(const Cells& cells, size_t width, int64_t top, const std::stri
 /// Throws if a table that holds so many rows and bytes may not take this line too.
 void expect_room(size_t rows, int64_t bytes, const std::string& file, int64_t line);
 
+/// Throws for a cell that is empty, or else has the `fault`. It should hold `what`, such as
+/// "pixel".
+[[noreturn]] void refuse_cell(const std::string& where, const char* what, size_t column,
+                              const std::string& column_name, std::string_view cell,
+                              const char* fault);
+
 struct Heading {
   std::vector<std::string> names;  ///< Of all columns; "" if there is no header.
   int64_t line = 0;                ///< Of the header, or else of the first row.
@@ -41,6 +48,7 @@ struct Heading {
 /// The first lines of a table, which tell the separator and where the rows start.
 class Head {
  public:
+  /// `lines` must outlive it.
   Head(Lines& lines, std::string file);
 
   const std::vector<Line>& lines() const { return lines_; }
@@ -55,6 +63,9 @@ class Head {
   /// Drops the lines above the row `first`, of which one may be the header.
   Heading take_heading(std::optional<size_t> header, size_t first, Notes& notes);
 
+  /// Visits the lines that are left here, and then the rest of the file.
+  void for_each_row(const std::function<void(const Cells& cells, int64_t line)>& visit);
+
   /// The cells of any line of the table, until the next call.
   const Cells& cells_of(const Line& line);
   Cells cells_at(size_t index) { return cells_of(lines_[index]); }
@@ -62,6 +73,7 @@ class Head {
  private:
   void cut(const Line& line, char separator);
 
+  Lines& rest_;
   std::string file_;
   std::vector<Line> lines_;
   Cells cells_;

@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "data/csv.hpp"
 #include "data/csv_lines.hpp"
+#include "data/guess/archive.hpp"
 #include "data/keys.hpp"
 #include "data/share.hpp"
 #include "data/source.hpp"
@@ -16,8 +17,6 @@ using detail::fail;
 
 namespace datasets {
 namespace {
-
-using namespace keys;
 
 Part part_of(const Found& found, Reading& reading) {
   if (!found.table.empty()) return read_csv(found.table, reading);
@@ -80,10 +79,7 @@ Dataset read(const fs::path& path, const Options& options) {
   if (data.classes.size() < 2)
     fail(train.source, "every image has the label {}, and training needs two",
          cited(data.classes[0]));
-  if (data.classes != numbered_classes(std::ssize(data.classes)))
-    data.metadata[kClasses] = joined(data.classes);
-  if (options.pixel_max > 0) data.metadata[kPixelMax] = fmt::format("{}", options.pixel_max);
-  if (labels_first) data.metadata[kLabelColumn] = *labels_first ? "first" : "last";
+  data.metadata = metadata_of(data.classes, options, labels_first);
   const Samples all = samples_of(train, data.classes);
   data.notes.push_back(fmt::format("Read {} images of {} in {} classes ({}) from {}.", all.size(),
                                    size_text(all.images), data.classes.size(), listed(data.classes),
@@ -98,7 +94,7 @@ Dataset read(const fs::path& path, const Options& options) {
     data.test = share(all, Share::HeldOut);
     if (!data.test.images.defined())
       fail(train.source, "no two images have the same label, so none can be held out for testing");
-    data.metadata[kHeldOutFrom] = all.fingerprint();
+    data.metadata[keys::kHeldOutFrom] = all.fingerprint();
     data.notes.push_back(fmt::format(
         "There are no test images, so {} of these, a tenth of each class, are held out.",
         data.test.size()));
@@ -107,10 +103,19 @@ Dataset read(const fs::path& path, const Options& options) {
   return data;
 }
 
+Metadata metadata_of(const std::vector<std::string>& classes, const Options& options,
+                     std::optional<bool> labels_first) {
+  Metadata metadata;
+  if (classes != numbered_classes(std::ssize(classes))) metadata[keys::kClasses] = joined(classes);
+  if (options.pixel_max > 0) metadata[keys::kPixelMax] = fmt::format("{}", options.pixel_max);
+  if (labels_first) metadata[keys::kLabelColumn] = *labels_first ? "first" : "last";
+  return metadata;
+}
+
 std::vector<std::string> class_names(const Metadata& metadata, int64_t outputs) {
-  if (!metadata.contains(kClasses)) return numbered_classes(outputs);
+  if (!metadata.contains(keys::kClasses)) return numbered_classes(outputs);
   Cells cells;
-  split(metadata.at(kClasses), ',', cells);
+  split(metadata.at(keys::kClasses), ',', cells);
   if (std::ssize(cells) != outputs) {
     throw Error(fmt::format("the model has {} outputs, but its metadata names {} classes", outputs,
                             cells.size()));

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct Dataset {
 
 /// Both splits from a file or folder. Without test images, it holds some out.
 Dataset read(const std::filesystem::path& path, const Options& options = {});
+
+/// What a model records of its classes, the value of white and the end that held a table's labels.
+Metadata metadata_of(const std::vector<std::string>& classes, const Options& options,
+                     std::optional<bool> labels_first);
 
 /// The names of a model's outputs: those in its metadata, or else the numbers from 0.
 std::vector<std::string> class_names(const Metadata& metadata, int64_t outputs);

@@ -127,6 +127,12 @@ std::vector<int64_t> class_indices(const Labels& labels, const std::vector<std::
   return indices;
 }
 
+int64_t count_alike(std::span<const int64_t> a, std::span<const int64_t> b) {
+  int64_t same = 0;
+  for (size_t i = 0; i < a.size(); ++i) same += a[i] == b[i] ? 1 : 0;
+  return same;
+}
+
 std::vector<std::string> numbered_classes(int64_t count) {
   std::vector<std::string> classes(count);
   for (int64_t i = 0; i < count; ++i) classes[i] = std::to_string(i);

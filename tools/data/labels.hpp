@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -44,6 +45,9 @@ std::string comparable(std::string_view name);
 
 /// Each image's index in `classes`. Numbers count from 0 if the classes have only names.
 std::vector<int64_t> class_indices(const Labels& labels, const std::vector<std::string>& classes);
+
+/// The samples that have the same class in two lists of one length.
+int64_t count_alike(std::span<const int64_t> a, std::span<const int64_t> b);
 
 /// "0", "1" and so on.
 std::vector<std::string> numbered_classes(int64_t count);

@@ -5,6 +5,7 @@
 #include <stepgrad/stepgrad.hpp>
 
 #include "data/checksum.hpp"
+#include "data/labels.hpp"
 
 using namespace stepgrad;
 
@@ -31,7 +32,7 @@ std::vector<int64_t> Samples::predict_with(
 }
 
 double Samples::accuracy(const std::vector<int64_t>& predictions) const {
-  return 100.0 * sum(cast(tensor(predictions) == labels, DType::Float32)).item() /
+  return 100.0 * static_cast<double>(count_alike(predictions, labels.read<int64_t>())) /
          static_cast<double>(size());
 }
 

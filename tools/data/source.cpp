@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/input_file.hpp"
+#include "data/guess/archive.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;
@@ -52,25 +53,13 @@ std::string absence(const Files& files) {
 
 }  // namespace
 
-Array Archive::member(const std::string& key) const {
-  return {fmt::format("{} ({})", file, printable(key)), arrays.at(key)};
-}
-
-Splits guess_splits(const Archive& archive, Notes& notes) {
-  Splits splits;
-  for (const auto& [kind, pair] :
-       sort_archive(archive.file, archive.arrays, archive.skipped, notes))
-    splits[kind] = {.inputs = {pair.images}, .targets = pair.labels};
-  return splits;
-}
-
 Source::Source(const fs::path& path, Notes& notes, Sorter sorter)
     : notes_(notes),
       sorter_(std::move(sorter)),
       layout_(find_layout(path)),
       is_file_(!fs::is_directory(path)) {
   const fs::path file = only_file(layout_.splits.at(layout_.main));
-  if (!file.empty() && format_of(file) == Format::Npz) archive_ = sorted(file);
+  if (!file.empty() && format_of(file) == Format::Npz) archive_ = sorter_(Archive(file));
 }
 
 Found Source::main() {
@@ -97,12 +86,6 @@ void Source::offer_tests(const std::function<void(const Found&)>& take) {
   }
 }
 
-Splits Source::sorted(const fs::path& file) const {
-  Archive archive{file.string()};
-  archive.arrays = read_npz(file, &archive.skipped);
-  return sorter_(archive);
-}
-
 Found Source::find(SplitKind split) {
   const Files& files = layout_.splits.at(split);
   const fs::path file = only_file(files);
@@ -119,7 +102,7 @@ Found Source::find(SplitKind split) {
   const Format format = format_of(file);
   if (format == Format::Text) return {.table = file};
   if (format == Format::Npz) {
-    const Splits splits = sorted(file);
+    const Splits splits = sorter_(Archive(file));
     return (splits.contains(split) ? splits.find(split) : splits.begin())->second;
   }
   if (files.images.empty()) throw Error(absence(files));

@@ -2,31 +2,10 @@
 
 #include <functional>
 
-#include "data/guess/archive.hpp"
 #include "data/guess/layout.hpp"
+#include "data/splits.hpp"
 
 namespace datasets {
-
-/// Where one split is: in a table that has not been read yet, or in arrays.
-struct Found {
-  std::filesystem::path table = {};
-  std::vector<Array> inputs = {};
-  Array targets = {};               ///< Its values may be undefined.
-  std::string no_labels_file = {};  ///< For an array that is alone in a file, the words for that.
-};
-using Splits = std::map<SplitKind, Found>;
-
-/// What an .npz file holds.
-struct Archive {
-  Array member(const std::string& key) const;
-
-  std::string file;
-  stepgrad::StateDict arrays = {};
-  stepgrad::detail::SkippedArrays skipped = {};
-};
-
-/// The splits of an archive that has one array of samples in each.
-Splits guess_splits(const Archive& archive, Notes& notes);
 
 /// The splits that a path leads to, each read when it is asked for.
 class Source {
@@ -44,7 +23,6 @@ class Source {
   bool names_main() const { return is_file_ && archive_.size() < 2; }
 
  private:
-  Splits sorted(const std::filesystem::path& file) const;
   Found find(SplitKind split);
 
   Notes& notes_;

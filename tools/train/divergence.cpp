@@ -2,27 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+
+#include "train/chance.hpp"
 
 namespace train {
 
 void expect_finite(std::string_view what, double value) {
   if (!std::isfinite(value))
     throw stepgrad::detail::Diverged(fmt::format("{} is {}", what, std::abs(value)));
-}
-
-Chance::Chance(std::span<const int64_t> labels) {
-  std::map<int64_t, int64_t> counts;
-  int64_t commonest = 0;
-  for (const int64_t label : labels) commonest = std::max(commonest, ++counts[label]);
-  const auto samples = static_cast<double>(labels.size());
-  percent = 100 * static_cast<double>(commonest) / samples;
-  standard_error = std::sqrt(percent * (100 - percent) / samples);
-}
-
-// A perfect score is no guess, however few the samples are.
-bool Chance::is_beaten_by(double accuracy) const {
-  return accuracy == 100 || accuracy > percent + 2 * standard_error;
 }
 
 void warn_at_chance(std::span<const int64_t> labels, double percent, const History& history) {

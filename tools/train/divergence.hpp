@@ -21,16 +21,6 @@ auto unless_diverged(int64_t step, const F& work) try {
       fmt::format("training diverged at step {}: {}; try a lower --lr", step, error.finding));
 }
 
-/// What always naming the commonest of these labels scores, in percent.
-struct Chance {
-  explicit Chance(std::span<const int64_t> labels);
-  /// Whether an accuracy lies more than two standard errors above it.
-  bool is_beaten_by(double accuracy) const;
-
-  double percent = 0;
-  double standard_error = 0;
-};
-
 /// Warns on stderr if an accuracy, in percent, is no better than always naming the commonest label.
 void warn_at_chance(std::span<const int64_t> labels, double percent, const History& history);
 

@@ -40,8 +40,6 @@ class StatusLine {
 class PassProgress {
  public:
   explicit PassProgress(int64_t samples) : total_(samples) {}
-  PassProgress(const PassProgress&) = delete;
-  PassProgress& operator=(const PassProgress&) = delete;
   ~PassProgress() { line_.erase(); }
 
   void advance(int64_t samples);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "train/chance.hpp"
 #include "train/report_text.hpp"
 
 namespace train {
@@ -40,11 +41,8 @@ double curable_in(const LayerCost& layer) {
 // Why the model is as good as it needs to be, or nothing.
 std::string close_enough(const Outcome& outcome) {
   if (outcome.accuracy && outcome.float_accuracy) {
-    // Only samples with different answers count, each one way or the other.
-    const double different = 1 - outcome.float_agreement.value_or(100) / 100;
     const double chance =
-        100 *
-        std::sqrt(different / static_cast<double>(std::max<int64_t>(outcome.test_samples, 1)));
+        paired_standard_error(outcome.float_agreement.value_or(100), outcome.test_samples);
     if (*outcome.float_accuracy - *outcome.accuracy > std::max(kAccuracyPoints, chance)) return {};
     return fmt::format("its accuracy on these {} test samples is not measurably lower",
                        outcome.test_samples);

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "train/chance.hpp"
 #include "train/divergence.hpp"
-#include "train/progress.hpp"
 
 using namespace stepgrad;
 

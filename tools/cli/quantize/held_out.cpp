@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include <stepgrad/core/distributed.hpp>
+
+#include "train/chance.hpp"
 
 using namespace stepgrad;
 
@@ -51,10 +52,8 @@ bool is_better(const HeldOut::Result& trained, const HeldOut::Result& start) {
   const Comparison& before = start.comparison;
   if (!now.fit.accuracy()) return lower_loss;
   const double gain = now.score() - before.score();
-  // Only samples with different answers count, each one way or the other.
-  const double different = 1 - percent_alike(now.answers, before.answers).value_or(100) / 100;
-  const double by_chance = 100 * std::sqrt(different / static_cast<double>(now.samples));
-  return lower_loss ? gain >= 0 : gain > by_chance;
+  const double agreement = percent_alike(now.answers, before.answers).value_or(100);
+  return lower_loss ? gain >= 0 : gain > train::paired_standard_error(agreement, now.samples);
 }
 
 }  // namespace commands

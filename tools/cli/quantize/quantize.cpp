@@ -19,7 +19,6 @@
 #include "cli/quantize/training_plan.hpp"
 #include "data/for_model/shapes.hpp"
 #include "data/keys.hpp"
-#include "data/text.hpp"
 #include "train/divergence.hpp"
 #include "train/output_folder.hpp"
 #include "train/progress.hpp"
@@ -174,21 +173,21 @@ class Run {
     folder_.note_checkpoint();
     const HeldOut::Result after = train::unless_diverged(results_.history.steps(), judge);
     fmt::print(stderr, "{}\n", change_text(before, after));
-    training_undone_ = !is_better(after, before);
-    if (training_undone_) {
+    results_.training_undone = !is_better(after, before);
+    if (results_.training_undone) {
       job_.net->load_state_dict(fitted);
       fmt::print(stderr,
                  "Warning: training left the model worse than its start, or no better, so the "
                  "start is saved. More samples, --augment or another --lr may help.\n");
     }
-    summary_.test_curve = {
+    results_.test_curve = {
         .measure = start.measure(),
         .scores = results_.history.test_scores,
         .start = start.score(),
         .in_float = start.fit.accuracy() ? start.float_fit.accuracy() : start.float_fit.rmse()};
   }
 
-  void save_and_measure() {
+  train::Summary save_and_measure() {
     const distributed::Alone alone;
     quant::Report report;
     const auto converted = [&] {
@@ -210,24 +209,12 @@ class Run {
     results_.kernels = saved.kernels();
     results_.float_weight_bytes = Totals(job_.float_model.kernels()).weight_bytes;
     results_.model_bytes = folder_.model_bytes();
-    complete_summary();
-    folder_.write_report(train::report_page(summary_, results_.history, report),
-                         results_.metrics());
-  }
-
-  void print_results() const {
-    using enum detail::Align;
-    detail::TextRows rows = summary_.comparison;
-    rows.insert(rows.begin(), {"", "float", "quantized"});
-    fmt::print("{}\n{}", detail::text_table(rows, {Left, Right, Right}),
-               detail::text_table(summary_.results, {Left, Left}));
-    std::fflush(stdout);
-    const train::Advice& advice = summary_.advice;
-    if (!advice.warning.empty()) fmt::print(stderr, "{}\n", advice.warning);
-    const bool urgent = !advice.warning.empty() || !advice.flags.empty();
-    if (urgent && !advice.text.empty())
-      fmt::print(stderr, "Advice: {}\n", datasets::printable(advice.text));
-    if (!advice.flags.empty()) fmt::print(stderr, "  {}\n", advice.flags);
+    results_.model_path = folder_.model_path();
+    results_.class_count = datasets::class_count(job_.interface.outputs);
+    results_.class_names = job_.data.classes;
+    train::Summary summary = results_.summary(model_path_, job_.options);
+    folder_.write_report(train::report_page(summary, results_.history, report), results_.metrics());
+    return summary;
   }
 
  private:
@@ -237,50 +224,18 @@ class Run {
     for (const LayerBits& flag :
          narrow_to(job_.options.max_bytes, job_.float_model, job_.widths, samples))
       words.insert(words.end(), {"--layer-bits", flag_text(flag)});
-    chosen_flags_ = train::shell_line(words);
+    results_.chosen_flags = train::shell_line(words);
+    results_.narrowed = job_.widths.narrowed();
   }
 
   void measure_costs(const std::map<std::string, double>& errors_left) {
     fmt::print(stderr, "Measuring what each layer costs.\n");
     const bool plain_logits = job_.task != Task::Values && job_.interface.outputs.size() == 1 &&
                               job_.interface.outputs[0].shape.size() == 2;
-    summary_.costs = train::measure_costs(*job_.net, train::Baseline::FloatModel,
+    results_.costs = train::measure_costs(*job_.net, train::Baseline::FloatModel,
                                           {job_.data.test.samples, plain_logits,
                                            [&](const Tensor& x) { return job_.data.arguments(x); }},
                                           errors_left);
-  }
-
-  void complete_summary() {
-    const Comparison& test = results_.test;
-    const QuantizeOptions& options = job_.options;
-    const std::string weights = options.max_bytes > 0
-                                    ? fmt::format("weights in {} bytes", options.max_bytes)
-                                    : fmt::format("{}-bit weights", options.widths.weight);
-    summary_.title = fmt::format("{} with {} and {}-bit activations",
-                                 std::filesystem::path(model_path_).filename().string(), weights,
-                                 options.widths.input);
-    summary_.command = job_.options.command;
-    summary_.comparison = results_.table();
-    summary_.results = {{"left in float", results_.left_in_float()},
-                        {"measured on", fmt::format("{} test samples", test.samples)},
-                        {"model file", datasets::printable(folder_.model_path().string())}};
-    if (training_undone_)
-      summary_.results.push_back({"training", "undone, as it did not help on samples set aside"});
-    if (!chosen_flags_.empty()) summary_.results.push_back({"chosen widths", chosen_flags_});
-    train::Outcome outcome = results_.outcome(job_.options.widths);
-    outcome.max_bytes = job_.options.max_bytes;
-    outcome.narrowed = job_.widths.narrowed();
-    summary_.advice = train::advise_layer_bits(summary_.costs, outcome);
-    summary_.kernels = results_.kernels;
-    if (test.answers.empty()) return;
-    const bool labelled = !test.fit.labels().empty();
-    // One output for yes or no has two classes.
-    const int64_t count = std::max<int64_t>(datasets::class_count(job_.interface.outputs), 2);
-    const std::vector<std::string>& names = job_.data.classes;
-    summary_.answers = {.classes = names.empty() ? datasets::class_names({}, count) : names,
-                        .expected = labelled ? test.fit.labels() : test.float_answers,
-                        .given = test.answers,
-                        .labelled = labelled};
   }
 
   std::string model_path_;
@@ -289,9 +244,6 @@ class Run {
   SampleStream test_samples_;
   TestBench bench_;
   Results results_;
-  train::Summary summary_;
-  bool training_undone_ = false;
-  std::string chosen_flags_;  // By --max-bytes.
 };
 
 void lead(const std::string& model, const QuantizeOptions& options) {
@@ -302,8 +254,7 @@ void lead(const std::string& model, const QuantizeOptions& options) {
   run.measure_float_model();
   run.fit_model();
   if (options.trains()) run.train_model();
-  run.save_and_measure();
-  run.print_results();
+  print_results(run.save_and_measure());
 }
 
 // The other ranks only help to train. They start once rank 0 has found nothing wrong, so that an

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "cli/quantize/comparison.hpp"
-#include "cli/quantize/widths.hpp"
+#include "cli/quantize/quantize.hpp"
 #include "train/metrics.hpp"
 #include "train/report_page.hpp"
 
@@ -12,20 +14,28 @@ namespace commands {
 
 /// What a finished run measured, in the forms in which it is told.
 struct Results {
-  /// The numbers that advice rests on, for a run with these --weight-bits and --act-bits.
-  train::Outcome outcome(Widths widths) const;
+  /// What the report and the terminal say of a run on that float model with these flags.
+  train::Summary summary(const std::filesystem::path& float_model,
+                         const QuantizeOptions& options) const;
   /// The content of metrics.json.
   train::Metrics metrics() const;
-  /// Float against quantized: each row a name and two values, the first of which may be "".
-  stepgrad::detail::TextRows table() const;
-  /// The kernels that run in float, or "nothing".
-  std::string left_in_float() const;
 
   Comparison test;                                   ///< Of the saved file.
   std::vector<stepgrad::quant::KernelInfo> kernels;  ///< Likewise.
   int64_t float_weight_bytes = 0;
   int64_t model_bytes = 0;
+  std::filesystem::path model_path;
+  int64_t class_count = 0;
+  std::vector<std::string> class_names;  ///< Empty if the classes have none.
+  train::LayerCosts costs;
+  std::string chosen_flags;        ///< The widths that --max-bytes chose.
+  std::set<std::string> narrowed;  ///< The layers from which it took bits.
   train::History history;
+  train::TestCurve test_curve;
+  bool training_undone = false;
 };
+
+/// Prints the tables on stdout, and any warning and advice on stderr.
+void print_results(const train::Summary& summary);
 
 }  // namespace commands

@@ -4,32 +4,12 @@
 
 #include <stepgrad/autograd/tape.hpp>
 
+#include "data/for_model/subset.hpp"
 #include "train/progress.hpp"
 
 using namespace stepgrad;
 
 namespace commands {
-namespace {
-
-class Subset final : public nn::Dataset {
- public:
-  Subset(std::shared_ptr<const nn::Dataset> all, std::vector<int64_t> places)
-      : all_(std::move(all)), places_(std::move(places)) {}
-
-  int64_t size() const override { return std::ssize(places_); }
-  nn::Example get(int64_t index) const override { return all_->get(places_.at(index)); }
-  nn::Example batch(std::span<const int64_t> indices) const override {
-    std::vector<int64_t> places(indices.size());
-    std::ranges::transform(indices, places.begin(), [&](int64_t i) { return places_.at(i); });
-    return all_->batch(places);
-  }
-
- private:
-  std::shared_ptr<const nn::Dataset> all_;
-  std::vector<int64_t> places_;
-};
-
-}  // namespace
 
 SampleStream::SampleStream(const datasets::ModelData& data, const datasets::Split& split,
                            int64_t batch_size, uint64_t seed)
@@ -52,7 +32,7 @@ SampleStream SampleStream::part(int64_t begin, int64_t end) const {
 std::shared_ptr<const nn::Dataset> SampleStream::dataset() const {
   std::vector<int64_t> places = order_;
   std::ranges::sort(places);
-  return std::make_shared<Subset>(split_->samples, std::move(places));
+  return std::make_shared<datasets::Subset>(split_->samples, std::move(places));
 }
 
 void SampleStream::for_each_batch(const std::function<void(const nn::Example&)>& visit) const {

@@ -1,7 +1,6 @@
 #include "data/for_model/feature_columns.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -109,12 +108,9 @@ class ColumnSorter {
   }
 
   Indices columns_named(const std::string& given) const {
+    if (const auto column = column_by_number(given, names_.size())) return {*column};
     const Options options{.label_column = given};
-    Indices found = among_rest([&](size_t i) { return names_labels(names_[i], options); });
-    const double place = number(given).value_or(0);
-    if (place >= 1 && place <= static_cast<double>(names_.size()) && place == std::trunc(place))
-      found = {static_cast<size_t>(place) - 1};
-    return found;
+    return among_rest([&](size_t i) { return names_labels(names_[i], options); });
   }
 
   void take_named_targets() {
@@ -128,16 +124,15 @@ class ColumnSorter {
       if (found.size() > 1 || spare() == 0 || (wanted_ > 1 && std::ranges::any_of(rest_, is_x)))
         std::erase_if(found, is_y);
     }
-    if (found.size() > 1) refuse_choice(found);
+    if (found.size() > 1) refuse_label_choice(where_, found, names_);
     if (found.empty() && !given.empty()) {
       const bool by_end = given == "first" || given == "last";
       if (by_end) end_ = given == "first";
-      if (intake_.purpose != Purpose::Running && (!by_end || spare() == 0)) {
-        throw Unlabelled(
-            by_end ? fmt::format("{}: it has no column of labels beside the model's {} features",
-                                 where_, wanted_)
-                   : fmt::format("{}: none of its {} columns is {}", where_, names_.size(),
-                                 cited(given)));
+      const bool needed = intake_.purpose != Purpose::Running;
+      if (needed && !by_end) refuse_label_column(where_, given, names_.size());
+      if (needed && spare() == 0) {
+        throw Unlabelled(fmt::format(
+            "{}: it has no column of labels beside the model's {} features", where_, wanted_));
       }
     }
     move(found, targets());
@@ -173,7 +168,7 @@ class ColumnSorter {
       Indices labels = words;
       std::erase_if(labels, [&](size_t i) { return never_repeats(i); });
       if (end_ && !labels.empty()) labels = {*end_ ? labels.front() : labels.back()};
-      if (labels.size() > 1) refuse_choice(labels);
+      if (labels.size() > 1) refuse_label_choice(where_, labels, names_);
       if (!labels.empty()) {
         std::erase(words, labels[0]);
         take_guessed(labels);
@@ -201,7 +196,7 @@ class ColumnSorter {
     } else if (is_targets(others.size())) {
       take_guessed(others);
     } else {
-      refuse_choice(others);
+      refuse_label_choice(where_, others, names_);
     }
   }
 
@@ -228,11 +223,6 @@ class ColumnSorter {
     if (!end_) return take_guessed(block);
     intake_.reading.labels_first = first;
     move(block, targets());
-  }
-
-  [[noreturn]] void refuse_choice(const Indices& columns) const {
-    fail(where_, "the labels could be in any of {}; choose one with --label-column",
-         listed_names(columns, names_));
   }
 
   [[noreturn]] void refuse_width() {

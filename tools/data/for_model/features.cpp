@@ -146,12 +146,8 @@ class FeatureTable {
     const std::string_view cell = cells[column];
     const std::optional<double> value = feature_in(cell);
     if (!value || std::abs(*value) > kFloatLimit) {
-      const std::string& name = columns_.heading.names[column];
-      fail(line_in(stored_.source, line), "the value in column {}{} is {}", column + 1,
-           name.empty() ? "" : fmt::format(" ({})", cited(name)),
-           cell.empty() ? "missing"
-                        : cited(cell) + (value ? ", which is too large for float32"
-                                               : ", which is no number"));
+      refuse_cell(line_in(stored_.source, line), "value", column, columns_.heading.names[column],
+                  cell, value ? "too large for float32" : "no number");
     }
     marks_.see(cell, line);
     return *value;
@@ -212,8 +208,7 @@ Stored read_features(const std::filesystem::path& path, Intake& intake) {
   Lines lines(path);
   Head head(lines, file);
   FeatureTable table(file, take_feature_columns(head, file, intake), intake);
-  for (const Line& line : head.lines()) table.add(head.cells_of(line), line.number);
-  for (Line line; lines.next(line);) table.add(head.cells_of(line), line.number);
+  head.for_each_row([&](const Cells& cells, int64_t line) { table.add(cells, line); });
   return table.finish(head.separator());
 }
 

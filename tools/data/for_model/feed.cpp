@@ -5,9 +5,9 @@
 
 #include <stepgrad/autograd/shape.hpp>
 
-#include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
 #include "data/for_model/shapes.hpp"
+#include "data/for_model/subset.hpp"
 
 using namespace stepgrad;
 
@@ -26,14 +26,13 @@ Tensor packed(Tensors inputs) {
   return concat(inputs, 1);
 }
 
-class Selection final : public nn::Dataset {
+// All samples of a feed, as the model takes them.
+class Normalized final : public nn::Dataset {
  public:
-  Selection(Feed feed, std::vector<int64_t> indices, std::vector<Normalizer> normalizers)
-      : feed_(std::move(feed)),
-        indices_(std::move(indices)),
-        normalizers_(std::move(normalizers)) {}
+  Normalized(Feed feed, std::vector<Normalizer> normalizers)
+      : feed_(std::move(feed)), normalizers_(std::move(normalizers)) {}
 
-  int64_t size() const override { return std::ssize(indices_); }
+  int64_t size() const override { return feed_.size; }
 
   nn::Example get(int64_t index) const override {
     const nn::Example one = batch({&index, 1});
@@ -41,24 +40,13 @@ class Selection final : public nn::Dataset {
   }
 
   nn::Example batch(std::span<const int64_t> indices) const override {
-    std::vector<int64_t> places(indices.size());
-    std::ranges::transform(indices, places.begin(), [&](int64_t index) { return place_of(index); });
-    Tensors inputs = feed_.stored(places);
+    Tensors inputs = feed_.stored(indices);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = normalizers_[i](inputs[i]);
-    return {packed(inputs), feed_.targets_of(places)};
+    return {packed(inputs), feed_.targets_of(indices)};
   }
-
-  std::string name_of(int64_t index) const { return feed_.name_of(place_of(index)); }
 
  private:
-  int64_t place_of(int64_t index) const {
-    if (index < 0 || index >= size())
-      detail::fail("Dataset", "there is no sample {} among {}", index, size());
-    return indices_[index];
-  }
-
   Feed feed_;
-  std::vector<int64_t> indices_;
   std::vector<Normalizer> normalizers_;
 };
 
@@ -74,11 +62,13 @@ Tensor Feed::targets_of(std::span<const int64_t> indices) const {
   return targets.defined() ? detail::kernels::take(targets, 0, indices) : Tensor();
 }
 
-Split split_of(Feed feed, std::vector<int64_t> indices, std::vector<Normalizer> normalizers) {
-  const Targets kind = feed.kind;
-  const auto samples = std::make_shared<const Selection>(std::move(feed), std::move(indices),
-                                                         std::move(normalizers));
-  return {samples, kind, [samples](int64_t index) { return samples->name_of(index); }};
+Split split_of(const Feed& feed, std::vector<int64_t> indices,
+               std::vector<Normalizer> normalizers) {
+  const auto samples = std::make_shared<const Subset>(
+      std::make_shared<const Normalized>(feed, std::move(normalizers)), std::move(indices));
+  return {samples, feed.kind, [samples, name_of = feed.name_of](int64_t index) {
+            return name_of(samples->place_of(index));
+          }};
 }
 
 Tensors ModelData::arguments(const Tensor& input) const {

@@ -25,6 +25,6 @@ struct Feed {
 };
 
 /// These samples of a feed, in this order, as the model takes them.
-Split split_of(Feed feed, std::vector<int64_t> indices, std::vector<Normalizer> normalizers);
+Split split_of(const Feed& feed, std::vector<int64_t> indices, std::vector<Normalizer> normalizers);
 
 }  // namespace datasets

@@ -8,6 +8,7 @@
 #include "core/dtype_table.hpp"
 #include "core/fail.hpp"
 #include "data/for_model/shapes.hpp"
+#include "data/guess/archive.hpp"
 #include "data/text.hpp"
 
 using namespace stepgrad;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "data/for_model/intake.hpp"
-#include "data/source.hpp"
+#include "data/splits.hpp"
 
 // Arrays as a model's inputs.
 namespace datasets {

@@ -121,16 +121,12 @@ class Assembly {
   // on getting them.
   Metadata with_record(Metadata metadata) const {
     const Options& options = intake.request.options;
-    if (!intake.as_pixels()) metadata[detail::kPreprocessingKey] = record_of(intake.preprocessing);
-    if (options.pixel_max > 0) metadata[keys::kPixelMax] = fmt::format("{}", options.pixel_max);
-    if (data.classes != numbered_classes(std::ssize(data.classes)))
-      metadata[keys::kClasses] = joined(data.classes);
     // What can be told from a table again is left out, so that the file is the same as from arrays.
-    const std::optional<bool> first = intake.reading.labels_first;
-    if (first && intake.as_pixels()) {
-      metadata[keys::kLabelColumn] = *first ? "first" : "last";
-    } else if (!intake.as_pixels() && !options.label_column.empty()) {
-      metadata[keys::kLabelColumn] = options.label_column;
+    metadata.merge(metadata_of(data.classes, options,
+                               intake.as_pixels() ? intake.reading.labels_first : std::nullopt));
+    if (!intake.as_pixels()) {
+      metadata[detail::kPreprocessingKey] = record_of(intake.preprocessing);
+      if (!options.label_column.empty()) metadata[keys::kLabelColumn] = options.label_column;
     }
     metadata.insert(intake.model.metadata.begin(), intake.model.metadata.end());
     return metadata;

@@ -11,6 +11,7 @@
 #include "data/for_model/targets.hpp"
 #include "data/for_model/unrecorded.hpp"
 #include "data/keys.hpp"
+#include "data/source.hpp"
 #include "data/text.hpp"
 
 namespace fs = std::filesystem;

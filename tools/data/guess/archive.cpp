@@ -13,18 +13,18 @@ using detail::fail;
 namespace datasets {
 namespace {
 
-[[noreturn]] void refuse_skipped(const std::string& file,
+[[noreturn]] void refuse_skipped(const Archive& archive,
                                  const detail::SkippedArrays::value_type& array) {
-  fail(fmt::format("{} ({})", file, printable(array.first)),
-       "{}; images and labels in an archive must be numbers", printable(array.second));
+  fail(archive.source_of(array.first), "{}; images and labels in an archive must be numbers",
+       printable(array.second));
 }
 
-void note_skipped(const std::string& file, const detail::SkippedArrays& skipped, Notes& notes) {
+void note_skipped(const Archive& archive, Notes& notes) {
   std::vector<std::string> names;
-  for (const auto& entry : skipped) names.push_back(cited(entry.first));
+  for (const auto& entry : archive.skipped) names.push_back(cited(entry.first));
   if (!names.empty())
     notes.push_back(
-        fmt::format("{}: left out what is no array of numbers: {}.", file, listed(names)));
+        fmt::format("{}: left out what is no array of numbers: {}.", archive.file, listed(names)));
 }
 
 bool is_of_indices(const std::string& key) { return lowered(key).ends_with("idx"); }
@@ -80,11 +80,12 @@ std::set<std::string> extras_of(const StateDict& archive, bool names_labels) {
 
 }  // namespace
 
-std::map<SplitKind, ArrayPair> sort_archive(const std::string& file, const StateDict& archive,
-                                            const detail::SkippedArrays& skipped, Notes& notes) {
+Splits guess_splits(const Archive& archive, Notes& notes) {
+  const std::string& file = archive.file;
+  const detail::SkippedArrays& skipped = archive.skipped;
   std::vector<std::string> names;
   bool any_role = false;
-  for (const auto& entry : archive.tensors) {
+  for (const auto& entry : archive.arrays.tensors) {
     names.push_back(entry.first);
     any_role = any_role || parse_name(entry.first).role == Role::Labels;
   }
@@ -97,44 +98,47 @@ std::map<SplitKind, ArrayPair> sort_archive(const std::string& file, const State
     any_role = any_role || (name.role == Role::Labels && name.dataset.empty());
   }
   const auto unclear = [&] {
-    if (missed != skipped.end()) refuse_skipped(file, *missed);
+    if (missed != skipped.end()) refuse_skipped(archive, *missed);
     fail(file,
          "cannot tell images and labels among its arrays ({}); name them x_train, y_train, "
          "x_test and y_test, or images and labels",
          listed(names));
   };
-  const std::set<std::string> extras = extras_of(archive, any_role);
-  std::map<SplitKind, ArrayPair> splits;
-  for (const auto& [key, values] : archive.tensors) {
+  const std::set<std::string> extras = extras_of(archive.arrays, any_role);
+  Splits splits;
+  for (const auto& [key, values] : archive.arrays.tensors) {
     Name name = parse_name(key);
     if (extras.contains(key)) continue;
     if (name.role == Role::None)
       name.role = !any_role && looks_like_labels(values) ? Role::Labels : Role::Images;
     const auto slot = [&](SplitKind split) -> Array& {
-      return name.role == Role::Labels ? splits[split].labels : splits[split].images;
+      Found& found = splits[split];
+      found.inputs.resize(1);
+      return name.role == Role::Labels ? found.targets : found.inputs[0];
     };
     // np.savez numbers the arrays that it is given without names.
-    if (key.starts_with("arr_") && archive.tensors.size() - extras.size() == 4)
+    if (key.starts_with("arr_") && archive.arrays.tensors.size() - extras.size() == 4)
       name.split = slot(SplitKind::Train).values.defined() ? SplitKind::Test : SplitKind::Train;
     if (slot(name.split).values.defined()) unclear();
-    slot(name.split) = {fmt::format("{} ({})", file, printable(key)), values};
+    slot(name.split) = archive.member(key);
   }
-  if (splits.empty() && !skipped.empty()) refuse_skipped(file, *skipped.begin());
+  if (splits.empty() && !skipped.empty()) refuse_skipped(archive, *skipped.begin());
   if (splits.empty()) {
     fail(file, "it is a zip archive without arrays; unpack it, or save a workbook as CSV");
   }
   for (const auto& entry : splits) {
-    if (!entry.second.images.values.defined()) unclear();
+    if (!entry.second.inputs[0].values.defined()) unclear();
   }
   for (const auto& entry : skipped) {
     const Name name = parse_name(entry.first);
     const auto split = splits.find(name.split);
-    if (split != splits.end() && !split->second.labels.values.defined() &&
+    if (split != splits.end() && !split->second.targets.values.defined() &&
         (name.role == Role::Labels || name.split == SplitKind::None)) {
-      refuse_skipped(file, missed != skipped.end() && name.role != Role::Labels ? *missed : entry);
+      refuse_skipped(archive,
+                     missed != skipped.end() && name.role != Role::Labels ? *missed : entry);
     }
   }
-  note_skipped(file, skipped, notes);
+  note_skipped(archive, notes);
   std::vector<std::string> unused;
   std::ranges::transform(extras, std::back_inserter(unused), cited);
   if (!unused.empty()) {
@@ -145,14 +149,13 @@ std::map<SplitKind, ArrayPair> sort_archive(const std::string& file, const State
 }
 
 Array only_array(const std::filesystem::path& path, Notes& notes) {
-  const std::string file = path.string();
-  detail::SkippedArrays skipped;
-  const StateDict archive = detail::read_npz(path, &skipped);
-  if (archive.tensors.empty() && !skipped.empty()) refuse_skipped(file, *skipped.begin());
-  if (archive.tensors.size() != 1)
-    fail(file, "its name promises one array, but it holds {}", archive.tensors.size());
-  note_skipped(file, skipped, notes);
-  return {file, archive.tensors.begin()->second};
+  const Archive archive(path);
+  const auto& arrays = archive.arrays.tensors;
+  if (arrays.empty() && !archive.skipped.empty()) refuse_skipped(archive, *archive.skipped.begin());
+  if (arrays.size() != 1)
+    fail(archive.file, "its name promises one array, but it holds {}", arrays.size());
+  note_skipped(archive, notes);
+  return {archive.file, arrays.begin()->second};
 }
 
 }  // namespace datasets

@@ -55,19 +55,13 @@ std::optional<size_t> named_label_column(const std::vector<std::string>& names, 
   for (size_t i = 0; i < names.size(); ++i) {
     if (names_labels(names[i], options)) found.push_back(i);
   }
-  if (found.size() > 1) {
-    fail(where, "the labels could be in any of {}; choose one with --label-column",
-         listed_names(found, names));
-  }
+  if (found.size() > 1) refuse_label_choice(where, found, names);
   if (found.size() == 1) return found[0];
   if (given.empty()) return std::nullopt;
   if (given == "first" && !data.empty()) return data.front();
   if (given == "last" && !data.empty()) return data.back();
-  const double place = number(given).value_or(0);
-  if (place < 1 || place > static_cast<double>(names.size()) || place != std::trunc(place))
-    throw Unlabelled(
-        fmt::format("{}: none of its {} columns is {}", where, names.size(), cited(given)));
-  return static_cast<size_t>(place) - 1;
+  if (const std::optional<size_t> column = column_by_number(given, names.size())) return column;
+  refuse_label_column(where, given, names.size());
 }
 
 // If most of the columns are numbered alike, keeps only those, in the order of their numbers.
@@ -154,6 +148,23 @@ bool names_labels(std::string_view cell, const Options& options) {
          is_among(lowered(cell), "label labels class target y digit letter category");
 }
 
+std::optional<size_t> column_by_number(std::string_view text, size_t count) {
+  const double place = number(text).value_or(0);
+  if (place < 1 || place > static_cast<double>(count) || place != std::trunc(place))
+    return std::nullopt;
+  return static_cast<size_t>(place) - 1;
+}
+
+void refuse_label_choice(const std::string& where, const Indices& columns,
+                         const std::vector<std::string>& names) {
+  fail(where, "the labels could be in any of {}; choose one with --label-column",
+       listed_names(columns, names));
+}
+
+void refuse_label_column(const std::string& where, std::string_view given, size_t count) {
+  throw Unlabelled(fmt::format("{}: none of its {} columns is {}", where, count, cited(given)));
+}
+
 Columns columns_of(std::vector<std::string> names, bool first_counts, const std::string& where,
                    Reading& reading) {
   const Options& options = reading.options;
@@ -179,10 +190,7 @@ Columns columns_of(std::vector<std::string> names, bool first_counts, const std:
     others.push_back(i);
     if (!names_row_numbers(names[i])) candidates.push_back(i);
   }
-  if (!label && candidates.size() > 1) {
-    fail(where, "the labels could be in any of {}; choose one with --label-column",
-         listed_names(candidates, names));
-  }
+  if (!label && candidates.size() > 1) refuse_label_choice(where, candidates, names);
   if (!label && candidates.size() == 1) {
     label = candidates[0];
     std::erase(others, candidates[0]);

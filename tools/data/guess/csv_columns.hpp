@@ -26,6 +26,15 @@ bool names_row_numbers(const std::string& name);
 std::string listed_names(const std::vector<size_t>& columns, const std::vector<std::string>& names);
 /// Whether a cell of a header names the labels.
 bool names_labels(std::string_view cell, const Options& options);
+/// The one among `count` columns whose number from 1 the text spells, if any.
+std::optional<size_t> column_by_number(std::string_view text, size_t count);
+
+/// Throws, as any of these columns could hold the labels.
+[[noreturn]] void refuse_label_choice(const std::string& where, const std::vector<size_t>& columns,
+                                      const std::vector<std::string>& names);
+/// Throws Unlabelled, as none of `count` columns is the --label-column that was given.
+[[noreturn]] void refuse_label_column(const std::string& where, std::string_view given,
+                                      size_t count);
 
 /// Tells the columns from their names, which are all "" without a header.
 /// `first_counts` says whether the first column goes up by one from row to row.
