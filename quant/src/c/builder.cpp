@@ -8,6 +8,7 @@
 
 #include "c/forms.hpp"
 #include "c/refusals.hpp"
+#include "c/weights.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad::quant::c {
@@ -21,15 +22,12 @@ constexpr size_t kMostSteps = 4096;
 
 std::vector<Range> ranges_of(const Convolution& conv) {
   const int64_t channels = conv.spec.geometry.out_channels;
-  const int64_t each = std::ssize(conv.levels) / channels;
   const auto lowest = static_cast<int64_t>(conv.coding.lowest_level);
   const auto highest = static_cast<int64_t>(conv.coding.highest_level);
-  std::vector<Range> ranges(channels, {0, 0});
+  std::vector<Range> ranges(channels);
   for (int64_t c = 0; c < channels; ++c) {
-    for (const int16_t level : std::span(conv.levels).subspan(c * each, each)) {
-      ranges[c].least += std::min(level * lowest, level * highest);
-      ranges[c].most += std::max(level * lowest, level * highest);
-    }
+    const auto [negative, positive] = weight_by_sign(row_of(conv, c));
+    ranges[c] = {positive * lowest - negative * highest, positive * highest - negative * lowest};
   }
   return ranges;
 }

@@ -75,14 +75,11 @@ Tensor Builder::evaluated(const Region& region, int value) {
       codes[i] = static_cast<float>(std::min<int64_t>(i / run % count, highest_code(coding)));
     values[source] = on_grid(spread(tensor(codes, along), shape), plan_.grids[source]->grid);
   }
-  for (const int node : region.nodes)
-    values[node_at(node).output] = plan_.analysis.run(node, plan_.constants, values);
-  Tensor results = kernels::to_row_major(values[value]);
-  if (std::ranges::any_of(floats_of(results), [](float x) { return std::isnan(x); })) {
+  if (!region.run(plan_, values)) {
     refuse(plan_, last, "it is not a number for some of its input's codes",
            "keep the input's grid within the function's domain");
   }
-  return results;
+  return kernels::to_row_major(values[value]);
 }
 
 View Builder::table(const Region& region, int value, const View& x, const Epilogue& rounding) {

@@ -105,7 +105,6 @@ Generated::Generated(const Model& model, const Plan& plan) {
   preprocessing.resize.reset();
 
   c::Source text;
-  text.use("base");
   info.steps = c::print_steps(program, memory, graph, text);
   c::print_encoding(program, input, Normalizer(preprocessing, model.inputs()[0]), text);
   info.steps.insert(info.steps.begin(), {"", "encode", "", text.take_bytes()});

@@ -140,9 +140,8 @@ std::optional<Requantizer> fitted(Requantizer form, bool wide,
 }
 
 Requantizer bare_form(const Epilogue& rounding) {
-  const Epilogue alone{.low = rounding.low, .high = rounding.high, .lattice = rounding.lattice};
-  const std::vector<uint8_t> ends = codes_of(alone, std::vector{-INFINITY, INFINITY});
-  return {.low = ends[0], .high = ends[1], .lattice = *rounding.lattice};
+  const auto [low, high] = end_codes(rounding);
+  return {.low = low, .high = high, .lattice = *rounding.lattice};
 }
 
 Requantizer cheapest(const Requantizer& bare, const std::vector<Channel>& channels,
@@ -249,6 +248,12 @@ std::vector<uint8_t> codes_of(const Epilogue& epilogue, std::span<const float> v
   const auto lowest = static_cast<int>(lattice.lowest_level + lattice.zero_point);
   for (uint8_t& code : codes) code = static_cast<uint8_t>(code - lowest);
   return codes;
+}
+
+std::pair<int, int> end_codes(const Epilogue& rounding) {
+  const Epilogue alone{.low = rounding.low, .high = rounding.high, .lattice = rounding.lattice};
+  const std::vector<uint8_t> ends = codes_of(alone, std::vector{-INFINITY, INFINITY});
+  return {ends[0], ends[1]};
 }
 
 Requantizer product_form(const std::vector<Range>& ranges, const Epilogue& epilogue) {

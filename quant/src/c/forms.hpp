@@ -12,6 +12,9 @@ namespace stepgrad::quant::c {
 std::vector<uint8_t> codes_of(const Epilogue& epilogue, std::span<const float> values,
                               int64_t channels = 1);
 
+/// The lowest and the highest code that a rounding gives.
+std::pair<int, int> end_codes(const Epilogue& rounding);
+
 /// The least and the greatest sum of one channel.
 struct Range {
   int64_t least;

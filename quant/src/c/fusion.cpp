@@ -22,11 +22,8 @@ bool takes_pooling(Step& maker, const Step& reader) {
     return false;
   const int64_t channels = conv->spec.geometry.out_channels;
   const Pair size = conv->spec.geometry.output();
-  const Image& read = pooling->input;
-  return conv->pools = pooling->channels == channels && read.first == 0 &&
-                       read.channel_pitch == 1 && read.column_pitch == channels &&
-                       read.row_pitch == size.w * channels && halves(pooling->rows, size.h) &&
-                       halves(pooling->columns, size.w);
+  return conv->pools = pooling->channels == channels && pooling->input.is_dense(channels, size) &&
+                       halves(pooling->rows, size.h) && halves(pooling->columns, size.w);
 }
 
 bool takes_table(Step& maker, const Step& reader) {

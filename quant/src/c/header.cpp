@@ -59,7 +59,7 @@ typedef struct {
 } @_constant;
 )";
 
-std::string braced(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w); }
+std::string pair_literal(Pair pair) { return fmt::format("{{{}, {}}}", pair.h, pair.w); }
 
 class HeaderWriter {
  public:
@@ -77,7 +77,7 @@ class HeaderWriter {
       const Graph::Node& node = graph_.nodes[index];
       if (!analysis_.varies(node.output) || folded_.contains(index)) continue;
       if (has_grid(index)) {
-        entries_[node.output] = grid(name_of(node), plan_.grid_of(index));
+        entries_[node.output] = grid(layer_or_op(node), plan_.grid_of(index));
       } else if (!integer_product(index)) {
         for (const int input : node.inputs) constant(input);
       }
@@ -98,9 +98,6 @@ class HeaderWriter {
 
  private:
   bool has_grid(int node) const { return plan_.inferred.traits[node].has_grid; }
-  static std::string name_of(const Graph::Node& node) {
-    return node.layer.empty() ? node.op : node.layer;
-  }
   int64_t sample_size(int id) const {
     return plan_.inferred.types[id].numel() / (analysis_.varies(id) ? plan_.batch : 1);
   }
@@ -201,7 +198,8 @@ class HeaderWriter {
     const Graph::Node& node = graph_.nodes[index];
     if (!analysis_.varies(node.output) || folded_.contains(index)) return;
     const double eps = std::get<double>(node.attributes.at("eps"));
-    text_ += fmt::format("\n#define {} {}\n", claim(name_of(node) + "_eps"), c::float_literal(eps));
+    text_ +=
+        fmt::format("\n#define {} {}\n", claim(layer_or_op(node) + "_eps"), c::float_literal(eps));
   }
 
   // The ops that add something of their own.
@@ -239,9 +237,9 @@ class HeaderWriter {
     record(name, "product",
            fmt::format("{}, {},\n  {:d}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {},\n  {}, {}",
                        entries_[x], weight, sizes.transposed, in.first, out.first, g.groups,
-                       braced(in.second), braced(out.second), braced(g.kernel), braced(g.stride),
-                       braced(g.dilation), braced(g.pad_begin), braced(g.pad_end), multipliers,
-                       shifts));
+                       pair_literal(in.second), pair_literal(out.second), pair_literal(g.kernel),
+                       pair_literal(g.stride), pair_literal(g.dilation), pair_literal(g.pad_begin),
+                       pair_literal(g.pad_end), multipliers, shifts));
   }
 
   // Writes the node if it is an integer product with constant weights.
@@ -251,14 +249,12 @@ class HeaderWriter {
     const auto& [sizes, exact, input, scaling, folds] = plan_.products.at(index);
     if (!input) return false;
 
-    // A BatchNorm that is not the only reader gets a copy of the product under its own name.
-    const int only_reader = analysis_.only_consumer(node.output);
     for (const Operands::Fold& fold : folds) {
-      const Graph::Node& named = fold.node == only_reader ? node : graph_.nodes[fold.node];
-      product(name_of(named), node, sizes, *input, fold.scaling);
+      product(layer_or_op(graph_.nodes[fold.named]), node, sizes, *input, fold.scaling);
       folded_.insert(fold.node);
     }
-    if (!folded_.contains(only_reader)) product(name_of(node), node, sizes, *input, scaling);
+    if (!folded_.contains(analysis_.only_consumer(node.output)))
+      product(layer_or_op(node), node, sizes, *input, scaling);
     return true;
   }
 

@@ -22,22 +22,10 @@ Program Lowering::run() && {
   return std::move(program_);
 }
 
-std::optional<std::pair<int, Epilogue>> Lowering::product_behind(int value) const {
-  const int node = analysis_.producer[value];
-  if (node == kNone) return std::nullopt;
-  if (plan_.products.contains(node)) return std::pair(node, plan_.products.at(node).scaling);
-  const int before = plan_.is_fixed_norm(node) ? analysis_.producer[operand(node)] : kNone;
-  if (!plan_.products.contains(before)) return std::nullopt;
-  for (const Operands::Fold& fold : plan_.products.at(before).folds) {
-    if (fold.node == node) return std::pair(before, fold.scaling);
-  }
-  return std::nullopt;
-}
-
 Region Lowering::region_of(int value) const {
   Region region(plan_, value, [&](int node) {
     return plan_.is_elementwise(node) ||
-           (plan_.is_fixed_norm(node) && !product_behind(nodes_[node].output) &&
+           (plan_.is_fixed_norm(node) && !plan_.scaled_sums(node) &&
             shape_of(nodes_[node].output).size() == shape_of(value).size());
   });
   std::ranges::stable_sort(region.sources, std::greater(),
@@ -81,8 +69,8 @@ View Lowering::round(int value, const Epilogue& rounding) {
   const int node = analysis_.producer[value];
   if (codes_[value]) return build_.table(region_of(value), value, *codes_[value], rounding);
   if (node == kNone) return encode(value, rounding);
-  if (const auto found = product_behind(value))
-    return product(found->first, found->second, &rounding);
+  if (const auto sums = plan_.scaled_sums(node))
+    return product(sums->product, sums->scaling, &rounding);
   if (traits(node).on_totals) return build_.average(node, *codes_[operand(node)], &rounding).first;
   if (traits(node).stage == Stage::Clamp) {
     Epilogue inner = rounding;

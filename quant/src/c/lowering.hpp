@@ -22,9 +22,6 @@ class Lowering {
   const Shape& shape_of(int value) const { return plan_.inferred.types[value].shape(); }
   const detail::Traits& traits(int node) const { return plan_.inferred.traits[node]; }
   int operand(int node) const { return nodes_[node].inputs[0]; }
-  /// The product whose scaled sums a value is, perhaps with a BatchNorm folded in, and that
-  /// scaling.
-  std::optional<std::pair<int, Epilogue>> product_behind(int value) const;
   /// What makes a value from sets of codes, the largest first.
   Region region_of(int value) const;
   /// Of a concatenation.

@@ -55,10 +55,10 @@ Lowering::Floats Lowering::floats(int value) {
     return {{kInput, dense_places(shape, row_major(static_cast<int>(shape.size())))}};
   if (codes_[value]) return dequantized(*codes_[value]);
   if (plan_.is_maximum(node) && !from_input_[value]) return maximum(node, floats(operand(node)));
-  if (const auto found = product_behind(value)) {
-    return {
-        product(found->first, found->second, nullptr),
-        scaling_stages(found->second, shape, plan_.products.at(found->first).sizes.channel_axis)};
+  if (const auto sums = plan_.scaled_sums(node)) {
+    const int axis = plan_.products.at(sums->product).sizes.channel_axis;
+    return {product(sums->product, sums->scaling, nullptr),
+            scaling_stages(sums->scaling, shape, axis)};
   }
   if (traits(node).on_totals) {
     const View& x = *codes_[operand(node)];

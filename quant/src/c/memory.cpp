@@ -96,11 +96,8 @@ class Leads {
   // results within the rows that have been unpacked.
   Bounds in_place(const Convolution& conv) const {
     const detail::kernels::ConvGeometry& g = conv.spec.geometry;
-    const Image& image = conv.input;
     const bool lies_alike = input_slot_ == output_slot_ && g.in_channels == g.out_channels &&
-                            image.first == 0 && image.channel_pitch == 1 &&
-                            (g.input.w == 1 || image.column_pitch == g.in_channels) &&
-                            (g.input.h == 1 || image.row_pitch == g.input.w * g.in_channels);
+                            conv.input.is_dense(g.in_channels, g.input);
     if (!lies_alike) return std::nullopt;
     for (int64_t y = 0; y < g.output().h; ++y) {
       const int64_t unpacked = y * g.stride.h + g.reach().h - g.pad_begin.h;

@@ -49,7 +49,7 @@ std::vector<T> in_buffer_order(const Indices& permutation, const std::vector<T>&
 std::optional<Image> image_of(const Tensor& places);
 
 /// A Copy that reads these from a buffer of that size, with lists as short as it can find.
-Copy copy_of(const Indices& indices, int64_t size);
+Copy copy_of(const Indices& indices, int64_t size);  // copy_loops.cpp
 
 /// The shortest cycle that a list goes through, and its entries for one round.
 template <class T>

@@ -73,7 +73,8 @@ std::string statements(const std::vector<std::string>& calls, std::string_view f
   return text;
 }
 
-std::vector<FloatStage> stages_of(const detail::Normalizer& normalizer, const Shape& input) {
+std::vector<FloatStage> normalizing_stages(const detail::Normalizer& normalizer,
+                                           const Shape& input) {
   Shape along(input.size(), 1);
   if (normalizer.axis()) along[*normalizer.axis()] = input[*normalizer.axis()];
   using enum FloatStage::Op;
@@ -148,11 +149,12 @@ void print_encoding(const Program& program, const Shape& input, const detail::No
   source.use("encode");
   const Lattice& lattice = *program.rounding.lattice;
   const int zero = zero_code(lattice);
-  const std::vector<uint8_t> ends = codes_of(program.rounding, std::vector{-INFINITY, INFINITY});
-  const std::string grid = fmt::format("{}, {}, {}, {}", bits_literal(lattice.step), ends[0] - zero,
-                                       ends[1] - zero, zero);
+  const auto [low, high] = end_codes(program.rounding);
+  const std::string grid =
+      fmt::format("{}, {}, {}, {}", bits_literal(lattice.step), low - zero, high - zero, zero);
   const std::vector<std::string> calls = calls_of(program.before, "input", source);
-  const std::string of_byte = byte_code(program, stages_of(bytes, input), calls, grid, source);
+  const std::string of_byte =
+      byte_code(program, normalizing_stages(bytes, input), calls, grid, source);
   source.add(fmt::format(R"(
 static uint8_t code_at(const float* input, uint32_t i) {{
   float x = input[i];

@@ -256,8 +256,7 @@ std::vector<CStepInfo> print_steps(const Program& program, const Memory& memory,
   for (size_t index = 0; index < program.steps.size(); ++index) {
     const Step& step = program.steps[index];
     const Graph::Node& node = graph.nodes[step.node];
-    const std::string name =
-        as_word(node.layer.empty() ? node.op : node.layer).substr(0, kMostNameLength);
+    const std::string name = as_word(layer_or_op(node)).substr(0, kMostNameLength);
     StepPrinter printer(program, memory, index, fmt::format("step{}_{}", index + 1, name), source);
     std::string kernel = std::visit(printer, step.work);
     if (step.requantizer && !step.requantizer->table.empty()) kernel += "+activation";

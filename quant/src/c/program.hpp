@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "plan/plan.hpp"
+#include "plan/unsigned_codes.hpp"
 
 // A plan as the steps that a device runs. Each kind of step is one file of kernels/.
 namespace stepgrad::quant::c {
@@ -10,11 +11,6 @@ namespace stepgrad::quant::c {
 using detail::Epilogue;
 using detail::kernels::Lattice;
 
-// On a device, codes count from their format's lowest.
-inline int zero_code(const Lattice& lattice) { return static_cast<int>(-lattice.lowest_level); }
-inline int highest_code(const Lattice& lattice) {
-  return static_cast<int>(lattice.highest_level - lattice.lowest_level);
-}
 inline int code_bits(const Lattice& lattice) {
   return static_cast<int>(std::bit_width(static_cast<unsigned>(highest_code(lattice))));
 }
@@ -38,6 +34,12 @@ struct Cycle {
 
 /// Where an image lies in a buffer, in elements.
 struct Image {
+  /// Whether an image of that size starts the buffer, channels-last and without gaps.
+  bool is_dense(int64_t channels, Pair size) const {
+    return first == 0 && channel_pitch == 1 && (size.w == 1 || column_pitch == channels) &&
+           (size.h == 1 || row_pitch == size.w * channels);
+  }
+
   int64_t first;
   int64_t row_pitch;
   int64_t column_pitch;

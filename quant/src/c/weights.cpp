@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <span>
 
 #include "core/parallel.hpp"
 #include "model/packing.hpp"
@@ -13,15 +12,8 @@ using detail::ceil_div;
 
 namespace {
 
-using Levels = std::span<const int16_t>;
-
 // MOST_CHUNK in kernels/product.h.
 constexpr int64_t kMostChunk = 128;
-
-Levels row_of(const Convolution& conv, int64_t channel) {
-  const size_t each = conv.levels.size() / conv.spec.geometry.out_channels;
-  return Levels(conv.levels).subspan(channel * each, each);
-}
 
 // By channel, what must be added to the levels for them to fit their bits, signed. That is 0 unless
 // the weights have zero points.
@@ -38,13 +30,6 @@ std::vector<int16_t> zeros_of(const Convolution& conv) {
 template <class T>
 std::vector<T> unless_all_zero(const std::vector<T>& list) {
   return std::ranges::count(list, 0) == std::ssize(list) ? std::vector<T>() : list;
-}
-
-// The totals of the negative and of the positive levels, both as magnitudes.
-std::pair<int64_t, int64_t> weight_by_sign(Levels levels) {
-  std::pair<int64_t, int64_t> totals;
-  for (const int16_t level : levels) (level < 0 ? totals.first : totals.second) += std::abs(level);
-  return totals;
 }
 
 // Within each word of the input, a tap pairs with the one half a word further on.
@@ -85,7 +70,7 @@ std::vector<ProductLayout::Chunk> lane_chunks(Levels all, int64_t steps, int64_t
   return chunks;
 }
 
-// Four channels' levels as words of slots; the inverse of rotation_of in kernels/multiply.h.
+// Four channels' levels as words of slots; the inverse of rotation_of in kernels/patches.h.
 std::vector<uint32_t> slotted(Levels four, int bits, int slot) {
   const int64_t taps = std::ssize(four) / 4;
   std::vector<uint32_t> words(taps * slot / 8);
@@ -130,6 +115,17 @@ bool fits_together(Levels levels, int together, int64_t highest) {
 }
 
 }  // namespace
+
+Levels row_of(const Convolution& conv, int64_t channel) {
+  const size_t each = conv.levels.size() / conv.spec.geometry.out_channels;
+  return Levels(conv.levels).subspan(channel * each, each);
+}
+
+std::pair<int64_t, int64_t> weight_by_sign(Levels levels) {
+  std::pair<int64_t, int64_t> totals;
+  for (const int16_t level : levels) (level < 0 ? totals.first : totals.second) += std::abs(level);
+  return totals;
+}
 
 ProductLayout::ProductLayout(const Convolution& conv, int input_slot)
     : bits(conv.bits), slot(bits <= 4 ? 4 : 8) {

@@ -1,10 +1,20 @@
 #pragma once
 
+#include <span>
+
 #include "c/program.hpp"
 
 // A convolution's weights as its kernel reads them, and the proofs that let products share a
 // register. The fields are those of kernels/product.h and kernels/depthwise.h.
 namespace stepgrad::quant::c {
+
+using Levels = std::span<const int16_t>;
+
+/// The levels of one output channel.
+Levels row_of(const Convolution& conv, int64_t channel);
+
+/// The totals of the negative and of the positive levels, both as magnitudes.
+std::pair<int64_t, int64_t> weight_by_sign(Levels levels);
 
 struct ProductLayout {
   struct Chunk {

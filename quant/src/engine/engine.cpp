@@ -74,7 +74,7 @@ std::shared_ptr<const Program> Engine::program(std::shared_ptr<const Plan> plan,
     const Operands& operands = plan->products.at(node);
     const Pair size = operands.sizes.geometry.input;
     auto& kernel = packed_[{node, size.h, size.w, product->image}];
-    if (!kernel && operands.input) {
+    if (!kernel) {
       const auto weight = Coded::of(plan->constants_of(node)[1]);
       kernel =
           pack_weight(operands.sizes, *operands.input,

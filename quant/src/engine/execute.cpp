@@ -58,8 +58,8 @@ class Run {
   T* memory(int id) const {
     const PlanBuffer& buffer = plan_.buffers[id];
     return reinterpret_cast<T*>(buffer.place == Place::External
-                                    ? externals_[buffer.at] + first_ * buffer.bytes()
-                                    : arena_.get() + buffer.at * times_);
+                                    ? externals_[buffer.id] + first_ * buffer.bytes()
+                                    : arena_.get() + buffer.block.at * times_);
   }
   template <class T = float>
   const T* source() const {
@@ -87,7 +87,7 @@ class Run {
   }
   void release(int id) {
     const PlanBuffer& buffer = plan_.buffers[id];
-    if (buffer.place == Place::Tensor && buffer.last_step == index_) tensors_[buffer.at] = {};
+    if (buffer.place == Place::Tensor && buffer.block.last_step == index_) tensors_[buffer.id] = {};
   }
 
   void run(const Product& product) const {
@@ -135,7 +135,7 @@ class Run {
     const PlanBuffer& to = plan_.buffers[step().output];
     if (from.place == Place::Tensor) {
       const Tensor& value =
-          (plan_.constants[from.at].defined() ? plan_.constants : tensors_)[from.at];
+          (plan_.constants[from.id].defined() ? plan_.constants : tensors_)[from.id];
       const Tensor x = kernels::to_order(to.grid ? Coded::of(value)->codes : value, move.to);
       std::memcpy(result(), bytes(x), to.bytes() * times_);
       return;
@@ -150,7 +150,7 @@ class Run {
       kernels::copy_strided(shape, size_of(from.dtype), source<std::byte>(),
                             strides_for(shape, move.from.order), out, strides_for(shape, move.to));
     }
-    if (to_tensor) tensors_[to.at] = from.grid ? Coded::tensor(x, *from.grid) : x;
+    if (to_tensor) tensors_[to.id] = from.grid ? Coded::tensor(x, *from.grid) : x;
   }
 
   void run(const Call& /*call*/) {

@@ -1,42 +1,8 @@
-// Making, saving, loading and calling a Model.
-#include <set>
+// Saving, loading and calling a Model.
+#include <algorithm>
 
-#include "core/file_limits.hpp"
-#include "core/kernels/layout.hpp"
-#include "graph/interface.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_content.hpp"
-#include "passes/edit.hpp"
-#include "passes/sharding.hpp"
-
-namespace stepgrad::detail {
-
-ModelContent::ModelContent(quant::ModelFile stored, Graph graph, int64_t largest_value)
-    : file(std::move(stored)), analysis(std::move(graph), largest_value) {
-  const std::vector<Graph::Value>& values = analysis.graph.values;
-  for (int id = 0; id < std::ssize(values); ++id) ids[values[id].name] = id;
-  for (const Graph::Node& node : analysis.graph.nodes) {
-    nodes.push_back({node.op, node.layer, {}, values[node.output].name, node.attributes});
-    for (const int input : node.inputs)
-      nodes.back().inputs.push_back(input == quant::kNone ? "" : values[input].name);
-  }
-  // Planning also checks the grids and the codes.
-  if (analysis.plans_quickly) plan_ = plan();
-}
-
-std::shared_ptr<const quant::Plan> ModelContent::plan() const {
-  const std::lock_guard lock(mutex_);
-  if (plan_) return plan_;
-  const int64_t batch = analysis.samples_are_independent() ? 1 : 2;
-  const auto made = std::make_shared<const quant::Plan>(analysis, batch, analysis.limits,
-                                                        analysis.stored_constants());
-  const double for_three_samples =
-      3 * static_cast<double>(made->peak_bytes) / static_cast<double>(batch);
-  analysis.limits.expect_memory(made->inferred.kept_bytes + for_three_samples);
-  return plan_ = made;
-}
-
-}  // namespace stepgrad::detail
 
 namespace stepgrad::quant {
 
@@ -49,45 +15,7 @@ constexpr const char* kUsersPrefix = "stepgrad_user";
 
 std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUsersPrefix, name); }
 
-// Gives the inputs and outputs of an imported network their names again, where those are free.
-void name_ends(Graph& graph, const StateDict& state) {
-  std::set<std::string> taken;
-  for (const Graph::Value& value : graph.values) taken.insert(value.name);
-  const auto rename = [&](const std::vector<int>& ids, std::string (*key)(size_t)) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      Graph::Value& value = graph.values[ids[i]];
-      const std::optional<std::string> name = Interface{state.metadata}.find(key(i));
-      if (name && !value.constant.defined() && !state.tensors.contains(*name) &&
-          taken.insert(*name).second)
-        value.name = *name;
-    }
-  };
-  rename(graph.outputs, Interface::output_key);
-  rename(graph.inputs, Interface::input_key);
-}
-
 }  // namespace
-
-Model freeze(nn::Layer& model, const Tensors& example) {
-  const GatheredShards whole(model);
-  Edit temporary;
-  temporary.train(model, false);
-  ModelFile file = ModelFile::of(model, "freeze");
-  std::map<std::string, Tensor> live = model.state_dict().tensors;
-  std::erase_if(live, [&](const auto& entry) { return !file.state.tensors.contains(entry.first); });
-  Graph graph = trace([&](const Tensors& inputs) { return model(inputs); }, example, live);
-  // Laid out as a file would bring them, so that a saved model computes what this one does.
-  for (Graph::Value& value : graph.values) {
-    if (value.constant.defined())
-      file.state.tensors[value.name] = value.constant = kernels::to_row_major(value.constant);
-  }
-  name_ends(graph, file.state);
-  // What could not be loaded is not made.
-  return Model(std::make_shared<const ModelContent>(std::move(file), std::move(graph),
-                                                    limits::kValueElements));
-}
-
-Model freeze(nn::Layer& model, const Tensor& example) { return freeze(model, Tensors{example}); }
 
 void Model::save(const std::filesystem::path& path) const {
   ModelFile file = content_->file;

@@ -23,6 +23,8 @@ struct ModelContent {
   std::map<std::string, int> ids;  ///< Of the values, by name.
 
  private:
+  std::shared_ptr<const quant::Plan> make_plan() const;
+
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const quant::Plan> plan_;
 };

@@ -1,8 +1,5 @@
 #include "model/model_file.hpp"
 
-#include <algorithm>
-#include <cmath>
-
 #include <stepgrad/quant/converted.hpp>
 
 #include "core/kernels/quantize.hpp"
@@ -10,6 +7,7 @@
 #include "model/json_values.hpp"
 #include "model/packing.hpp"
 #include "passes/places.hpp"
+#include "plan/holds_nan.hpp"
 
 namespace stepgrad::quant {
 
@@ -42,13 +40,6 @@ void unpack_codes(ModelFile& file, const std::string& name, const json& entry) {
   file.codes[name] = format;
 }
 
-// An infinity may be meant, as a mask or a bound.
-bool holds_nan(const Tensor& values) {
-  if (values.dtype() != DType::Float32) return false;
-  const std::span all(data(values), values.numel());
-  return std::ranges::any_of(all, [](float value) { return std::isnan(value); });
-}
-
 }  // namespace
 
 ModelFile ModelFile::of(nn::Layer& model, std::string_view pass) {
@@ -65,6 +56,7 @@ ModelFile ModelFile::of(nn::Layer& model, std::string_view pass) {
   std::map<const TensorImpl*, std::string> names;
   for (const auto& list : {model.named_parameters(), model.named_buffers()}) {
     for (const auto& [name, values] : list) {
+      // An infinity may be meant, as a mask or a bound.
       if (holds_nan(values)) fail_diverged(pass, fmt::format("\"{}\" holds NaN", name));
       if (names.emplace(&impl(values), name).second) file.state.tensors[name] = snapshot(values);
     }

@@ -2,10 +2,12 @@
 // keys.
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <set>
 
 #include <stepgrad/autograd/shape.hpp>
 
+#include "autograd/recorder.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/npz.hpp"
 #include "model/graph_json.hpp"
@@ -42,11 +44,6 @@ Tensor in_numpy_dtype(const Tensor& values) {
   return lacks ? kernels::cast(values, DType::Float32) : values;
 }
 
-bool same(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
-         std::ranges::equal(a.read_bytes(), b.read_bytes());
-}
-
 class NpzWriter {
  public:
   explicit NpzWriter(const Plan& plan) : plan_(plan) {
@@ -74,27 +71,12 @@ class NpzWriter {
   }
 
  private:
-  // An integer product, or one with a BatchNorm folded in.
-  struct Folded {
-    int product;
-    const Epilogue& scaling;
-  };
-
-  bool is_integer_product(int node) const {
-    const auto found = plan_.products.find(node);
-    return found != plan_.products.end() && found->second.input &&
-           plan_.grids[graph_.nodes[node].inputs[0]]->fixed;
-  }
-
-  std::optional<Folded> as_product(int node) const {
-    if (is_integer_product(node)) return Folded{node, plan_.products.at(node).scaling};
-    if (!plan_.is_fixed_norm(node)) return std::nullopt;
-    const int before = plan_.analysis.producer[graph_.nodes[node].inputs[0]];
-    if (!is_integer_product(before)) return std::nullopt;
-    for (const Operands::Fold& fold : plan_.products.at(before).folds) {
-      if (fold.node == node) return Folded{before, fold.scaling};
-    }
-    return std::nullopt;
+  // Nothing unless the node is an integer product, or a BatchNorm that folds into one.
+  std::optional<ScaledSums> as_product(int node) const {
+    const std::optional<ScaledSums> sums = plan_.scaled_sums(node);
+    const bool on_integers = sums && plan_.products.at(sums->product).input &&
+                             plan_.fixed_grid(graph_.nodes[sums->product].inputs[0]) != nullptr;
+    return on_integers ? sums : std::nullopt;
   }
 
   // Not those that only made a product's weight, nor a product that only a BatchNorm read.
@@ -107,8 +89,8 @@ class NpzWriter {
     std::ranges::for_each(graph_.outputs, need);
     for (int node = static_cast<int>(needed.size()) - 1; node >= 0; --node) {
       if (!needed[node]) continue;
-      if (const std::optional<Folded> folded = as_product(node)) {
-        need(graph_.nodes[folded->product].inputs[0]);
+      if (const std::optional<ScaledSums> sums = as_product(node)) {
+        need(graph_.nodes[sums->product].inputs[0]);
       } else {
         std::ranges::for_each(graph_.nodes[node].inputs, need);
       }
@@ -121,7 +103,7 @@ class NpzWriter {
     const Tensor array = in_numpy_dtype(values);
     const std::string wanted = harmless(name);
     auto& [key, count] = latest_[wanted];
-    if (count > 0 && same(arrays_.at(key), array)) return key;
+    if (count > 0 && same_values(arrays_.at(key), array)) return key;
     do {
       key = ++count == 1 ? wanted : fmt::format("{}_{}", wanted, count);
     } while (!taken_.insert(key).second);
@@ -146,39 +128,31 @@ class NpzWriter {
                                       : zeros(grid.scales.shape(), DType::Int32);
   }
 
-  json product_inputs(const std::string& layer, const Folded& folded) {
-    const std::vector<int>& inputs = graph_.nodes[folded.product].inputs;
-    const Grid& input = *plan_.products.at(folded.product).input;
+  json product_inputs(const ScaledSums& sums) {
+    const std::string& layer = layer_or_op(graph_.nodes[sums.named]);
+    const std::vector<int>& inputs = graph_.nodes[sums.product].inputs;
+    const Grid& input = *plan_.products.at(sums.product).input;
     const auto weight = Coded::of(plan_.constants[inputs[1]]);
     Shape broadcast(weight->codes.rank(), 1);
     if (const std::optional<int> axis = weight->grid.granularity.axis) broadcast.at(*axis) = -1;
-    std::vector<float> shifts = folded.scaling.shift;
-    shifts.resize(folded.scaling.scale.size());
+    std::vector<float> shifts = sums.scaling.shift;
+    shifts.resize(sums.scaling.scale.size());
     return json::array(
         {name_of(inputs[0]), add(layer + ".input_step", input.scales),
          add(layer + ".input_zero_point", zero_points_of(input)),
          add(layer + ".weight", weight->codes),
          add(layer + ".weight_steps", reshape(weight->grid.scales, broadcast)),
          add(layer + ".weight_zero_points", reshape(zero_points_of(weight->grid), broadcast)),
-         add(layer + ".multipliers", tensor(folded.scaling.scale)),
+         add(layer + ".multipliers", tensor(sums.scaling.scale)),
          add(layer + ".shifts", tensor(shifts))});
-  }
-
-  const std::string& layer_of(int index) const {
-    const Graph::Node& node = graph_.nodes[index];
-    return node.layer.empty() ? node.op : node.layer;
   }
 
   json lowered(int index, const json& originals) {
     const Graph::Node& node = graph_.nodes[index];
-    if (const std::optional<Folded> folded = as_product(index)) {
-      // A BatchNorm that is not the only reader gets a copy of the product under its own name.
-      const Graph::Node& product = graph_.nodes[folded->product];
-      const int named =
-          plan_.analysis.only_consumer(product.output) == index ? folded->product : index;
-      json entry = originals[folded->product];
-      entry["op"] = "integer_" + product.op;
-      entry["inputs"] = product_inputs(layer_of(named), *folded);
+    if (const std::optional<ScaledSums> sums = as_product(index)) {
+      json entry = originals[sums->product];
+      entry["op"] = "integer_" + graph_.nodes[sums->product].op;
+      entry["inputs"] = product_inputs(*sums);
       entry["output"] = name_of(node.output);
       return entry;
     }
@@ -186,7 +160,7 @@ class NpzWriter {
     entry["inputs"] = names(node.inputs);
     if (plan_.inferred.traits[index].on_totals && plan_.grids[node.inputs[0]]) {
       entry["inputs"].push_back(
-          add(layer_of(index) + ".input_step", plan_.grids[node.inputs[0]]->grid.scales));
+          add(layer_or_op(node) + ".input_step", plan_.grids[node.inputs[0]]->grid.scales));
     }
     return entry;
   }

@@ -1,10 +1,12 @@
 // Quantizers: as uint8 where runtimes have integer kernels, and in a general form for the rest.
+#include <algorithm>
 #include <cmath>
 
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/fail.hpp"
 #include "onnx/translation.hpp"
+#include "plan/unsigned_codes.hpp"
 
 namespace stepgrad::quant::onnx {
 
@@ -40,24 +42,24 @@ Bytes Translation::to_bytes(int index) {
   const std::vector<int>& chain = overtaken_.at(index);
   const int head = graph_.nodes[chain[0]].inputs[0];
   const Grid grid = plan_.grid_of(index);
-  const float lift = -grid.format.lowest();
-  const float step = grid.scales.item();
-  const float zero = lift + (grid.zero_points.defined() ? grid.zero_points.item() : 0);
+  const kernels::Lattice lattice = kernels::Lattices(grid)[0];
+  const float step = lattice.step;
+  const int zero = zero_code(lattice);
 
   const std::optional<Bytes>& before = bytes_[head];
-  const bool same_grid = before && before->step == step && before->zero == static_cast<int>(zero);
+  const bool same_grid = before && before->step == step && before->zero == zero;
   Bytes x =
       same_grid
           ? *before
           : Bytes{node("QuantizeLinear", {value(head), scalar(step), scalar(zero, DType::UInt8)}),
-                  step, static_cast<int>(zero)};
+                  step, zero};
   int low = x.low;
-  float high = std::min(grid.format.highest() + lift, static_cast<float>(x.high));
+  float high = static_cast<float>(std::min(highest_code(lattice), x.high));
   for (const int link : chain) {
     if (moves(link)) x.codes = written(graph_.nodes[link], {x.codes}, x.zero);
     const Epilogue clamp = clamp_of(link);
     if (clamp.low == 0) low = x.zero;
-    high = std::min(high, std::nearbyint(clamp.high / step) + zero);
+    high = std::min(high, std::nearbyint(clamp.high / step) + static_cast<float>(zero));
   }
   if (low != x.low || static_cast<int>(high) != x.high)
     return clipped(x, low, static_cast<int>(high));

@@ -1,10 +1,13 @@
 // Our products add a float bias to the sum, but a runtime's integer kernel adds an int32.
 #include "onnx/integer_operands.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include <stepgrad/autograd/math.hpp>
 #include <stepgrad/autograd/shape.hpp>
+
+#include "core/kernels/quantize.hpp"
 
 namespace stepgrad::quant::onnx {
 namespace {
@@ -25,10 +28,10 @@ struct Line {
 // It need only cross each boundary between two codes between the same two sums. At low widths a
 // layer has few distinct sums, so one that changes its code would do so all over the image.
 std::optional<Line> with_same_codes(const Line& exact, const Grid& output) {
-  const double step = output.scales.item();
-  const double zero = output.zero_points.defined() ? output.zero_points.item() : 0;
-  const int lowest = static_cast<int>(output.format.lowest() - zero);
-  const int highest = static_cast<int>(output.format.highest() - zero);
+  const detail::kernels::Lattice lattice = detail::kernels::Lattices(output)[0];
+  const double step = lattice.step;
+  const auto lowest = static_cast<int>(lattice.lowest_level);
+  const auto highest = static_cast<int>(lattice.highest_level);
   const double units_per_step = step / exact.unit;
   for (const int nudge : {0, 1, -1, 2, -2}) {
     const double bias = std::nearbyint(exact.bias) + nudge;

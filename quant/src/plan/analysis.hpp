@@ -32,4 +32,9 @@ class Analysis : public LinkedGraph {
   bool plans_quickly = true;
 };
 
+/// What exports call a node: its layer, or its op if it is in none.
+inline const std::string& layer_or_op(const Graph::Node& node) {
+  return node.layer.empty() ? node.op : node.layer;
+}
+
 }  // namespace stepgrad::quant

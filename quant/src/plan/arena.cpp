@@ -1,29 +1,18 @@
 // Places a plan's buffers, so that those never needed at the same time share memory.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/parallel.hpp"
-#include "plan/blocks.hpp"
 #include "plan/plan.hpp"
 
 namespace stepgrad::quant {
 namespace {
 
-// In whole cache lines.
-int64_t room(const PlanBuffer* buffer) { return detail::ceil_div(buffer->bytes(), 64) * 64; }
-
 // Largest first, from `start` on. Returns the end of them all.
-int64_t pack(std::vector<PlanBuffer*> waiting, int64_t start) {
-  std::ranges::stable_sort(waiting, std::greater(), room);
-  std::vector<Block> blocks(waiting.size());
-  std::vector<Block*> order;
-  for (size_t i = 0; i < waiting.size(); ++i) {
-    blocks[i] = {room(waiting[i]), waiting[i]->first_step, waiting[i]->last_step};
-    order.push_back(&blocks[i]);
-  }
-  const int64_t end = place(order, start);
-  for (size_t i = 0; i < waiting.size(); ++i) waiting[i]->at = blocks[i].at;
-  return end;
+int64_t place_by_size(std::vector<Block*> blocks, int64_t start) {
+  std::ranges::stable_sort(blocks, std::greater(), &Block::bytes);
+  return place(blocks, start);
 }
 
 }  // namespace
@@ -31,15 +20,16 @@ int64_t pack(std::vector<PlanBuffer*> waiting, int64_t start) {
 void Plan::place_buffers() {
   for (size_t index = 0; index < steps.size(); ++index) {
     for (const int id : steps[index].buffers()) {
-      buffers[id].first_step = std::min(buffers[id].first_step, index);
-      buffers[id].last_step = index;
+      Block& block = buffers[id].block;
+      block.first_step = std::min(block.first_step, index);
+      block.last_step = index;
     }
   }
 
-  // Packing takes quadratic time, so a very long plan is packed in stretches of steps. They all use
+  // Packing takes quadratic time, so a very long plan is packed in sections of steps. They all use
   // the same memory, behind that of the buffers that live in more than one.
-  constexpr size_t kStretch = 2048;
-  std::vector<std::vector<PlanBuffer*>> stretches(steps.size() / kStretch + 1);
+  constexpr size_t kSection = 2048;
+  std::vector<std::vector<Block*>> sections(steps.size() / kSection + 1);
   std::vector<int64_t> tensor_growth(steps.size() + 1);
   for (size_t index = 0; index < steps.size(); ++index) {
     const auto* product = std::get_if<Product>(&steps[index].work);
@@ -48,20 +38,23 @@ void Plan::place_buffers() {
     tensor_growth[index] += sums;
     tensor_growth[index + 1] -= sums;
   }
+  constexpr int64_t kCacheLine = 64;
   int64_t start = 0;
   for (PlanBuffer& buffer : buffers) {
     if (buffer.place == PlanBuffer::Place::External) continue;
+    Block& block = buffer.block;
+    block.bytes = detail::ceil_div(buffer.bytes(), kCacheLine) * kCacheLine;
     if (buffer.place == PlanBuffer::Place::Tensor) {
-      tensor_growth[buffer.first_step] += buffer.bytes();
-      tensor_growth[buffer.last_step + 1] -= buffer.bytes();
-    } else if (buffer.first_step / kStretch == buffer.last_step / kStretch) {
-      stretches[buffer.first_step / kStretch].push_back(&buffer);
+      tensor_growth[block.first_step] += buffer.bytes();
+      tensor_growth[block.last_step + 1] -= buffer.bytes();
+    } else if (block.first_step / kSection == block.last_step / kSection) {
+      sections[block.first_step / kSection].push_back(&block);
     } else {
-      buffer.at = std::exchange(start, start + room(&buffer));
+      block.at = std::exchange(start, start + block.bytes);
     }
   }
-  for (std::vector<PlanBuffer*>& stretch : stretches)
-    arena_bytes = std::max(arena_bytes, pack(std::move(stretch), start));
+  for (std::vector<Block*>& section : sections)
+    arena_bytes = std::max(arena_bytes, place_by_size(std::move(section), start));
   std::partial_sum(tensor_growth.begin(), tensor_growth.end(), tensor_growth.begin());
   peak_bytes = arena_bytes + std::ranges::max(tensor_growth);
 }

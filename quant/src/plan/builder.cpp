@@ -1,37 +1,11 @@
 #include "plan/builder.hpp"
 
-#include <algorithm>
+#include <utility>
 
 namespace stepgrad::quant {
 
 using namespace detail;
 using Place = PlanBuffer::Place;
-
-namespace {
-
-// The stride and size of each axis that is longer than 1; nothing if that is row-major.
-std::vector<std::pair<int64_t, int64_t>> signature(const Layout& layout) {
-  const Shape strides = strides_for(layout.shape, layout.order);
-  std::vector<std::pair<int64_t, int64_t>> axes;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (layout.shape[axis] > 1) axes.emplace_back(strides[axis], layout.shape[axis]);
-  }
-  if (std::ranges::is_sorted(axes, std::greater())) axes.clear();
-  return axes;
-}
-
-}  // namespace
-
-Layout row_major_layout(const Shape& shape) {
-  return {shape, row_major(static_cast<int>(shape.size()))};
-}
-
-Layout channels_last_layout(const Shape& shape) {
-  if (shape.size() < 2) return row_major_layout(shape);
-  return {shape, innermost(1, static_cast<int>(shape.size()))};
-}
-
-bool lie_alike(const Layout& a, const Layout& b) { return signature(a) == signature(b); }
 
 Map& map_of(Step& step) {
   if (auto* product = std::get_if<Product>(&step.work)) return *product;
@@ -70,8 +44,8 @@ Stored Builder::stored(int value) {
   const Layout layout =
       form.channels_last ? channels_last_layout(type.shape()) : row_major_layout(type.shape());
   PlanBuffer buffer{Place::Arena, type.dtype(), type.numel()};
-  if (const std::optional<KnownGrid>& known = plan_.grids[value]; known && known->fixed)
-    buffer = {Place::Arena, known->grid.format.dtype(), type.numel(), known->grid};
+  if (const Grid* grid = plan_.fixed_grid(value))
+    buffer = {Place::Arena, grid->format.dtype(), type.numel(), *grid};
   const int copy = arranged({tensor(value), layout}, layout, add_buffer(buffer));
   return form.stored.emplace(Stored{copy, layout});
 }

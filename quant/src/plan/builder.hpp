@@ -51,10 +51,4 @@ class Builder {
 /// What a Product, a Map and a Gate share.
 Map& map_of(Step& step);
 
-Layout row_major_layout(const Shape& shape);
-/// Row-major too if the shape has no channels.
-Layout channels_last_layout(const Shape& shape);
-/// Whether the elements of both, counted in row-major order, lie alike.
-bool lie_alike(const Layout& a, const Layout& b);
-
 }  // namespace stepgrad::quant

@@ -36,7 +36,8 @@ Operands product_operands(const Plan& plan, int index, const ProductOp& op) {
     Epilogue both = operands.scaling;
     for (Epilogue* epilogue : {&alone, &both})
       plan.analysis.ops[reader]->join(*epilogue, plan.constants_of(reader));
-    operands.folds.push_back({reader, alone.scale, both});
+    const int named = plan.analysis.only_consumer(node.output) == reader ? index : reader;
+    operands.folds.push_back({reader, named, alone.scale, both});
   }
   return operands;
 }
@@ -99,6 +100,21 @@ bool Plan::is_move(int node) const {
 Grid Plan::grid_of(int node) const {
   return analysis.grid_of(node, constants,
                           inferred.types[analysis.graph.nodes[node].output].shape());
+}
+
+const Grid* Plan::fixed_grid(int value) const {
+  return grids[value] && grids[value]->fixed ? &grids[value]->grid : nullptr;
+}
+
+std::optional<ScaledSums> Plan::scaled_sums(int node) const {
+  if (products.contains(node)) return ScaledSums{node, node, products.at(node).scaling};
+  if (!is_fixed_norm(node)) return std::nullopt;
+  const int before = analysis.producer[analysis.graph.nodes[node].inputs[0]];
+  if (!products.contains(before)) return std::nullopt;
+  for (const Operands::Fold& fold : products.at(before).folds) {
+    if (fold.node == node) return ScaledSums{before, fold.named, fold.scaling};
+  }
+  return std::nullopt;
 }
 
 }  // namespace stepgrad::quant

@@ -4,15 +4,11 @@
 #include <variant>
 
 #include "autograd/integer_product.hpp"
+#include "plan/blocks.hpp"
 #include "plan/inference.hpp"
+#include "plan/layout.hpp"
 
 namespace stepgrad::quant {
-
-/// How the elements of a value lie in dense memory.
-struct Layout {
-  Shape shape;
-  detail::Order order;
-};
 
 /// Room for the elements of one value.
 struct PlanBuffer {
@@ -28,9 +24,8 @@ struct PlanBuffer {
   DType dtype;
   int64_t elements;
   std::optional<Grid> grid = std::nullopt;  ///< Set if it holds codes, which have one integer step.
-  int64_t at = 0;  ///< Its offset in the arena, its number among the externals, or its value.
-  size_t first_step = SIZE_MAX;
-  size_t last_step = 0;
+  int id = kNone;    ///< Its number among the externals, or a tensor's value.
+  Block block = {};  ///< When it is needed, and where it lies if that is in the arena.
 };
 
 /// An epilogue over floats or codes. A second input is the residual, which lies like the first.
@@ -96,6 +91,8 @@ struct Operands {
   /// A BatchNorm that reads the node's result, and so folds into its scaling.
   struct Fold {
     int node;
+    /// The node that exports name it for: the product, unless that has other readers too.
+    int named;
     std::vector<float> gains;
     detail::Epilogue scaling;
   };
@@ -106,6 +103,13 @@ struct Operands {
   std::optional<Grid> input = std::nullopt;  ///< Set if it is exact on a known grid.
   detail::Epilogue scaling = {};
   std::vector<Fold> folds = {};
+};
+
+/// A node's result as the sums of a product, perhaps with a BatchNorm folded in.
+struct ScaledSums {
+  int product;
+  int named;  ///< As in Operands::Fold.
+  const detail::Epilogue& scaling;
 };
 
 /// The grid of an activation with one integer step.
@@ -131,6 +135,10 @@ struct Plan {
   bool is_move(int node) const;
   /// The settled grid of a node that has one; throws if it varies.
   Grid grid_of(int node) const;
+  /// The grid of a value that is codes with the same one integer step in every run; else null.
+  const Grid* fixed_grid(int value) const;
+  /// Nothing unless the node is a product, or a BatchNorm that folds into one.
+  std::optional<ScaledSums> scaled_sums(int node) const;
 
   const Analysis& analysis;
   int64_t batch;

@@ -43,7 +43,7 @@ class Planner {
   // A Call's result may be coded, or wait for a BatchNorm to fold into it, in ways that only its
   // tensor shows. So what follows a Call is one too, until there are codes on a known grid.
   bool is_lowered(int value) const {
-    const bool is_codes = plan_.grids[value] && plan_.grids[value]->fixed;
+    const bool is_codes = plan_.fixed_grid(value) != nullptr;
     return analysis_.varies(value) && (is_codes || !build_.forms[value].from_call);
   }
 
@@ -82,7 +82,7 @@ class Planner {
   }
 
   bool product(const Operands& operands) {
-    if (!operands.input || !plan_.grids[input()]->fixed) return false;
+    if (!operands.input || plan_.fixed_grid(input()) == nullptr) return false;
     // Any BatchNorm folds into the sums, and one that is not fixed finds them only in a tensor.
     for (const int reader : analysis_.consumers[node().output]) {
       if (plan_.inferred.traits[reader].stage == Stage::Norm && !plan_.is_fixed_norm(reader))
@@ -167,9 +167,9 @@ class Planner {
     if (!known) return false;
     const kernels::Lattice lattice = kernels::Lattices(known->grid)[0];
     // Codes that are on this very grid already stay as they are.
-    const std::optional<KnownGrid>& before = plan_.grids[input()];
-    if (before && before->fixed && kernels::Lattices(before->grid)[0] == lattice &&
-        GridKind::of(before->grid).is_linear() && GridKind::of(known->grid).is_linear()) {
+    const Grid* before = plan_.fixed_grid(input());
+    if (before != nullptr && kernels::Lattices(*before)[0] == lattice &&
+        GridKind::of(*before).is_linear() && GridKind::of(known->grid).is_linear()) {
       result().stored = build_.stored(input());
       return true;
     }
@@ -212,17 +212,17 @@ class Planner {
   bool pool() {
     const Traits& traits = plan_.inferred.traits[index_];
     const Shape& shape = types_[input()].shape();
-    const std::optional<KnownGrid>& known = plan_.grids[input()];
+    const Grid* grid = plan_.fixed_grid(input());
     const bool on_totals = traits.on_totals && traits.averages_images;
     if (!on_totals && (traits.on_totals || !traits.pools)) return false;
-    if ((on_totals || traits.moves_codes) && !(known && known->fixed)) return false;
+    if ((on_totals || traits.moves_codes) && grid == nullptr) return false;
     const Pool::Kind kind = on_totals        ? Pool::Kind::Totals
                             : traits.selects ? Pool::Kind::Maximum
                                              : Pool::Kind::Average;
     const int x = build_.arranged(build_.stored(input()), channels_last_layout(shape));
     result().stored = build_.add({Pool{shape, kind}, {x}, {index_}},
                                  channels_last_layout(types_[node().output].shape()),
-                                 traits.moves_codes ? std::optional(known->grid) : std::nullopt);
+                                 traits.moves_codes ? std::optional(*grid) : std::nullopt);
     return true;
   }
 

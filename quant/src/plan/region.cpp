@@ -5,6 +5,7 @@
 #include <stepgrad/autograd/math.hpp>
 
 #include "core/kernels/layout.hpp"
+#include "plan/holds_nan.hpp"
 
 namespace stepgrad::quant {
 
@@ -17,7 +18,7 @@ Region::Region(const Plan& plan, int value, const std::function<bool(int node)>&
     open.pop_back();
     if (!plan.analysis.varies(next)) continue;
     const int node = plan.analysis.producer[next];
-    if (plan.grids[next] && plan.grids[next]->fixed) {
+    if (plan.fixed_grid(next) != nullptr) {
       codes.insert(next);
     } else if (node == kNone || !belongs(node) || members.size() >= kMostNodes) {
       obstacle = next;
@@ -28,6 +29,15 @@ Region::Region(const Plan& plan, int value, const std::function<bool(int node)>&
   }
   sources.assign(codes.begin(), codes.end());
   nodes.assign(members.begin(), members.end());
+}
+
+bool Region::run(const Plan& plan, Tensors& values) const {
+  Tensor result;
+  for (const int node : nodes) {
+    result = plan.analysis.run(node, plan.constants, values);
+    values[plan.analysis.graph.nodes[node].output] = result;
+  }
+  return nodes.empty() || !holds_nan(result);
 }
 
 Tensor on_grid(const Tensor& codes, const Grid& grid) {

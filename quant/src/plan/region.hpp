@@ -12,6 +12,10 @@ struct Region {
   /// a region so long that planning would be out of proportion to the graph.
   Region(const Plan& plan, int value, const std::function<bool(int node)>& belongs);
 
+  /// Runs the nodes on `values`, which are by value and hold the sources, and adds their results.
+  /// Returns false if the region's own result has a NaN.
+  bool run(const Plan& plan, Tensors& values) const;
+
   std::vector<int> sources;     ///< The values that are codes.
   std::vector<int> nodes;       ///< In order.
   std::optional<int> obstacle;  ///< The value at which it gave up.

@@ -2,7 +2,7 @@
 #include "plan/tables.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <utility>
 
 #include "plan/region.hpp"
 
@@ -23,7 +23,7 @@ bool is_uniform(const Plan& plan, int node) {
   });
 }
 
-std::optional<TableRegion> region_before(const Plan& plan, int quantizer) {
+std::optional<Region> region_before(const Plan& plan, int quantizer) {
   const Analysis& analysis = plan.analysis;
   Region region(plan, analysis.graph.nodes[quantizer].inputs[0], [&](int node) {
     return is_uniform(plan, node) && !analysis.is_output(analysis.graph.nodes[node].output);
@@ -37,27 +37,23 @@ std::optional<TableRegion> region_before(const Plan& plan, int quantizer) {
   if (region.obstacle || region.sources.size() != 1 || region.nodes.empty() ||
       !std::ranges::all_of(region.nodes, stays_inside))
     return std::nullopt;
-  region.nodes.push_back(quantizer);
-  return TableRegion{region.sources[0], region.nodes, {}};
+  return region;
 }
 
-// Returns false if some code has no result. That is an error only if the code occurs.
-bool fill(const Plan& plan, TableRegion& region, Tensors& values) {
-  const Grid& grid = plan.grids[region.source]->grid;
+// Nothing if some code has no result. That is an error only if the code occurs.
+std::optional<Table> tabulated(const Plan& plan, const Region& region, int quantizer,
+                               Tensors& values) {
+  const int source = region.sources[0];
+  const Grid& grid = plan.grids[source]->grid;
   const auto count = static_cast<int64_t>(grid.format.highest() - grid.format.lowest()) + 1;
-  values[region.source] = on_grid(arange(count), grid);
-  const Tensor codes = Coded::of(values[region.source])->codes;
-  Tensor result;
-  for (const int node : region.nodes) {
-    const auto is_nan = [](float x) { return std::isnan(x); };
-    if (node == region.nodes.back() && std::ranges::any_of(floats_of(result), is_nan)) return false;
-    result = plan.analysis.run(node, plan.constants, values);
-    values[plan.analysis.graph.nodes[node].output] = result;
-  }
-  const Tensor results = Coded::of(result)->codes;
+  values[source] = on_grid(arange(count), grid);
+  const Tensor codes = Coded::of(values[source])->codes;
+  if (!region.run(plan, values)) return std::nullopt;
+  const Tensor results = Coded::of(plan.analysis.run(quantizer, plan.constants, values))->codes;
+  Table table;
   for (int64_t i = 0; i < count; ++i)
-    region.table.codes.at(data<uint8_t>(codes)[i]) = data<uint8_t>(results)[i];
-  return true;
+    table.codes.at(data<uint8_t>(codes)[i]) = data<uint8_t>(results)[i];
+  return table;
 }
 
 }  // namespace
@@ -69,8 +65,12 @@ std::map<int, TableRegion> find_tables(const Plan& plan) {
     if (plan.inferred.traits[node].stage != Stage::Quantize ||
         !plan.grids[plan.analysis.graph.nodes[node].output])
       continue;
-    std::optional<TableRegion> region = region_before(plan, node);
-    if (region && fill(plan, *region, values)) regions.emplace(node, std::move(*region));
+    std::optional<Region> region = region_before(plan, node);
+    const std::optional<Table> table =
+        region ? tabulated(plan, *region, node, values) : std::nullopt;
+    if (!table) continue;
+    region->nodes.push_back(node);
+    regions.emplace(node, TableRegion{region->sources[0], std::move(region->nodes), *table});
   }
   return regions;
 }

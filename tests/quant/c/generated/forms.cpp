@@ -53,7 +53,7 @@ struct Layer {
                                 nullptr,
                                 floats.data(),
                                 std::bit_cast<uint32_t>(form.lattice.step),
-                                quant::c::zero_code(form.lattice),
+                                quant::zero_code(form.lattice),
                                 nullptr};
     int64_t wrong = 0;
     for (uint32_t c = 0; c < ranges.size(); ++c) {
