@@ -141,11 +141,7 @@ StateDict Optimizer::state_dict() const {
 
 void Optimizer::load_state_dict(const StateDict& state) {
   // Loading into copies first lets the numbers be checked before anything changes.
-  StateDict draft = state_dict();
-  for (auto& entry : draft.tensors) {
-    const Tensor live = std::exchange(entry.second, snapshot(entry.second));
-    impl(entry.second).shard = impl(live).shard;
-  }
+  const StateDict draft = state_dict().clone();
   copy_state(state, draft);
   const auto steps = draft.at("steps").read<int64_t>();
   const auto rates = draft.at("rates").read<double>();

@@ -15,6 +15,8 @@ using LayerPath = std::shared_ptr<const std::string>;
 
 /// The layer that the calling thread is in; null outside any, and in the outermost.
 const LayerPath& current_path();
+/// Its text, which is empty where it is null.
+std::string current_path_text();
 
 class PathScope {
  public:

@@ -14,9 +14,6 @@ using SkippedArrays = std::map<std::string, std::string>;
 /// As `load_npz`, but with `skipped` it lists such arrays there instead of failing.
 StateDict read_npz(const std::filesystem::path& path, SkippedArrays* skipped);
 
-/// The content of a .npy file; throws for a dtype that NumPy lacks.
-std::string npy_bytes(const Tensor& values);
-
 /// Writes arrays as `numpy.savez` does, atomically; the same arrays give the same bytes. Each key
 /// becomes the name of a member, so it must be fit for a file.
 void write_npz(const std::filesystem::path& path, const std::map<std::string, Tensor>& arrays);

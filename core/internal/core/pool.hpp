@@ -17,6 +17,7 @@ struct PoolStatistics {
   size_t idle_bytes = 0;
   int64_t system_allocations = 0;
 };
+/// Only tests read these, to bound the memory that an operation takes.
 PoolStatistics pool_statistics();
 
 }  // namespace stepgrad::detail

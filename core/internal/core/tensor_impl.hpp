@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -81,10 +82,19 @@ int64_t numel(const Shape& shape);
 int64_t extent(const Shape& shape, int begin, int end);
 /// An axis in [0, rank) from one that may count from the end.
 int wrap_axis(std::string_view op, int axis, int rank);
+/// A shape of ones but for `size` at `axis`, in which a vector broadcasts along that axis.
+Shape along_axis(int rank, int axis, int64_t size);
+
+/// Such as "float32 [2, 3]", for messages.
+std::string dtype_and_shape(DType dtype, const Shape& shape);
+/// The same, or "undefined".
+std::string dtype_and_shape(const Tensor& tensor);
 
 Order row_major(int rank);
 /// Row-major but with `axis` innermost; for axis 1 of an image, channels-last.
 Order innermost(int axis, int rank);
+/// The permutation that undoes `order`.
+Order inverse_of(const Order& order);
 Shape strides_for(const Shape& shape, const Order& order);
 Order order_of(const Tensor& tensor);
 bool has_order(const Tensor& tensor, const Order& order);

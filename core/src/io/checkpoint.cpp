@@ -6,7 +6,6 @@
 #include "core/fail.hpp"
 #include "core/first_rank.hpp"
 #include "core/shards.hpp"
-#include "core/tensor_impl.hpp"
 
 namespace stepgrad {
 
@@ -41,11 +40,6 @@ void check_settings(const std::map<std::string, std::string>& saved,
     if (was != is) differences += fmt::format("; {} was {} and is now {}", entry.first, was, is);
   }
   if (!differences.empty()) throw Error("it was made with other settings" + differences);
-}
-
-StateDict snapshot_of(StateDict state) {
-  for (auto& [name, values] : state.tensors) values = detail::snapshot(values);
-  return state;
 }
 
 }  // namespace
@@ -84,7 +78,7 @@ void Checkpoint::load(const std::filesystem::path& path) {
     }
     for (const CheckpointPart& part : parts_) {
       stage = fmt::format("part \"{}\": ", part.name);
-      StateDict previous = snapshot_of(part.object.state_dict());
+      StateDict previous = part.object.state_dict().clone();
       part.object.load_state_dict(file.under(part.name));
       before.push_back(std::move(previous));
     }

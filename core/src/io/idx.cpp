@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "core/naming_file.hpp"
 #include "io/stored_tensor.hpp"
 
 namespace stepgrad {
@@ -34,12 +35,10 @@ Tensor read_idx(Input& input) {
 }  // namespace
 
 Tensor load_idx(const std::filesystem::path& path) {
-  try {
+  return naming_file(path, [&] {
     UnpackedFile file(path);
     return read_idx(file);
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
+  });
 }
 
 }  // namespace stepgrad

@@ -11,9 +11,9 @@
 #include "core/fail.hpp"
 #include "core/file_limits.hpp"
 #include "core/kernels/layout.hpp"
-#include "core/npz.hpp"
+#include "core/naming_file.hpp"
+#include "io/npy_array.hpp"
 #include "io/stored_tensor.hpp"
-#include "io/zip.hpp"
 
 namespace stepgrad {
 
@@ -22,7 +22,6 @@ using namespace detail;
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::string_view kSuffix = ".npy";
 
 const std::map<std::string, DType>& types() {
   static const std::map<std::string, DType> table = {
@@ -32,17 +31,13 @@ const std::map<std::string, DType>& types() {
   return table;
 }
 
-struct UnsupportedType : Error {
-  using Error::Error;
-};
-
 struct Header {
   std::string descr;  // The byte order, the kind and the size, as in "<f4".
   bool fortran_order = false;
   Shape shape;
 };
 
-Header parse(std::string text) {
+Header parse_npy_header(std::string text) {
   std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
   std::ranges::replace(text, '"', '\'');
   const auto between = [&](std::string_view opening, const char* closers) {
@@ -115,7 +110,9 @@ Tensor decode(const Header& header, Input& input) {
   return kernels::to_row_major(kernels::permute(stored, axes));
 }
 
-Tensor read_array(Input& input) {
+}  // namespace
+
+Tensor detail::read_npy(Input& input) {
   if (input.up_to(kMagic.size()) != kMagic) throw Error("this is not a .npy file");
   const int version = static_cast<uint8_t>(input.take(2, "its header")[0]);
   if (version < 1 || version > 3)
@@ -125,41 +122,7 @@ Tensor read_array(Input& input) {
     throw Error(fmt::format("its header has {} bytes, and the limit is {}", length,
                             limits::kNpyHeaderBytes));
   }
-  return decode(parse(input.take(length, "its header")), input);
-}
-
-}  // namespace
-
-Tensor load_npy(const std::filesystem::path& path) {
-  try {
-    UnpackedFile file(path);
-    return read_array(file);
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
-}
-
-StateDict load_npz(const std::filesystem::path& path) { return read_npz(path, nullptr); }
-
-StateDict detail::read_npz(const std::filesystem::path& path, SkippedArrays* skipped) {
-  StateDict arrays;
-  try {
-    read_zip(path, [&](const std::string& name, Input& content) {
-      // Archivers add folders, and macOS adds a file of attributes beside each real one.
-      if (!name.ends_with(kSuffix) || name.starts_with("__MACOSX/")) return;
-      const std::string key = name.substr(0, name.size() - kSuffix.size());
-      if (arrays.tensors.contains(key)) throw Error("the archive has two members of this name");
-      try {
-        arrays.tensors.emplace(key, read_array(content));
-      } catch (const UnsupportedType& error) {
-        if (skipped == nullptr) throw;
-        skipped->emplace(key, error.what());
-      }
-    });
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
-  return arrays;
+  return decode(parse_npy_header(input.take(length, "its header")), input);
 }
 
 std::string detail::npy_bytes(const Tensor& values) {
@@ -183,14 +146,15 @@ std::string detail::npy_bytes(const Tensor& values) {
   return content;
 }
 
+Tensor load_npy(const std::filesystem::path& path) {
+  return naming_file(path, [&] {
+    UnpackedFile file(path);
+    return read_npy(file);
+  });
+}
+
 void save_npy(const Tensor& values, const std::filesystem::path& path) {
-  std::string content;
-  try {
-    content = npy_bytes(values);
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
-  write_file(path, content);
+  write_file(path, naming_file(path, [&] { return npy_bytes(values); }));
 }
 
 }  // namespace stepgrad

@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/file_limits.hpp"
 #include "core/json_limits.hpp"
+#include "core/naming_file.hpp"
 #include "io/stored_tensor.hpp"
 
 // A 64-bit length, that much JSON, then tensors that tile the rest of the file.
@@ -74,7 +75,7 @@ json read_header(InputFile& file) {
   return json::parse(text);
 }
 
-StateDict parse(InputFile& file) {
+StateDict read_safetensors(InputFile& file) {
   const json header = read_header(file);
   expect_few(header.size() - header.count(kMetadata));
 
@@ -135,23 +136,21 @@ std::string serialize(const StateDict& state) {
 void save_safetensors(const StateDict& state, const std::filesystem::path& path) {
   std::string file;
   try {
-    file = serialize(state);
+    file = naming_file(path, [&] { return serialize(state); });
   } catch (const json::exception& error) {
     fail(path.string(), "names and metadata must be UTF-8 ({})", error.what());
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
   }
   write_file(path, file);
 }
 
 StateDict load_safetensors(const std::filesystem::path& path) {
   try {
-    InputFile file(path);
-    return parse(file);
+    return naming_file(path, [&] {
+      InputFile file(path);
+      return read_safetensors(file);
+    });
   } catch (const json::exception& error) {
     fail(path.string(), "the safetensors header is damaged ({})", error.what());
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
   }
 }
 

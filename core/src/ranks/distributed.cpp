@@ -47,16 +47,11 @@ bool all_agree_on(std::string_view intent) {
 }
 
 void expect_all_here(std::string_view call, const std::string& what) {
-  if (all_agree_on(fmt::format("{} {} {}", call, what, current_path() ? *current_path() : "")))
-    return;
+  if (all_agree_on(fmt::format("{} {} {}", call, what, current_path_text()))) return;
   fail(call,
        "rank {} is here{}{}, and another is elsewhere or has ended; all ranks must take the "
        "same way through quanters that still observe, synchronized BatchNorm and parallel layers",
        place.rank, what.empty() ? "" : " with ", what);
-}
-
-std::string described(DType dtype, const Shape& shape) {
-  return fmt::format("{} {}", to_string(dtype), to_string(shape));
 }
 
 // A failing rank ends the job itself, since srun would let the others wait. This runs after the
@@ -122,7 +117,7 @@ Tensor all_reduce(const Tensor& x, Reduce reduce) {
   if (size() == 1) return snapshot(x);
   constexpr std::array kNames = {"sum", "minimum", "maximum"};
   expect_all_here("all_reduce", fmt::format("the {} of {}", kNames.at(static_cast<size_t>(reduce)),
-                                            described(x.dtype(), x.shape())));
+                                            dtype_and_shape(x)));
   return exchanged(x, [&](std::byte* memory, int count) {
     transport::all_reduce(memory, count, x.dtype(), reduce);
   });
@@ -130,7 +125,7 @@ Tensor all_reduce(const Tensor& x, Reduce reduce) {
 
 Tensor broadcast(const Tensor& x) {
   if (size() == 1) return snapshot(x);
-  expect_all_here("broadcast", described(x.dtype(), x.shape()));
+  expect_all_here("broadcast", dtype_and_shape(x));
   return sent_by(0, x);
 }
 
@@ -139,7 +134,7 @@ Tensor all_gather(const Tensor& x, int axis) {
   if (size() == 1) return snapshot(x);
   Shape shape = x.shape();
   shape[along] = -1;
-  expect_all_here("all_gather", described(x.dtype(), shape));
+  expect_all_here("all_gather", dtype_and_shape(x.dtype(), shape));
   Shape sizes(size());
   sizes[rank()] = x.size(along);
   transport::all_reduce(reinterpret_cast<std::byte*>(sizes.data()), size(), DType::Int64,

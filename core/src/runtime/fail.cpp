@@ -15,6 +15,8 @@ std::string located(std::string_view where) {
 
 const LayerPath& current_path() { return path; }
 
+std::string current_path_text() { return path ? *path : ""; }
+
 PathScope::PathScope(LayerPath entered) : previous_(std::exchange(path, std::move(entered))) {}
 
 PathScope::~PathScope() { path = std::move(previous_); }

@@ -59,8 +59,7 @@ std::string to_string(const Tensor& tensor) {
   printer.block(0, 0);
   printer.text.clear();
   printer.block(0, 0);
-  return fmt::format("{} {} {}", printer.text, to_string(tensor.dtype()),
-                     to_string(tensor.shape()));
+  return printer.text + " " + detail::dtype_and_shape(tensor);
 }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {

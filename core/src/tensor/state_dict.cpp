@@ -74,9 +74,9 @@ void copy_state(const StateDict& from, const StateDict& into) {
     const Tensor source = detail::part_for(found->second, target);
     copies.emplace_back(target, source);
     if (!detail::loads_into(source, target)) {
-      faults["misshapen"].push_back(fmt::format(
-          "{} ({} {} where {} {} is expected)", name, to_string(source.dtype()),
-          to_string(source.shape()), to_string(target.dtype()), to_string(target.shape())));
+      faults["misshapen"].push_back(fmt::format("{} ({} where {} is expected)", name,
+                                                detail::dtype_and_shape(source),
+                                                detail::dtype_and_shape(target)));
     }
   }
   for (const auto& [name, source] : from.tensors) {

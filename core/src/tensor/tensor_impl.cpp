@@ -69,6 +69,20 @@ int wrap_axis(std::string_view op, int axis, int rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
+Shape along_axis(int rank, int axis, int64_t size) {
+  Shape shape(rank, 1);
+  shape[axis] = size;
+  return shape;
+}
+
+std::string dtype_and_shape(DType dtype, const Shape& shape) {
+  return fmt::format("{} {}", to_string(dtype), to_string(shape));
+}
+
+std::string dtype_and_shape(const Tensor& tensor) {
+  return tensor.defined() ? dtype_and_shape(tensor.dtype(), tensor.shape()) : "undefined";
+}
+
 Order row_major(int rank) {
   Order order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -79,6 +93,12 @@ Order innermost(int axis, int rank) {
   Order order = row_major(rank);
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   return order;
+}
+
+Order inverse_of(const Order& order) {
+  Order inverse(order.size());
+  for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
+  return inverse;
 }
 
 Shape strides_for(const Shape& shape, const Order& order) {

@@ -23,14 +23,14 @@ StateDict arrays() {
            {"empty", zeros({0, 3}, DType::Float64)}}};
 }
 
-StateDict loaded(const std::string& content) {
+StateDict loaded_npz(const std::string& content) {
   const Scratch scratch;
   write_file(scratch / "x.npz", content);
   return load_npz(scratch / "x.npz");
 }
 
-Verdict refused(const std::string& content, const std::string& cause) {
-  return fails([&] { loaded(content); }, {"x.npz", cause});
+Verdict refused_npz(const std::string& content, const std::string& cause) {
+  return fails([&] { loaded_npz(content); }, {"x.npz", cause});
 }
 
 // An archive with other bytes at some distance from the first record that starts with `signature`.
@@ -62,30 +62,30 @@ TEST_CASE("an .npz member that holds no plain numbers is named, with the cause")
 TEST_CASE("a cut .npz file is refused") {
   const std::string whole = read_file(fixture("zip64"));
   for (size_t size = 4; size < whole.size(); size += 13) {
-    CHECK(refused(whole.substr(0, size), "truncated"));
+    CHECK(refused_npz(whole.substr(0, size), "truncated"));
   }
-  CHECK(refused("", "not a zip archive"));
-  CHECK(refused("\x93NUMPY", "not a zip archive"));
+  CHECK(refused_npz("", "not a zip archive"));
+  CHECK(refused_npz("\x93NUMPY", "not a zip archive"));
 }
 
 TEST_CASE("each kind of damage to an .npz file is named") {
   const std::string entry = "PK\1\2";
-  CHECK(refused(changed("stored", "\1\2\3\4\5", 0, "x"), "CRC"));
-  CHECK(refused(changed("deflated", entry, 16, "crc!"), "CRC"));
-  CHECK(refused(changed("deflated", "images.npy", 30, "\xff"), "damaged"));
-  CHECK(refused(changed("deflated", entry, 24, "\0\1\0\0"s), "the archive is damaged"));
-  CHECK(refused(changed("stored", entry, 8, "\1"), "encrypted"));
-  CHECK(refused(changed("stored", entry, 42, "\1"), "damaged"));
-  CHECK(refused(changed("stored", entry, 46 + 10 + 42, "\0\0"s), "labels.npy"));
-  CHECK(refused(changed("stored", entry, 20, "\0\3"s), "overlaps"));
-  CHECK(refused(changed("stored", "PK\5\6", 16, "\0\0\0\x7f"s), "cannot read the archive"));
+  CHECK(refused_npz(changed("stored", "\1\2\3\4\5", 0, "x"), "CRC"));
+  CHECK(refused_npz(changed("deflated", entry, 16, "crc!"), "CRC"));
+  CHECK(refused_npz(changed("deflated", "images.npy", 30, "\xff"), "damaged"));
+  CHECK(refused_npz(changed("deflated", entry, 24, "\0\1\0\0"s), "the archive is damaged"));
+  CHECK(refused_npz(changed("stored", entry, 8, "\1"), "encrypted"));
+  CHECK(refused_npz(changed("stored", entry, 42, "\1"), "damaged"));
+  CHECK(refused_npz(changed("stored", entry, 46 + 10 + 42, "\0\0"s), "labels.npy"));
+  CHECK(refused_npz(changed("stored", entry, 20, "\0\3"s), "overlaps"));
+  CHECK(refused_npz(changed("stored", "PK\5\6", 16, "\0\0\0\x7f"s), "cannot read the archive"));
 }
 
 TEST_CASE("an .npz file that claims too much is refused before memory is taken") {
   const size_t peak = detail::pool_statistics().peak_live_bytes;
-  CHECK(refused(changed("deflated", "PK\1\2", 24, "\1\0\0\x40"s), "100 times"));
-  CHECK(refused(changed("zip64", "PK\6\6", 32, "\xa1\x86\1"), "cannot read the archive"));
-  CHECK(refused(changed("stored", "(2, 3, 4), }", 0, "(4000000000,)}"), "truncated"));
+  CHECK(refused_npz(changed("deflated", "PK\1\2", 24, "\1\0\0\x40"s), "100 times"));
+  CHECK(refused_npz(changed("zip64", "PK\6\6", 32, "\xa1\x86\1"), "cannot read the archive"));
+  CHECK(refused_npz(changed("stored", "(2, 3, 4), }", 0, "(4000000000,)}"), "truncated"));
   CHECK(detail::pool_statistics().peak_live_bytes <= peak + 1024);
 }
 

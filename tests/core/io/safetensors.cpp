@@ -18,14 +18,14 @@ std::string entry(const std::string& name, const std::string& dtype, const std::
          offsets + "}";
 }
 
-StateDict loaded(const std::string& content) {
+StateDict loaded_safetensors(const std::string& content) {
   const Scratch scratch;
   write_file(scratch / "model.safetensors", content);
   return load_safetensors(scratch / "model.safetensors");
 }
 
-Verdict refused(const std::string& content, const std::string& cause) {
-  return fails([&] { loaded(content); }, {"model.safetensors", cause});
+Verdict refused_safetensors(const std::string& content, const std::string& cause) {
+  return fails([&] { loaded_safetensors(content); }, {"model.safetensors", cause});
 }
 
 TEST_CASE("every dtype, scalars, empty tensors, views and metadata survive a round trip") {
@@ -56,47 +56,49 @@ TEST_CASE("a saved file has a padded header and its widest tensors first") {
 TEST_CASE("misaligned tensors load") {
   const std::string header =
       "{" + entry("a", "F32", "[]", "[1,5]") + "," + entry("b", "U8", "[1]", "[0,1]") + "}";
-  CHECK(identical(loaded(file_of(header, "\7\0\0\xc0\x3f"s)),
+  CHECK(identical(loaded_safetensors(file_of(header, "\7\0\0\xc0\x3f"s)),
                   StateDict{{{"a", full({}, 1.5)}, {"b", tensor<uint8_t>({7})}}}));
 }
 
 TEST_CASE("a file cut at any length is reported as truncated") {
   const std::string whole = file_of("{" + entry("a", "U8", "[4]", "[0,4]") + "}", "1234");
   for (size_t size = 0; size < whole.size(); ++size) {
-    CHECK(refused(whole.substr(0, size), "truncated"));
+    CHECK(refused_safetensors(whole.substr(0, size), "truncated"));
   }
 }
 
 TEST_CASE("each kind of damage is named") {
   const auto with = [](const std::string& entries) { return file_of("{" + entries + "}", "1234"); };
   const std::string first = entry("a", "U8", "[2]", "[0,2]");
-  CHECK(refused("PK\3\4 a zip archive", "not a safetensors file"));
-  CHECK(refused(file_of("[]"), "not a safetensors file"));
-  CHECK(refused(with("\"a\":"), "damaged"));
-  CHECK(refused(with("\"a\":1"), "damaged"));
-  CHECK(refused(with(R"("a":{"dtype":"U8"})"), "damaged"));
-  CHECK(refused(with(R"("__metadata__":{"a":1})"), "damaged"));
-  CHECK(refused(with("\"a\":" + std::string(100000, '[')), "nested"));
-  CHECK(refused(with(first), "stray bytes"));
-  CHECK(refused(with(first + "," + entry("b", "U8", "[3]", "[1,4]")), "overlaps"));
-  CHECK(refused(with(first + "," + entry("b", "U8", "[1]", "[3,4]")), "gap"));
-  CHECK(refused(with(entry("a", "C64", "[1]", "[0,4]")), "unsupported dtype C64"));
-  CHECK(refused(with(entry("a", "F32", "[2]", "[0,4]")), "does not fill"));
-  CHECK(refused(with(entry("a", "U8", "[4]", "[4,0]")), "does not fill"));
-  CHECK(refused(with(entry("a", "U8", "[4]", "[0]")), "does not fill"));
-  CHECK(refused(with(entry("a", "U8", "[-4]", "[0,4]")), "invalid sizes"));
-  CHECK(refused(with(entry("a", "U8", "[4.5]", "[0,4]")), "invalid sizes"));
-  CHECK(refused(with(entry("a", "U8", "[4]", "[9223372036854775808,4]")), "invalid sizes"));
-  CHECK(refused(with(entry("a", "U8", "[4294967296,4294967296]", "[0,4]")), "too large"));
+  CHECK(refused_safetensors("PK\3\4 a zip archive", "not a safetensors file"));
+  CHECK(refused_safetensors(file_of("[]"), "not a safetensors file"));
+  CHECK(refused_safetensors(with("\"a\":"), "damaged"));
+  CHECK(refused_safetensors(with("\"a\":1"), "damaged"));
+  CHECK(refused_safetensors(with(R"("a":{"dtype":"U8"})"), "damaged"));
+  CHECK(refused_safetensors(with(R"("__metadata__":{"a":1})"), "damaged"));
+  CHECK(refused_safetensors(with("\"a\":" + std::string(100000, '[')), "nested"));
+  CHECK(refused_safetensors(with(first), "stray bytes"));
+  CHECK(refused_safetensors(with(first + "," + entry("b", "U8", "[3]", "[1,4]")), "overlaps"));
+  CHECK(refused_safetensors(with(first + "," + entry("b", "U8", "[1]", "[3,4]")), "gap"));
+  CHECK(refused_safetensors(with(entry("a", "C64", "[1]", "[0,4]")), "unsupported dtype C64"));
+  CHECK(refused_safetensors(with(entry("a", "F32", "[2]", "[0,4]")), "does not fill"));
+  CHECK(refused_safetensors(with(entry("a", "U8", "[4]", "[4,0]")), "does not fill"));
+  CHECK(refused_safetensors(with(entry("a", "U8", "[4]", "[0]")), "does not fill"));
+  CHECK(refused_safetensors(with(entry("a", "U8", "[-4]", "[0,4]")), "invalid sizes"));
+  CHECK(refused_safetensors(with(entry("a", "U8", "[4.5]", "[0,4]")), "invalid sizes"));
+  CHECK(refused_safetensors(with(entry("a", "U8", "[4]", "[9223372036854775808,4]")),
+                            "invalid sizes"));
+  CHECK(
+      refused_safetensors(with(entry("a", "U8", "[4294967296,4294967296]", "[0,4]")), "too large"));
 }
 
 TEST_CASE("a header beyond the limits is refused") {
-  CHECK(refused("\1\xe1\xf5\5\0\0\0\0{"s, "limit is 100000000"));
-  CHECK(refused(file_of("{" + std::string(4000000, ',')), "4000000 values"));
+  CHECK(refused_safetensors("\1\xe1\xf5\5\0\0\0\0{"s, "limit is 100000000"));
+  CHECK(refused_safetensors(file_of("{" + std::string(4000000, ',')), "4000000 values"));
   std::string header = "{";
   for (int i = 0; i <= 100000; ++i) header += '"' + std::to_string(i) + "\":0,";
   header.back() = '}';
-  CHECK(refused(file_of(header), "100001 tensors"));
+  CHECK(refused_safetensors(file_of(header), "100001 tensors"));
 }
 
 TEST_CASE("what the format cannot hold is refused before a file is made") {

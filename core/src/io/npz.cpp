@@ -1,17 +1,25 @@
 // An .npz file is a zip archive of .npy files.
+#include "core/npz.hpp"
+
 #include <zip.h>
 
 #include <list>
 #include <memory>
 
 #include <stepgrad/core/files.hpp>
+#include <stepgrad/core/npy.hpp>
 
-#include "core/fail.hpp"
-#include "core/npz.hpp"
+#include "core/naming_file.hpp"
+#include "io/npy_array.hpp"
+#include "io/zip.hpp"
 
-namespace stepgrad::detail {
+namespace stepgrad {
+
+using namespace detail;
+
 namespace {
 
+constexpr std::string_view kMemberSuffix = ".npy";
 constexpr zip_uint16_t kFirstOfJanuary1980 = (1 << 5) | 1;  // The first date that zip has.
 constexpr zip_uint32_t kOrdinaryFile = 0100644U << 16;
 
@@ -36,7 +44,8 @@ void fill(zip_source_t* target, const std::map<std::string, Tensor>& arrays) {
   zip_source_keep(target);  // The archive has taken over one reference.
   for (const auto& [key, values] : arrays) {
     const Source content = source_of(contents.emplace_back(npy_bytes(values)));
-    const zip_int64_t index = zip_file_add(archive.get(), (key + ".npy").c_str(), content.get(), 0);
+    const std::string name = key + std::string(kMemberSuffix);
+    const zip_int64_t index = zip_file_add(archive.get(), name.c_str(), content.get(), 0);
     expect(index >= 0);
     zip_source_keep(content.get());
     expect(zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0 &&
@@ -52,7 +61,28 @@ void fill(zip_source_t* target, const std::map<std::string, Tensor>& arrays) {
 
 }  // namespace
 
-void write_npz(const std::filesystem::path& path, const std::map<std::string, Tensor>& arrays) {
+StateDict load_npz(const std::filesystem::path& path) { return read_npz(path, nullptr); }
+
+StateDict detail::read_npz(const std::filesystem::path& path, SkippedArrays* skipped) {
+  StateDict arrays;
+  const auto read_member = [&](const std::string& name, Input& content) {
+    // Archivers add folders, and macOS adds a file of attributes beside each real one.
+    if (!name.ends_with(kMemberSuffix) || name.starts_with("__MACOSX/")) return;
+    const std::string key = name.substr(0, name.size() - kMemberSuffix.size());
+    if (arrays.tensors.contains(key)) throw Error("the archive has two members of this name");
+    try {
+      arrays.tensors.emplace(key, read_npy(content));
+    } catch (const UnsupportedType& error) {
+      if (skipped == nullptr) throw;
+      skipped->emplace(key, error.what());
+    }
+  };
+  naming_file(path, [&] { read_zip(path, read_member); });
+  return arrays;
+}
+
+void detail::write_npz(const std::filesystem::path& path,
+                       const std::map<std::string, Tensor>& arrays) {
   const Source archive = source_of({});
   fill(archive.get(), arrays);
   zip_stat_t status;
@@ -62,4 +92,4 @@ void write_npz(const std::filesystem::path& path, const std::map<std::string, Te
   write_file(path, bytes);
 }
 
-}  // namespace stepgrad::detail
+}  // namespace stepgrad
