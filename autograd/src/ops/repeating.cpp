@@ -33,13 +33,11 @@ Shape expanded(std::string_view op, const Shape& from, const Shape& sizes) {
   return to;
 }
 
-struct Expand final : Op {
-  explicit Expand(Shape sizes = {}) : Op("expand"), shape(std::move(sizes)) {}
+// Tracing puts one of the two below in place of the other, so they must compute alike.
+struct Expanding : Op {
+  Expanding(std::string_view name, Shape sizes) : Op(name), shape(std::move(sizes)) {}
   void fields(Fields& field) override { field("shape", shape); }
 
-  ValueType infer(const Types& in) const override {
-    return moved(in, expanded(name(), in[0].shape(), shape));
-  }
   Traits traits(const Types& /*in*/) const override {
     return {.mixes_samples = false, .moves_codes = true};
   }
@@ -52,24 +50,23 @@ struct Expand final : Op {
   Shape shape;
 };
 
+struct Expand final : Expanding {
+  explicit Expand(Shape sizes = {}) : Expanding("expand", std::move(sizes)) {}
+
+  ValueType infer(const Types& in) const override {
+    return moved(in, expanded(name(), in[0].shape(), shape));
+  }
+};
+
 // No attribute may depend on the batch size, so this takes it from a second input.
-struct ExpandBatch final : Op {
-  explicit ExpandBatch(Shape sizes = {}) : Op("expand_batch"), shape(std::move(sizes)) {}
-  void fields(Fields& field) override { field("shape", shape); }
+struct ExpandBatch final : Expanding {
+  explicit ExpandBatch(Shape sizes = {}) : Expanding("expand_batch", std::move(sizes)) {}
 
   ValueType infer(const Types& in) const override {
     Shape sizes = shape;
     sizes.insert(sizes.begin(), in[1].size(0));
-    return {in[0].dtype(), expanded(name(), in[0].shape(), sizes)};
+    return moved(in, expanded(name(), in[0].shape(), sizes));
   }
-  Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
-
-  Tensor forward(Context& context, const Tensors& in) const override {
-    return kernels::broadcast_to(in[0], context.result.shape(), row_major(context.result.rank()));
-  }
-  Tensors backward(const Context& /*context*/, const Tensor& grad) const override { return {grad}; }
-
-  Shape shape;
 };
 
 struct Gather final : Op {

@@ -56,6 +56,9 @@ TEST_CASE("max pooling, nearest resizing, expand and gather keep codes and chang
         return expand(unsqueeze(x, 2), {3, -1, -1, 2, -1, -1});
       },
       [](X x) {
+        return detail::expand_batch(x, zeros({3}), {-1, -1, -1, -1});
+      },
+      [](X x) {
         return detail::gather(x, 2, tensor<int64_t>({5, 0, -1, 2}, {2, 2}));
       },
   };
@@ -71,6 +74,33 @@ TEST_CASE("max pooling, nearest resizing, expand and gather keep codes and chang
       }
     }
   }
+}
+
+TEST_CASE("a product of codes that were expanded to the batch sums integers, frozen too") {
+  constexpr int64_t kFeatures = 64;
+  constexpr int64_t kOutputs = 16;
+  constexpr int64_t kSamples = 3;
+  constexpr float kStep = 0.173F;
+  const Grid grid{{Encoding::Signed, 8}, per_tensor(), full({}, kStep)};
+  const Tensor token = round(Generator(1).uniform({1, kFeatures}, -127, 127));
+  const Tensor weight = round(Generator(2).uniform({kOutputs, kFeatures}, -127, 127));
+  const std::vector<float> a = token.to_vector();
+  const std::vector<float> b = weight.to_vector();
+  std::vector<float> results;
+  for (int64_t i = 0; i < kSamples * kOutputs; ++i) {
+    float total = 0;  // Whole and below 2^24, so exact.
+    for (int64_t k = 0; k < kFeatures; ++k) total += a[k] * b[i % kOutputs * kFeatures + k];
+    results.push_back(total * (kStep * kStep));
+  }
+  const Tensor expected = tensor(results, {kSamples, kOutputs});
+
+  nn::Lambda layer([&](X x) {
+    const Tensor tokens = expand(fake_quantize(token * kStep, grid), {x.size(0), -1});
+    return linear(tokens, fake_quantize(weight * kStep, grid));
+  });
+  const Tensor x = zeros({kSamples, 1});
+  CHECK(identical(layer(x), expected));
+  CHECK(identical(quant::freeze(layer, x)(x), expected));
 }
 
 TEST_CASE("max pooling is a stage on floats and a move on plain codes") {
