@@ -31,6 +31,9 @@ class Fused : public Deferred {
   /// values. The op's other inputs become further edges.
   static Fused extend(Context& context, const Tensors& inputs, size_t index, Stage next);
 
+  /// The whole forward of an op of one input whose `join` fills in the stage `next`.
+  static Tensor forward(const Op& op, Context& context, const Tensors& inputs, Stage next);
+
   /// A new chain for the product of `inputs[index]`, channels-last images, and the other input.
   static Fused gated(Context& context, const Tensors& inputs, size_t index);
 

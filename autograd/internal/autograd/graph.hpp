@@ -39,6 +39,10 @@ struct Graph {
   std::vector<int> outputs;
 };
 
+/// By value, whether it is an input, an output or on the way to an output. A node whose output has
+/// been given a constant needs no operands.
+std::vector<bool> needed_values(const Graph& graph);
+
 /// The attributes of an op.
 Fields fields_of(const Op& op);
 

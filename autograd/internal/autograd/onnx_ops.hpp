@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <string_view>
 #include <vector>
 
 #include <stepgrad/autograd/interpolate.hpp>
@@ -26,8 +28,15 @@ enum class Coordinates : uint8_t {
   AlignCorners,
   Asymmetric,
 };
+/// Their names in ONNX and in model files, in the same order.
+inline constexpr std::array<std::string_view, 5> kCoordinatesNames = {
+    "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"};
+
 /// ONNX's ways to find the position that is nearest to a coordinate.
 enum class Nearest : uint8_t { RoundPreferFloor, RoundPreferCeil, Floor, Ceil };
+/// Their names in ONNX and in model files, in the same order.
+inline constexpr std::array<std::string_view, 4> kNearestNames = {
+    "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"};
 
 struct ResizedAxis {
   int axis = 0;

@@ -168,5 +168,6 @@ void expect_optional(std::string_view op, std::string_view role, const ValueType
 /// Both numbers must be at least `least`, and small enough that sizes made from them cannot
 /// overflow.
 void expect_pair(std::string_view op, std::string_view role, Pair value, int64_t least);
+void expect_probability(std::string_view op, float p);
 
 }  // namespace stepgrad::detail

@@ -34,6 +34,7 @@ void list_conv_ops(OpTable& table);
 void list_loss_ops(OpTable& table);
 void list_matmul_ops(OpTable& table);
 void list_normalization_ops(OpTable& table);
+void list_pad_ops(OpTable& table);  ///< Part of the shape ops.
 void list_pooling_ops(OpTable& table);
 void list_quantize_ops(OpTable& table);
 void list_reduction_ops(OpTable& table);

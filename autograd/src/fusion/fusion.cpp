@@ -66,6 +66,12 @@ Fused Fused::extend(Context& context, const Tensors& inputs, size_t index, Stage
   return fused;
 }
 
+Tensor Fused::forward(const Op& op, Context& context, const Tensors& inputs, Stage next) {
+  Fused fused = extend(context, inputs, 0, next);
+  op.join(fused.epilogue, inputs);
+  return std::move(fused).finish(context);
+}
+
 Fused Fused::gated(Context& context, const Tensors& inputs, size_t index) {
   Fused fused = extend(context, inputs, index, Stage::Affine);
   fused.order = innermost(1, 4);

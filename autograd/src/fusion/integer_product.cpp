@@ -23,8 +23,8 @@ Tensor levels_of(const Coded& weight) {
   if (!weight.grid.zero_points.defined()) {
     return cast(weight.codes, weight.codes.dtype() == DType::Int8 ? DType::Int8 : DType::Int16);
   }
-  Shape along(weight.codes.rank(), 1);
-  along[weight.grid.granularity.axis.value_or(0)] = weight.grid.zero_points.numel();
+  const Shape along = along_axis(weight.codes.rank(), weight.grid.granularity.axis.value_or(0),
+                                 weight.grid.zero_points.numel());
   return cast(sub(cast(weight.codes, DType::Float32), reshape(weight.grid.zero_points, along)),
               DType::Int16);
 }
@@ -54,7 +54,7 @@ Tensor turned(const ConvGeometry& g, const Tensor& levels) {
 }  // namespace
 
 bool sums_exactly(const ProductSizes& sizes, const ValueType& x, const ValueType& weight) {
-  if (!x.coded || !x.coded->suits_products()) return false;
+  if (!x.has_plain_codes()) return false;
   if (!weight.coded || !weight.coded->is_linear() || weight.numel() == 0) return false;
   const int64_t largest_term = largest_level(*x.coded) * largest_level(*weight.coded);
   if (weight.numel() / sizes.channels() > INT32_MAX / largest_term) return false;

@@ -1,6 +1,4 @@
-// Tracing runs the forward pass at two batch sizes. What both runs share holds for every batch.
-#include <algorithm>
-#include <set>
+// Tracing records the forward pass at two batch sizes; any_batch.cpp makes one graph of the two.
 #include <utility>
 
 #include <stepgrad/autograd/quantize.hpp>
@@ -9,6 +7,7 @@
 #include "autograd/coded.hpp"
 #include "autograd/recorder.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/unique_names.hpp"
 
 namespace stepgrad::detail {
 namespace {
@@ -44,14 +43,14 @@ class Recording final : public Recorder {
             const std::map<std::string, Tensor>& known, int64_t batch) {
     for (const auto& [name, values] : known) {
       known_.emplace(key_of(values), name);
-      names_.insert(name);
+      names_.reserve(name);
     }
     Tensors inputs;
     for (const Tensor& x : example) {
       Shape rows(batch);
       for (int64_t i = 0; i < batch; ++i) rows[i] = i % x.size(0);
       inputs.push_back(kernels::take(x, 0, rows));
-      graph.inputs.push_back(add(inputs.back(), unique("input"), true));
+      graph.inputs.push_back(add(inputs.back(), names_.claim("input"), true));
     }
     const NoGrad unrecorded;
     const RecorderScope tracing(this);
@@ -69,8 +68,7 @@ class Recording final : public Recorder {
       const Setting<std::string_view> within(users_op_, op.name());
       return compute();
     }
-    Graph::Node node{std::string(op.name()), current_path() ? *current_path() : "",
-                     fields_of(op).attributes};
+    Graph::Node node{std::string(op.name()), current_path_text(), fields_of(op).attributes};
     bool varies = false;
     for (const Tensor& x : inputs) {
       node.inputs.push_back(x.defined() ? id_of(x) : Graph::kAbsent);
@@ -81,7 +79,8 @@ class Recording final : public Recorder {
     if (op.is_users()) expect_registered_alike(op, inputs, y);
     // An op may hand back its input for these values only, so the two must not share a key.
     if (ids_.contains(key_of(y))) y = snapshot(y);
-    node.output = add(y, unique(node.layer.empty() ? node.op : node.layer + ":" + node.op), varies);
+    node.output =
+        add(y, names_.claim(node.layer.empty() ? node.op : node.layer + ":" + node.op), varies);
     graph.nodes.push_back(std::move(node));
     return y;
   }
@@ -101,13 +100,6 @@ class Recording final : public Recorder {
     fail(kWho,
          "forward reads or writes the elements of a tensor that depends on the input, which "
          "a graph cannot repeat; use tensor ops such as where, or an op given to register_op");
-  }
-
-  std::string unique(const std::string& base) {
-    std::string name = base;
-    for (int& count = repeats_[base]; !names_.insert(name).second;)
-      name = fmt::format("{}#{}", base, ++count + 1);
-    return name;
   }
 
   int add(const Tensor& x, std::string name, bool varies) {
@@ -131,72 +123,22 @@ class Recording final : public Recorder {
       return remember(x, id_of(dequantize(coded->codes, coded->grid)));
     const auto name = known_.find(key);
     const int id =
-        add(x, name != known_.end() ? name->second : unique(Graph::kConstantName), false);
+        add(x, name != known_.end() ? name->second : names_.claim(Graph::kConstantName), false);
     graph.values[id].constant = snapshot(x);
     return id;
   }
 
   std::map<ValueKey, std::string> known_;
   std::map<ValueKey, int> ids_;
-  std::set<std::string> names_;
-  std::map<std::string, int> repeats_;
+  UniqueNames names_{"#"};
   std::vector<bool> varies_;
   std::vector<std::weak_ptr<Storage>> reserved_;
   std::string_view users_op_;
 };
 
-// Makes an `expand` to the batch size take that from the graph's input.
-void expand_along_batch(Graph::Node& node, const Graph::Node& other, int input) {
-  const Shape sizes = std::get<Shape>(node.attributes.at("shape"));
-  const auto& others = std::get<Shape>(other.attributes.at("shape"));
-  if (sizes.size() != others.size() || sizes[0] != kBatch || others[0] != kOtherBatch ||
-      !std::equal(sizes.begin() + 1, sizes.end(), others.begin() + 1)) {
-    fail(kWho,
-         "expand can take the batch size only as its first size; expand along axis 0 and permute, "
-         "or leave the size 1 so that it broadcasts");
-  }
-  node.op = "expand_batch";
-  node.attributes["shape"] = Shape(sizes.begin() + 1, sizes.end());
-  node.inputs.push_back(input);
-}
-
-// Checks node `index` of `graph` against the other run, and frees its sizes from the batch's.
-void reconcile(Graph& graph, const Graph& other, size_t index, std::set<int>& compared) {
-  Graph::Node& node = graph.nodes[index];
-  const PathScope scope(node.path());
-  if (index >= other.nodes.size() || node.op != other.nodes[index].op ||
-      node.inputs != other.nodes[index].inputs) {
-    fail(kWho, "from {} on, forward runs other ops when the batch size changes", node.op);
-  }
-  for (const int input : node.inputs) {
-    if (input == Graph::kAbsent || !compared.insert(input).second) continue;
-    if (same_values(graph.values[input].constant, other.values[input].constant)) continue;
-    fail(kWho,
-         "an operand of {} with shape {} is random or depends on the batch size; make it from "
-         "the input with tensor ops, or give it size 1 so that it broadcasts",
-         node.op, to_string(graph.values[input].shape));
-  }
-  if (node.attributes == other.nodes[index].attributes) return;
-  if (node.op == "expand") return expand_along_batch(node, other.nodes[index], graph.inputs[0]);
-  const Shape shape =
-      shared_sizes(graph.values[node.output].shape, other.values[node.output].shape);
-  if (node.op != "reshape" || std::ranges::count(shape, -1) != 1) {
-    fail(kWho, "the arguments of {} depend on the batch size", node.op);
-  }
-  node.attributes["shape"] = shape;
-}
-
 // Drops the nodes and values that no output needs.
 Graph pruned(const Graph& graph) {
-  std::vector<bool> needed(graph.values.size());
-  for (const auto* list : {&graph.inputs, &graph.outputs}) {
-    for (const int id : *list) needed[id] = true;
-  }
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    for (const int input : node->inputs) {
-      if (needed[node->output] && input != Graph::kAbsent) needed[input] = true;
-    }
-  }
+  const std::vector<bool> needed = needed_values(graph);
   Graph kept;
   std::vector<int> new_id(graph.values.size());
   for (size_t id = 0; id < graph.values.size(); ++id) {
@@ -219,19 +161,6 @@ Graph pruned(const Graph& graph) {
 
 }  // namespace
 
-Shape shared_sizes(Shape a, const Shape& b) {
-  for (size_t axis = 0; axis < a.size(); ++axis) {
-    if (a.size() != b.size() || a[axis] != b[axis]) a[axis] = -1;
-  }
-  return a;
-}
-
-bool same_values(const Tensor& a, const Tensor& b) {
-  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
-  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
-         std::ranges::equal(a.read_bytes(), b.read_bytes());
-}
-
 RecorderScope::RecorderScope(Recorder* recorder)
     : previous_(std::exchange(active_recorder, recorder)) {}
 
@@ -247,20 +176,6 @@ bool is_tracing() { return active_recorder != nullptr; }
 Tensor record_in_trace(const std::shared_ptr<const Op>& op, const Tensors& inputs,
                        const std::function<Tensor()>& compute) {
   return active_recorder->record(op, inputs, compute);
-}
-
-Graph for_any_batch(Graph graph, const Graph& other) {
-  std::set<int> compared;
-  for (size_t index = 0; index < graph.nodes.size(); ++index)
-    reconcile(graph, other, index, compared);
-  const auto same_output = [&](int a, int b) {
-    return a == b && same_values(graph.values[a].constant, other.values[b].constant);
-  };
-  if (!std::ranges::equal(graph.outputs, other.outputs, same_output)) {
-    fail(kWho,
-         "what forward returns is random or depends on the batch size other than through ops");
-  }
-  return graph;
 }
 
 Graph trace(const std::function<Tensors(const Tensors&)>& forward, const Tensors& example,

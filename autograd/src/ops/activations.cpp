@@ -26,9 +26,7 @@ struct Relu final : ElementwiseOp {
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    Fused fused = Fused::extend(context, in, 0, Stage::Clamp);
-    join(fused.epilogue, in);
-    return std::move(fused).finish(context);
+    return Fused::forward(*this, context, in, Stage::Clamp);
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     return Fused::backward(context, grad);
@@ -83,20 +81,18 @@ Tensor leaky_relu(const Tensor& x, float negative_slope) {
 
 Tensor prelu(const Tensor& x, const Tensor& weight) {
   expect_floats("prelu", {x, weight});
-  Shape along_channels(x.rank(), 1);
-  if (weight.numel() != 1) {
-    if (x.rank() < 2 || weight.shape() != Shape{x.size(1)}) {
-      fail("prelu", "weight has shape {}, but input {} needs one slope, or one per channel",
-           to_string(weight.shape()), to_string(x.shape()));
-    }
-    along_channels[1] = x.size(1);
+  const bool one_slope = weight.numel() == 1;
+  if (!one_slope && (x.rank() < 2 || weight.shape() != Shape{x.size(1)})) {
+    fail("prelu", "weight has shape {}, but input {} needs one slope, or one per channel",
+         to_string(weight.shape()), to_string(x.shape()));
   }
-  return where(x > 0, x, x * reshape(weight, along_channels));
+  const Shape slopes = one_slope ? Shape(x.rank(), 1) : along_axis(x.rank(), 1, x.size(1));
+  return where(x > 0, x, x * reshape(weight, slopes));
 }
 
 Tensor dropout(const Tensor& x, float p) {
   expect_float("dropout", x);
-  if (!(p >= 0 && p <= 1)) fail("dropout", "the probability {} is outside 0 to 1", p);
+  expect_probability("dropout", p);
   if (p == 0) return x;
   return x * where(rand(x.shape()) < p, 0, p < 1 ? 1 / (1 - p) : 0);
 }

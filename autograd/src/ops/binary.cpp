@@ -129,8 +129,8 @@ struct Power final : ElementwiseOp {
   }
 };
 
-struct Extreme final : Joining {
-  explicit Extreme(Binary which)
+struct ExtremeOfTwo final : Joining {
+  explicit ExtremeOfTwo(Binary which)
       : Joining(which == Binary::Minimum ? "minimum" : "maximum"), function(which) {}
 
   Tensor forward(Context& context, const Tensors& in) const override {
@@ -192,8 +192,9 @@ Tensor of(const Operand& a, const Operand& b, Arguments... arguments) {
   return call<Kind>({a.tensor, b.tensor}, arguments...);
 }
 
-// Beside floats of up to 32 bits a number is rounded as their elements were, so that x == 0.1 can
-// hold. Beside anything else it keeps its value, in a wider dtype if float32 cannot hold that.
+// Beside float32 a number is rounded as the elements were, so that x == 0.1 can hold; beside
+// narrower floats it is rounded to float32 too, and no further. Beside anything else it keeps its
+// value, in a wider dtype if float32 cannot hold that.
 Tensor comparable(const Operand& operand, const Operand& other) {
   constexpr int64_t kWholeInFloat = int64_t{1} << 24;
   const DType beside = other.tensor.dtype();
@@ -221,8 +222,12 @@ Tensor operator*(const Operand& a, const Operand& b) { return of<Multiply>(a, b)
 Tensor operator/(const Operand& a, const Operand& b) { return of<Divide>(a, b); }
 Tensor operator-(const Tensor& x) { return x * -1; }
 Tensor pow(const Operand& base, const Operand& exponent) { return of<Power>(base, exponent); }
-Tensor minimum(const Operand& a, const Operand& b) { return of<Extreme>(a, b, Binary::Minimum); }
-Tensor maximum(const Operand& a, const Operand& b) { return of<Extreme>(a, b, Binary::Maximum); }
+Tensor minimum(const Operand& a, const Operand& b) {
+  return of<ExtremeOfTwo>(a, b, Binary::Minimum);
+}
+Tensor maximum(const Operand& a, const Operand& b) {
+  return of<ExtremeOfTwo>(a, b, Binary::Maximum);
+}
 
 Tensor operator==(const Operand& a, const Operand& b) { return compared(a, b, Comparison::Equal); }
 Tensor operator!=(const Operand& a, const Operand& b) {
@@ -247,8 +252,8 @@ void detail::list_binary_ops(OpTable& table) {
   table.add<Multiply>(2);
   table.add<Divide>(2);
   table.add<Power>(2);
-  table.add<Extreme>(2, Binary::Minimum);
-  table.add<Extreme>(2, Binary::Maximum);
+  table.add<ExtremeOfTwo>(2, Binary::Minimum);
+  table.add<ExtremeOfTwo>(2, Binary::Maximum);
   for (size_t i = 0; i < kRelations.size(); ++i) table.add<Compare>(2, static_cast<Comparison>(i));
   table.add<Where>(3);
 }

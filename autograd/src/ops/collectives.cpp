@@ -8,10 +8,10 @@
 namespace stepgrad::detail {
 namespace {
 
-using Move = Tensor (*)(const Tensor&);
+using Exchange = Tensor (*)(const Tensor&);
 
 struct Collective final : Op {
-  Collective(std::string_view name, Move there, Move back)
+  Collective(std::string_view name, Exchange there, Exchange back)
       : Op(name), value(there), gradient(back) {}
   // No graph holds a collective, so nothing asks.
   ValueType infer(const Types& /*inputs*/) const override { return {}; }
@@ -21,11 +21,11 @@ struct Collective final : Op {
     return {gradient(grad)};
   }
 
-  Move value;
-  Move gradient;
+  Exchange value;
+  Exchange gradient;
 };
 
-Tensor across(std::string_view name, const Tensor& x, Move value, Move gradient) {
+Tensor across(std::string_view name, const Tensor& x, Exchange value, Exchange gradient) {
   return distributed::size() == 1 ? x : call<Collective>({x}, name, value, gradient);
 }
 

@@ -33,8 +33,8 @@ void expect_labels(const ValueType& logits, const ValueType& labels) {
   Shape expected = logits.shape();
   if (logits.rank() >= 2) expected.erase(expected.begin() + 1);
   if (logits.rank() < 2 || labels.shape() != expected || row_of(labels.dtype()).floating) {
-    fail("cross_entropy", "logits {} need integer labels {}, not {} {}", to_string(logits.shape()),
-         to_string(expected), to_string(labels.dtype()), to_string(labels.shape()));
+    fail("cross_entropy", "logits {} need integer labels {}, not {}", to_string(logits.shape()),
+         to_string(expected), dtype_and_shape(labels.dtype(), labels.shape()));
   }
 }
 
@@ -120,11 +120,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, CrossEntropyOpt
   expect_optional(kOp, "the weight of the classes", weight, {logits.size(1)});
 
   Tensor log_p = log_softmax(logits, 1);
-  if (weight.defined()) {
-    Shape along_classes(logits.rank(), 1);
-    along_classes[1] = logits.size(1);
-    log_p = log_p * reshape(weight, along_classes);
-  }
+  if (weight.defined())
+    log_p = log_p * reshape(weight, along_axis(logits.rank(), 1, logits.size(1)));
   const auto smoothed = [&](const Tensor& terms) {
     return smoothing > 0 ? terms * (1 - smoothing) - mean(log_p, 1) * smoothing : terms;
   };

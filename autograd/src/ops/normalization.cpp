@@ -19,7 +19,7 @@ std::vector<float> values_or(const Tensor& x, size_t count, float absent) {
   return x.defined() ? floats_of(x) : std::vector(count, absent);
 }
 
-void expect_channels(std::string_view op, const ValueType& x) {
+void expect_channel_axis(std::string_view op, const ValueType& x) {
   expect_float(op, x);
   if (x.rank() < 2 || x.size(1) == 0)
     fail(op, "input has shape {}, not [N, C, ...]", to_string(x.shape()));
@@ -38,7 +38,7 @@ struct BatchNorm final : Op {
 
   ValueType infer(const Types& in) const override {
     const ValueType& x = in[0];
-    expect_channels(name(), x);
+    expect_channel_axis(name(), x);
     for (size_t i = 1; i < in.size(); ++i) {
       if (!in[i].defined()) continue;
       expect_float(name(), in[i]);
@@ -164,7 +164,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
                   float eps) {
-  expect_channels("group_norm", x);
+  expect_channel_axis("group_norm", x);
   if (groups < 1 || x.size(1) % groups != 0) {
     fail("group_norm", "the channels of input {} do not divide into {} groups",
          to_string(x.shape()), groups);
@@ -173,10 +173,8 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
   for (const Tensor& parameter : {weight, bias})
     expect_optional("group_norm", role, parameter, {x.size(1)});
   const Tensor grouped = reshape(x, {x.size(0), groups, extent(x.shape(), 1, x.rank()) / groups});
-  Shape along_channels(x.rank() - 1, 1);
-  along_channels[0] = x.size(1);
   return scaled_and_shifted(reshape(standardized(grouped, 2, eps), x.shape()), weight, bias,
-                            along_channels);
+                            along_axis(x.rank() - 1, 0, x.size(1)));
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,

@@ -77,12 +77,9 @@ struct Pool : Op {
 
   Tensor forward(Context& context, const Tensors& in) const override {
     const Tensor& x = in[0];
-    if (halves(x.shape()) && !picks_codes(x)) {
-      Fused fused = Fused::extend(context, in, 0, Stage::Pool);
-      join(fused.epilogue, in);
-      return std::move(fused).finish(context);
-    }
-    context.save({pooling == Pooling::Max ? x : Tensor()});
+    if (halves(x.shape()) && !picks_codes(x))
+      return Fused::forward(*this, context, in, Stage::Pool);
+    if (pooling == Pooling::Max) context.save({x});
     context.reads_rounded = context.needs(0) && context.edges[0].reads_rounded();
     const Held images = Held::of(x, channels_last());
     const Shape& shape = context.result.shape();
@@ -97,9 +94,8 @@ struct Pool : Op {
     return pooled;
   }
   // For OnTotals.
-  Tensor average_codes(Context& context, const kernels::Lattice& lattice,
+  Tensor average_codes(Context& /*context*/, const kernels::Lattice& lattice,
                        const Tensor& codes) const {
-    context.save({Tensor()});
     return kernels::average_codes(lattice, codes, *windows(codes.shape()));
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {

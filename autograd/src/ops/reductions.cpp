@@ -10,7 +10,6 @@
 namespace stepgrad {
 
 using namespace detail;
-using kernels::Reduction;
 
 namespace {
 
@@ -51,7 +50,7 @@ struct Reduce : Op {
   Traits traits(const Types& /*in*/) const override { return {.mixes_samples = false}; }
   virtual bool needs_values() const { return false; }
 
-  Tensor over_axes(Reduction reduction, const Tensor& x) const {
+  Tensor over_axes(kernels::Reduction reduction, const Tensor& x) const {
     return kernels::reduce(reduction, x, reduced_axes(x.shape()));
   }
   Tensor shaped(const Context& context, const Tensor& kept) const {
@@ -75,7 +74,7 @@ struct Sum final : Reduce {
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    const Tensor total = over_axes(Reduction::Sum, in[0]);
+    const Tensor total = over_axes(kernels::Reduction::Sum, in[0]);
     if (context.needs(0)) context.state = std::make_shared<Order>(order_of(in[0]));
     return shaped(context, averages ? total / count(in[0].shape()) : total);
   }
@@ -99,8 +98,9 @@ struct Sum final : Reduce {
 };
 
 struct Extreme final : Reduce {
-  explicit Extreme(Reduction which, Axes over = {}, bool keep = false)
-      : Reduce(which == Reduction::Min ? "min" : "max", std::move(over), keep), reduction(which) {}
+  explicit Extreme(kernels::Reduction which, Axes over = {}, bool keep = false)
+      : Reduce(which == kernels::Reduction::Min ? "min" : "max", std::move(over), keep),
+        reduction(which) {}
   bool needs_values() const override { return true; }
 
   Tensor forward(Context& context, const Tensors& in) const override {
@@ -110,10 +110,10 @@ struct Extreme final : Reduce {
   }
   Tensors backward(const Context& context, const Tensor& grad) const override {
     const Tensor winners = cast(context.saved(0) == context.saved(1), DType::Float32);
-    return {winners * (kept(grad, context.shape(0)) / over_axes(Reduction::Sum, winners))};
+    return {winners * (kept(grad, context.shape(0)) / over_axes(kernels::Reduction::Sum, winners))};
   }
 
-  Reduction reduction;
+  kernels::Reduction reduction;
 };
 
 struct Stddev final : Reduce {
@@ -125,9 +125,10 @@ struct Stddev final : Reduce {
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    const Tensor centered = in[0] - over_axes(Reduction::Sum, in[0]) / count(in[0].shape());
+    const Tensor centered =
+        in[0] - over_axes(kernels::Reduction::Sum, in[0]) / count(in[0].shape());
     const Tensor deviation =
-        sqrt(over_axes(Reduction::Sum, centered * centered) / freedom(in[0].shape()));
+        sqrt(over_axes(kernels::Reduction::Sum, centered * centered) / freedom(in[0].shape()));
     context.save({centered, deviation});
     return shaped(context, deviation);
   }
@@ -166,11 +167,11 @@ Tensor mean(const Tensor& x, const Axes& axes, ReduceOptions options) {
 }
 
 Tensor min(const Tensor& x, const Axes& axes, ReduceOptions options) {
-  return call<Extreme>({x}, Reduction::Min, axes, options.keepdim);
+  return call<Extreme>({x}, kernels::Reduction::Min, axes, options.keepdim);
 }
 
 Tensor max(const Tensor& x, const Axes& axes, ReduceOptions options) {
-  return call<Extreme>({x}, Reduction::Max, axes, options.keepdim);
+  return call<Extreme>({x}, kernels::Reduction::Max, axes, options.keepdim);
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, StddevOptions options) {
@@ -187,8 +188,8 @@ void detail::list_reduction_ops(OpTable& table) {
   table.add<Sum>(1, false);
   table.add<Sum>(1, true);
   table.add<OnTotals<Sum>>(1, "integer_mean", true);
-  table.add<Extreme>(1, Reduction::Min);
-  table.add<Extreme>(1, Reduction::Max);
+  table.add<Extreme>(1, kernels::Reduction::Min);
+  table.add<Extreme>(1, kernels::Reduction::Max);
   table.add<Stddev>(1);
   table.add<Argmax>(1);
 }

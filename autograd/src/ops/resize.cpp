@@ -76,10 +76,8 @@ struct Resize final : Op {
     scales.resize(axes.size());
     for (size_t i = 0; i < scales.size(); ++i) field(fmt::format("scale_{}", i).c_str(), scales[i]);
     field("mode", options.mode, {"nearest", "linear"});
-    field("coordinates", options.coordinates,
-          {"half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners",
-           "asymmetric"});
-    field("nearest", options.nearest, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    field("coordinates", options.coordinates, {kCoordinatesNames.begin(), kCoordinatesNames.end()});
+    field("nearest", options.nearest, {kNearestNames.begin(), kNearestNames.end()});
   }
 
   bool is_linear() const { return options.mode == InterpolationMode::Linear; }

@@ -1,10 +1,10 @@
 // Ops that move values without changing them.
 #include <stepgrad/autograd/shape.hpp>
 
-#include "autograd/coded.hpp"
+#include <algorithm>
+
 #include "autograd/moves.hpp"
 #include "autograd/op_table.hpp"
-#include "core/dtype_table.hpp"
 #include "core/kernels/layout.hpp"
 
 namespace stepgrad {
@@ -117,9 +117,7 @@ struct Permute final : Move {
     return moves::permute(in[0], axes);
   }
   Tensors backward(const Context& /*context*/, const Tensor& grad) const override {
-    Order inverse(axes.size());
-    for (int i = 0; i < std::ssize(axes); ++i) inverse[axes[i]] = i;
-    return {kernels::permute(grad, inverse)};
+    return {kernels::permute(grad, inverse_of(axes))};
   }
 
   Order axes;
@@ -164,118 +162,13 @@ struct Slice final : Move {
     return span > 0 ? (span - 1) / step + 1 : 0;
   }
   Shape indices(int64_t size) const {
-    Shape list(count(size));
-    for (int64_t i = 0; i < std::ssize(list); ++i) list[i] = place(begin, size) + i * step;
-    return list;
+    return kernels::positions(size, place(begin, size), count(size), step);
   }
 
   int axis;
   int64_t begin;
   int64_t end;
   int64_t step;
-};
-
-struct Pad final : Move {
-  explicit Pad(Shape by = {}, PadOptions how = {})
-      : Move("pad"), amounts(std::move(by)), options(how) {}
-  void fields(Fields& field) override {
-    field.lengths("amounts", amounts);
-    field("mode", options.mode, {"constant", "reflect", "replicate", "circular"});
-    field("value", options.value);
-  }
-
-  Shape target(const Shape& from) const override {
-    if (amounts.size() % 2 != 0 || pairs() > std::ssize(from)) {
-      refuse("{} is not a pair for each of the last axes of {}", to_string(amounts),
-             to_string(from));
-    }
-    Shape to = from;
-    for (int pair = 0; pair < pairs(); ++pair) {
-      const Axis axis = axis_of(from, pair);
-      expect_pair(name(), "amount", {axis.before, axis.after}, -axis.size);
-      const int64_t most = std::max(axis.before, axis.after);
-      const PaddingMode mode = options.mode;
-      if (axis.padded() < 0 || (mode == PaddingMode::Reflect && most >= axis.size) ||
-          (mode == PaddingMode::Circular && most > axis.period()) ||
-          (mode != PaddingMode::Zeros && axis.size == 0)) {
-        refuse("amounts {} are too large for shape {} in this mode", to_string(amounts),
-               to_string(from));
-      }
-      to.rbegin()[pair] = axis.padded();
-    }
-    return to;
-  }
-  // One axis may have grown before another is cropped.
-  Traits traits(const Types& in) const override {
-    Traits all{.mixes_samples = pairs() == in[0].rank(),
-               .moves_codes = options.value == 0 || pairs() == 0};
-    Shape shape = in[0].shape();
-    for (int pair = 0; pair < pairs(); ++pair) {
-      shape.rbegin()[pair] = axis_of(shape, pair).padded();
-      all.scratch_bytes = std::max(
-          all.scratch_bytes, Traits::count(shape) * static_cast<double>(size_of(in[0].dtype())));
-    }
-    all.operations = all.scratch_bytes * pairs();
-    return all;
-  }
-
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    if (pairs() == 0) {
-      const auto coded = Coded::of(in[0]);
-      return coded ? Coded::tensor(coded->codes, coded->grid) : snapshot(in[0]);
-    }
-    Tensor y = in[0];
-    for (int pair = 0; pair < pairs(); ++pair) {
-      const int axis = y.rank() - 1 - pair;
-      const Shape from = indices(in[0].shape(), pair);
-      y = options.value == 0 ? moves::take(y, axis, from)
-                             : kernels::take(y, axis, from, options.value);
-    }
-    return y;
-  }
-  Tensors backward(const Context& context, const Tensor& grad) const override {
-    const Shape& shape = context.shape(0);
-    Tensor dx = grad;
-    for (int pair = 0; pair < pairs(); ++pair) {
-      const int axis = grad.rank() - 1 - pair;
-      dx = kernels::take_gradient(dx, axis, indices(shape, pair), shape[axis]);
-    }
-    return {dx};
-  }
-
-  int pairs() const { return static_cast<int>(amounts.size() / 2); }
-
-  struct Axis {
-    int64_t padded() const { return size + before + after; }
-    // Circular padding repeats what cropping leaves, as in PyTorch.
-    int64_t period() const {
-      return size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
-    }
-    int64_t size;
-    int64_t before;
-    int64_t after;
-  };
-  Axis axis_of(const Shape& shape, size_t pair) const {
-    return {shape[shape.size() - 1 - pair], amounts[2 * pair], amounts[2 * pair + 1]};
-  }
-
-  // Where position `i` comes from, which may lie outside the axis; -1 for the constant.
-  int64_t source(const Axis& axis, int64_t i) const {
-    if (i >= 0 && i < axis.size) return i;
-    if (options.mode == PaddingMode::Zeros) return -1;
-    if (options.mode == PaddingMode::Circular) return i < 0 ? i + axis.period() : i - axis.period();
-    const int64_t edge = i < 0 ? 0 : axis.size - 1;
-    return options.mode == PaddingMode::Reflect ? 2 * edge - i : edge;
-  }
-  Shape indices(const Shape& shape, size_t pair) const {
-    const Axis axis = axis_of(shape, pair);
-    Shape list(axis.padded());
-    for (int64_t i = 0; i < axis.padded(); ++i) list[i] = source(axis, i - axis.before);
-    return list;
-  }
-
-  Shape amounts;
-  PadOptions options;
 };
 
 struct Concat final : Op {
@@ -291,8 +184,8 @@ struct Concat final : Op {
       Shape shape = part.shape();
       if (part.rank() == in[0].rank()) shape[along] = in[0].size(along);
       if (shape != in[0].shape() || part.dtype() != in[0].dtype()) {
-        refuse("{} {} and {} {} do not join along axis {}", to_string(in[0].dtype()),
-               to_string(in[0].shape()), to_string(part.dtype()), to_string(part.shape()), axis);
+        refuse("{} and {} do not join along axis {}", dtype_and_shape(in[0].dtype(), in[0].shape()),
+               dtype_and_shape(part.dtype(), part.shape()), axis);
       }
       joined[along] += part.size(along);
     }
@@ -320,23 +213,6 @@ struct Concat final : Op {
   int axis;
 };
 
-struct Cast final : ElementwiseOp {
-  explicit Cast(DType to = DType::Float32) : ElementwiseOp("cast"), dtype(to) {}
-  void fields(Fields& field) override {
-    std::vector<std::string_view> names;
-    for (const DTypeRow& row : dtype_table()) names.push_back(row.name);
-    field("dtype", dtype, names);
-  }
-
-  ValueType infer(const Types& in) const override { return {dtype, in[0].shape()}; }
-  Tensor forward(Context& /*context*/, const Tensors& in) const override {
-    return snapshot(kernels::cast(in[0], dtype));
-  }
-  Tensors backward(const Context& /*context*/, const Tensor& grad) const override { return {grad}; }
-
-  DType dtype;
-};
-
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) { return call<Reshape>({x}, shape); }
@@ -344,8 +220,6 @@ Tensor flatten(const Tensor& x, int first, int last) { return call<Flatten>({x},
 Tensor unsqueeze(const Tensor& x, int axis) { return call<Squeeze>({x}, true, axis); }
 Tensor squeeze(const Tensor& x, int axis) { return call<Squeeze>({x}, false, axis); }
 Tensor concat(const Tensors& parts, int axis) { return call<Concat>(parts, axis); }
-Tensor cast(const Tensor& x, DType dtype) { return call<Cast>({x}, dtype); }
-Tensor clone(const Tensor& x) { return cast(x, x.dtype()); }
 
 Tensor permute(const Tensor& x, const std::vector<int>& axes) {
   Order order = axes;
@@ -363,10 +237,6 @@ Tensor slice(const Tensor& x, int axis, int64_t begin, int64_t end, int64_t step
   return call<Slice>({x}, axis, begin, end, step);
 }
 
-Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, PadOptions options) {
-  return call<Pad>({x}, amounts, options);
-}
-
 void detail::list_shape_ops(OpTable& table) {
   table.add<Reshape>(1);
   table.add<Flatten>(1);
@@ -374,9 +244,8 @@ void detail::list_shape_ops(OpTable& table) {
   table.add<Squeeze>(1, true);
   table.add<Permute>(1);
   table.add<Slice>(1);
-  table.add<Pad>(1);
   table.add<Concat>(OpTable::kAnyCount);
-  table.add<Cast>(1);
+  list_pad_ops(table);
 }
 
 }  // namespace stepgrad

@@ -3,11 +3,14 @@
 
 #include <stepgrad/autograd/activations.hpp>
 #include <stepgrad/autograd/math.hpp>
+#include <stepgrad/autograd/shape.hpp>
 
 #include "autograd/fusion.hpp"
 #include "autograd/onnx_ops.hpp"
 #include "autograd/op_table.hpp"
+#include "core/dtype_table.hpp"
 #include "core/kernels/elementwise.hpp"
+#include "core/kernels/layout.hpp"
 
 namespace stepgrad {
 
@@ -34,11 +37,7 @@ struct UnaryOp final : ElementwiseOp {
   }
 
   Tensor forward(Context& context, const Tensors& in) const override {
-    if (Epilogue::computes(function)) {
-      Fused fused = Fused::extend(context, in, 0, Stage::Function);
-      join(fused.epilogue, in);
-      return std::move(fused).finish(context);
-    }
+    if (Epilogue::computes(function)) return Fused::forward(*this, context, in, Stage::Function);
     context.save(in);
     return kernels::unary(function, in[0]);
   }
@@ -74,6 +73,23 @@ struct Clamp final : ElementwiseOp {
   float high;
 };
 
+struct Cast final : ElementwiseOp {
+  explicit Cast(DType to = DType::Float32) : ElementwiseOp("cast"), dtype(to) {}
+  void fields(Fields& field) override {
+    std::vector<std::string_view> names;
+    for (const DTypeRow& row : dtype_table()) names.push_back(row.name);
+    field("dtype", dtype, names);
+  }
+
+  ValueType infer(const Types& in) const override { return {dtype, in[0].shape()}; }
+  Tensor forward(Context& /*context*/, const Tensors& in) const override {
+    return snapshot(kernels::cast(in[0], dtype));
+  }
+  Tensors backward(const Context& /*context*/, const Tensor& grad) const override { return {grad}; }
+
+  DType dtype;
+};
+
 }  // namespace
 
 Tensor exp(const Tensor& x) { return call<UnaryOp>({x}, Unary::Exp); }
@@ -93,10 +109,13 @@ Tensor softplus(const Tensor& x) { return call<UnaryOp>({x}, Unary::Softplus); }
 Tensor detail::erf(const Tensor& x) { return call<UnaryOp>({x}, Unary::Erf); }
 Tensor detail::ceil(const Tensor& x) { return call<UnaryOp>({x}, Unary::Ceil); }
 Tensor clamp(const Tensor& x, float low, float high) { return call<Clamp>({x}, low, high); }
+Tensor cast(const Tensor& x, DType dtype) { return call<Cast>({x}, dtype); }
+Tensor clone(const Tensor& x) { return cast(x, x.dtype()); }
 
 void detail::list_unary_ops(OpTable& table) {
   for (size_t i = 0; i < kNames.size(); ++i) table.add<UnaryOp>(1, static_cast<Unary>(i));
   table.add<Clamp>(1);
+  table.add<Cast>(1);
 }
 
 }  // namespace stepgrad

@@ -74,8 +74,8 @@ class Pass {
       if (!node.context.needs(i) || !grads[i].defined()) continue;
       const Edge& edge = node.context.edges[i];
       if (grads[i].dtype() != DType::Float32 || !broadcasts_to(edge.shape, grads[i].shape())) {
-        fail(op, "backward returned {} {} for input {}, which is float32 {}",
-             to_string(grads[i].dtype()), to_string(grads[i].shape()), i, to_string(edge.shape));
+        fail(op, "backward returned {} for input {}, which is float32 {}",
+             dtype_and_shape(grads[i]), i, to_string(edge.shape));
       }
       deliver(edge, kernels::sum_to(grads[i], edge.shape));
     }

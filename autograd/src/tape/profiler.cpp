@@ -17,7 +17,7 @@ double total_ms(const ProfileRow& row) { return row.forward_ms + row.backward_ms
 
 detail::Timed::Timed(std::string_view op, double ProfileRow::*column) : profiler_(active) {
   if (profiler_ == nullptr) return;
-  const std::pair<std::string, std::string> key(current_path() ? *current_path() : "", op);
+  const std::pair<std::string, std::string> key(current_path_text(), op);
   ProfileRow& row =
       profiler_->rows_.try_emplace(key, ProfileRow{key.first, key.second}).first->second;
   row.calls += column == &ProfileRow::forward_ms;

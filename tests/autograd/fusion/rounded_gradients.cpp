@@ -9,7 +9,7 @@ namespace {
 
 // The output and then each weight's gradient, for a network with every kind of layer that rounds:
 // a stem, a depthwise layer, a gate, a residual sum, a grouped layer, two poolings and a head.
-Tensors outcome(std::optional<int> bits) {
+Tensors network_outcome(std::optional<int> bits) {
   Generator random(1);
   Tensors leaves;
   const auto leaf = [&](const Shape& shape) {
@@ -46,7 +46,7 @@ Tensors outcome(std::optional<int> bits) {
 
 Tensors rounded_outcome(std::optional<int> bits) {
   const RoundedGradients rounded;
-  return outcome(bits);
+  return network_outcome(bits);
 }
 
 bool all_identical(const Tensors& a, const Tensors& b) {
@@ -58,7 +58,7 @@ bool all_identical(const Tensors& a, const Tensors& b) {
 
 TEST_CASE("rounded gradients point where the true ones do, and forward results stay") {
   for (const int bits : {4, 8}) {
-    const Tensors exact = outcome(bits);
+    const Tensors exact = network_outcome(bits);
     const Tensors rounded = rounded_outcome(bits);
     CHECK(identical(rounded[0], exact[0]));
     CHECK(!all_identical(rounded, exact));
@@ -74,13 +74,13 @@ TEST_CASE("rounded gradients point where the true ones do, and forward results s
 
 TEST_CASE(
     "RoundedGradients leaves float models alone, and other threads, and ends with its scope") {
-  const Tensors exact = outcome(4);
-  CHECK(all_identical(rounded_outcome(std::nullopt), outcome(std::nullopt)));
+  const Tensors exact = network_outcome(4);
+  CHECK(all_identical(rounded_outcome(std::nullopt), network_outcome(std::nullopt)));
   {
     const RoundedGradients rounded;
-    std::thread([&] { CHECK(all_identical(outcome(4), exact)); }).join();
+    std::thread([&] { CHECK(all_identical(network_outcome(4), exact)); }).join();
   }
-  CHECK(all_identical(outcome(4), exact));
+  CHECK(all_identical(network_outcome(4), exact));
 }
 
 }  // namespace

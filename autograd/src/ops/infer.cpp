@@ -1,3 +1,4 @@
+// What ops share to check their arguments and to infer the types of their results.
 #include "autograd/op.hpp"
 #include "core/kernels/elementwise.hpp"
 
@@ -50,6 +51,10 @@ void expect_pair(std::string_view op, std::string_view role, Pair value, int64_t
       fail(op, "the {} {} is outside {} to {}", role, number, least, kMost);
     }
   }
+}
+
+void expect_probability(std::string_view op, float p) {
+  if (!(p >= 0 && p <= 1)) fail(op, "the probability {} is outside 0 to 1", p);
 }
 
 }  // namespace stepgrad::detail
