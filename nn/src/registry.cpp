@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
+#include <map>
 #include <mutex>
 
 #include <stepgrad/nn/functional.hpp>
@@ -41,6 +42,13 @@ std::map<std::string, std::type_index>& types() {
   return table;
 }
 
+// These have their names only while no other type is registered so, since programs from before
+// version 0.2 may bring such layers of their own.
+std::map<std::string, std::type_index> overridable_types() {
+  return by_class_name<AdaptiveAvgPool1d, AdaptiveMaxPool1d, AvgPool1d, Hardsigmoid, MaxPool1d,
+                       Upsample>();
+}
+
 }  // namespace
 
 void register_layer_type(const std::string& name, std::type_index type) {
@@ -56,9 +64,11 @@ void register_layer_type(const std::string& name, std::type_index type) {
 
 std::type_index layer_type(const std::string& name) {
   const std::lock_guard lock(mutex);
-  if (const auto found = types().find(name); found != types().end()) return found->second;
+  auto all = types();
+  all.merge(overridable_types());
+  if (const auto found = all.find(name); found != all.end()) return found->second;
   std::string names;
-  for (const auto& entry : types()) names += (names.empty() ? "" : ", ") + entry.first;
+  for (const auto& entry : all) names += (names.empty() ? "" : ", ") + entry.first;
   detail::fail("layer_type", "no type is registered as \"{}\"; there are: {}", name, names);
 }
 

@@ -85,6 +85,32 @@ TEST_CASE("layer types have names") {
   CHECK(fails([] { nn::register_layer_type<Block>("Linear"); }, {"\"Linear\" is already"}));
 }
 
+TEST_CASE("the layers that are new in 0.2 are found by name, unless a program has its own") {
+  CHECK((nn::layer_type("Hardsigmoid") == typeid(nn::Hardsigmoid)));
+  CHECK((nn::layer_type("MaxPool1d") == typeid(nn::MaxPool1d)));
+  CHECK((nn::layer_type("AvgPool1d") == typeid(nn::AvgPool1d)));
+  CHECK((nn::layer_type("AdaptiveMaxPool1d") == typeid(nn::AdaptiveMaxPool1d)));
+  CHECK((nn::layer_type("AdaptiveAvgPool1d") == typeid(nn::AdaptiveAvgPool1d)));
+  CHECK((nn::layer_type("Upsample") == typeid(nn::Upsample)));
+  CHECK(fails([] { nn::layer_type("Upsampel"); }, {"Tanh, Upsample"}));
+
+  struct Enlarge : nn::Layer {};
+  nn::register_layer_type<Enlarge>("Upsample");
+  CHECK((nn::layer_type("Upsample") == typeid(Enlarge)));
+  CHECK(Enlarge().type_name() == "Upsample");
+  CHECK(nn::Upsample({.scale_factor = 2}).type_name() == "Upsample");
+  CHECK(fails([] { nn::register_layer_type<Block>("Upsample"); }, {"name of Enlarge"}));
+
+  struct Hardsigmoid : nn::Layer {};
+  nn::register_layer_type<Hardsigmoid>(Hardsigmoid().type_name());
+  CHECK((nn::layer_type("Hardsigmoid") == typeid(Hardsigmoid)));
+
+  struct MaxPool1d : nn::Layer {};
+  nn::register_layer_type<MaxPool1d>("MyPool");
+  CHECK((nn::layer_type("MyPool") == typeid(MaxPool1d)));
+  CHECK((nn::layer_type("MaxPool1d") == typeid(nn::MaxPool1d)));
+}
+
 TEST_CASE("hooks run in order and may replace inputs and outputs") {
   nn::ReLU layer;
   const Tensor x = tensor<float>({-1, 2});
