@@ -103,8 +103,7 @@ Transform random_affine(const RandomAffineOptions& most) {
     fail(kName, "the shift [{}, {}] is negative", most.shift.h, most.shift.w);
   return [most](const Tensor& images, Generator& random) {
     if (images.rank() != 4 || images.dtype() != DType::Float32) {
-      fail(kName, "inputs are {} {}, not float32 [N, C, H, W]", to_string(images.dtype()),
-           to_string(images.shape()));
+      fail(kName, "inputs are {}, not float32 [N, C, H, W]", dtype_and_shape(images));
     }
     return warped(kernels::to_row_major(images), most,
                   random.uniform({images.size(0), kDraws}, -1, 1));

@@ -9,12 +9,19 @@
 #include "autograd/update_guard.hpp"
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
+#include "nn/averaged_floats.hpp"
 
 namespace stepgrad::nn {
 
 using namespace detail;
 
 namespace {
+
+Tensors trained_parameters(Layer& model) {
+  Tensors parameters = model.parameters();
+  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  return parameters;
+}
 
 // The running statistics that each rank moves by its own batch.
 Tensors diverging_statistics(Layer& model) {
@@ -66,8 +73,7 @@ void make_data_parallel(Layer& model, DataParallelOptions options) {
 void average_gradients(Layer& model) {
   if (distributed::size() == 1) return;
   const Timed timed("average gradients");
-  Tensors parameters = model.parameters();
-  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  const Tensors parameters = trained_parameters(model);
   const Tensors statistics = diverging_statistics(model);
   Tensors pieces;
   std::vector<float> reached;
@@ -102,3 +108,13 @@ void average_gradients(Layer& model) {
 }
 
 }  // namespace stepgrad::nn
+
+int64_t stepgrad::detail::averaged_floats(nn::Layer& model) {
+  const Tensors parameters = nn::trained_parameters(model);
+  int64_t floats = std::ssize(parameters);  // The flags.
+  for (const Tensor& parameter : parameters) floats += parameter.numel();
+  for (const Tensor& running : nn::diverging_statistics(model)) floats += running.numel();
+  for (const auto& guard : guards_of(parameters))
+    floats += guard->counts.numel() + guard->peaks.numel();
+  return floats;
+}

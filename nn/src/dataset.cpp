@@ -10,17 +10,12 @@ using namespace detail;
 
 namespace {
 
-std::string described(const Tensor& x) {
-  return x.defined() ? fmt::format("{} {}", to_string(x.dtype()), to_string(x.shape()))
-                     : "undefined";
-}
-
 Tensor stacked(Tensors samples, std::span<const int64_t> indices, std::string_view role) {
-  const std::string first = described(samples[0]);
+  const std::string first = dtype_and_shape(samples[0]);
   for (size_t i = 1; i < samples.size(); ++i) {
-    if (described(samples[i]) != first) {
+    if (dtype_and_shape(samples[i]) != first) {
       fail("Dataset", "the {} of sample {} is {}, but that of sample {} is {}", role, indices[i],
-           described(samples[i]), indices[0], first);
+           dtype_and_shape(samples[i]), indices[0], first);
     }
   }
   if (!samples[0].defined()) return {};
@@ -54,7 +49,7 @@ TensorDataset::TensorDataset(const Tensor& inputs, const Tensor& targets,
   if (inputs.rank() == 0 ||
       (targets.defined() && (targets.rank() == 0 || targets.size(0) != inputs.size(0)))) {
     fail("TensorDataset", "inputs of {} and targets of {} do not hold the same samples",
-         described(inputs), described(targets));
+         dtype_and_shape(inputs), dtype_and_shape(targets));
   }
 }
 

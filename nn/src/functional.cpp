@@ -81,9 +81,7 @@ Upsample::Upsample(const UpsampleOptions& options)
   }
 }
 
-Dropout::Dropout(float p) : p_(p) {
-  if (!(p >= 0 && p <= 1)) detail::fail("Dropout", "the probability {} is outside 0 to 1", p);
-}
+Dropout::Dropout(float p) : p_(p) { detail::expect_probability("Dropout", p); }
 
 Tensor Dropout::forward(const Tensor& x) {
   if (!training()) return x;

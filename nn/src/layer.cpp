@@ -2,16 +2,14 @@
 #include <stepgrad/nn/layer.hpp>
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
 #include <stepgrad/nn/registry.hpp>
 
 #include "core/fail.hpp"
-#include "core/shards.hpp"
-#include "core/state_fit.hpp"
 #include "core/tensor_impl.hpp"
 #include "nn/layer_access.hpp"
+#include "walk.hpp"
 
 void stepgrad::detail::LayerAccess::inherit(nn::Layer& heir, const nn::Layer& old) {
   heir.pre_hooks_.insert(heir.pre_hooks_.end(), old.pre_hooks_.begin(), old.pre_hooks_.end());
@@ -24,19 +22,6 @@ namespace stepgrad::nn {
 using namespace detail;
 
 namespace {
-
-// Calls visit(path, layer) for `layer` and all within it under every name they have, parents first.
-template <class F>
-void walk(const Layer& layer, const std::string& path, const F& visit) {
-  constexpr int kDeepest = 256;
-  if (std::ranges::count(path, '.') > kDeepest) {
-    fail(layer.type_name(), "layers are nested over {} deep; does one contain itself?", kDeepest);
-  }
-  visit(path, const_cast<Layer&>(layer));
-  for (const auto& [name, slot] : layer.named_children()) {
-    if (slot) walk(*slot, dotted(path, name), visit);
-  }
-}
 
 // The distinct tensors of one registry over a whole tree.
 Named<Tensor> collect(const Layer& root, Named<Tensor> Layer::*registry) {
@@ -53,33 +38,6 @@ Named<Tensor> collect(const Layer& root, Named<Tensor> Layer::*registry) {
 template <class T>
 auto find_name(const Named<T>& list, std::string_view name) {
   return std::ranges::find(list, name, &Named<T>::value_type::first);
-}
-
-// The tensors of `own` that `state` should hold. The safetensors package writes a tied tensor under
-// only one of its names.
-StateDict wanted_from(const StateDict& state, StateDict own) {
-  std::unordered_set<const TensorImpl*> given;
-  for (const auto& [name, values] : own.tensors) {
-    if (state.tensors.contains(name)) given.insert(&impl(values));
-  }
-  std::erase_if(own.tensors, [&](const auto& entry) {
-    return !state.tensors.contains(entry.first) && given.contains(&impl(entry.second));
-  });
-  return own;
-}
-
-// The names of the parameters that are not floats, such as a converted weight's codes, in the layer
-// that holds the one at `path`.
-std::vector<std::string> codes_beside(const std::string& path, const StateDict& own) {
-  const std::string prefix = path.substr(0, path.rfind('.') + 1);
-  std::vector<std::string> names;
-  for (auto at = own.tensors.lower_bound(prefix); at != own.tensors.end(); ++at) {
-    const auto& [name, values] = *at;
-    if (path.empty() || !name.starts_with(prefix)) break;
-    const bool is_codes = impl(values).is_parameter && values.dtype() != DType::Float32;
-    if (is_codes && name.find('.', prefix.size()) == std::string::npos) names.push_back(name);
-  }
-  return names;
 }
 
 // The layer that owns the slot at a path, and the slot.
@@ -197,112 +155,6 @@ std::string Layer::type_name() const { return layer_type_name(typeid(*this)); }
 
 void Layer::refuse_type(const std::type_info& wanted) const {
   fail("as", "the layer is a {}, not a {}", type_name(), layer_type_name(wanted));
-}
-
-StateDict Layer::state_dict() const {
-  StateDict state;
-  walk(*this, "", [&](const std::string& path, const Layer& layer) {
-    for (const auto& [name, values] : layer.parameters_) state.tensors[dotted(path, name)] = values;
-    for (const auto& [name, values] : layer.buffers_) state.tensors[dotted(path, name)] = values;
-    for (const auto& [name, text] : layer.settings_) state.metadata[dotted(path, name)] = text;
-    for (const auto& [name, value] : layer.flags_)
-      state.metadata[dotted(path, name)] = value ? "true" : "false";
-  });
-  return state;
-}
-
-void Layer::load_state_dict(const StateDict& state) {
-  std::vector<std::pair<bool*, bool>> flags;
-  walk(*this, "", [&](const std::string& path, Layer& layer) {
-    for (const auto& [name, value] : layer.settings_) {
-      const auto found = state.metadata.find(dotted(path, name));
-      if (found != state.metadata.end() && found->second != value) {
-        fail("load_state_dict", "{} is \"{}\" in the state and \"{}\" in the model", found->first,
-             found->second, value);
-      }
-    }
-    for (auto& [name, value] : layer.flags_) {
-      const auto found = state.metadata.find(dotted(path, name));
-      if (found == state.metadata.end()) continue;
-      if (found->second != "true" && found->second != "false") {
-        fail("load_state_dict", "{} is \"{}\", not true or false", found->first, found->second);
-      }
-      flags.emplace_back(&value, found->second == "true");
-    }
-  });
-
-  copy_state(state, wanted_from(state, state_dict()));
-  for (const auto& [flag, value] : flags) *flag = value;
-}
-
-IncompatibleKeys Layer::load_state_dict(const StateDict& state, LoadStateDictOptions options) {
-  if (options.strict) {
-    load_state_dict(state);
-    return {};
-  }
-  const StateDict own = wanted_from(state, state_dict());
-  std::set<std::string> misshapen;
-  for (const auto& [name, target] : own.tensors) {
-    const auto found = state.tensors.find(name);
-    if (found != state.tensors.end() && !loads_into(part_for(found->second, target), target))
-      misshapen.insert(name);
-  }
-  std::set<std::string> mismatched = misshapen;
-  walk(*this, "", [&](const std::string& path, const Layer& layer) {
-    const auto differs = [&](const std::string& name, std::string_view text) {
-      const auto found = state.metadata.find(dotted(path, name));
-      return found != state.metadata.end() && found->second != text;
-    };
-    // The state of a layer with settings, such as a quanter, means something only as a whole, and
-    // together with the codes beside it.
-    std::vector<std::string> whole;
-    bool fits = true;
-    for (const auto& [name, value] : layer.flags_) {
-      whole.push_back(dotted(path, name));
-      if (!differs(name, "true") || !differs(name, "false")) continue;
-      mismatched.insert(whole.back());
-      fits = false;
-    }
-    if (layer.settings_.empty()) return;
-    for (const auto& [name, value] : layer.settings_) {
-      if (!differs(name, value)) continue;
-      mismatched.insert(dotted(path, name));
-      fits = false;
-    }
-    const StateDict within = layer.state_dict();
-    for (const auto& entry : within.tensors) whole.push_back(dotted(path, entry.first));
-    for (const std::string& name : codes_beside(path, own)) whole.push_back(name);
-    for (const std::string& name : whole) fits = fits && !misshapen.contains(name);
-    for (const std::string& name : whole) {
-      if (!fits && (state.tensors.contains(name) || state.metadata.contains(name)))
-        mismatched.insert(name);
-    }
-  });
-
-  IncompatibleKeys skipped;
-  skipped.mismatched_keys.assign(mismatched.begin(), mismatched.end());
-  StateDict from;
-  StateDict into;
-  for (const auto& [name, target] : own.tensors) {
-    if (!state.tensors.contains(name)) {
-      skipped.missing_keys.push_back(name);
-    } else if (!mismatched.contains(name)) {
-      from.tensors[name] = state.at(name);
-      into.tensors[name] = target;
-    }
-  }
-  for (const auto& entry : state.tensors) {
-    if (!own.tensors.contains(entry.first)) skipped.unexpected_keys.push_back(entry.first);
-  }
-  copy_state(from, into);
-  walk(*this, "", [&](const std::string& path, Layer& layer) {
-    for (auto& [name, value] : layer.flags_) {
-      const auto found = state.metadata.find(dotted(path, name));
-      if (found != state.metadata.end() && !mismatched.contains(found->first))
-        value = found->second == "true";
-    }
-  });
-  return skipped;
 }
 
 }  // namespace stepgrad::nn

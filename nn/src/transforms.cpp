@@ -1,5 +1,6 @@
 #include <stepgrad/nn/data.hpp>
 
+#include "autograd/op.hpp"
 #include "core/fail.hpp"
 #include "core/kernels/layout.hpp"
 
@@ -29,7 +30,7 @@ Transform per_image(std::string_view name, F choose) {
 }
 
 Transform random_flip(std::string_view name, int64_t Pair::*flipped, float p) {
-  if (!(p >= 0 && p <= 1)) fail(name, "the probability {} is outside 0 to 1", p);
+  expect_probability(name, p);
   return per_image(name, [=](int64_t Pair::*axis, int64_t size, Generator& random) {
     const bool flips = axis == flipped && random.uniform({}).item() < p;
     return flips ? positions(size, size - 1, size, -1) : positions(size, 0, size);
