@@ -9,6 +9,8 @@
 
 #include <stepgrad/stepgrad.hpp>
 
+#include "train/evaluation_mode.hpp"
+
 using namespace stepgrad;
 
 namespace train {
@@ -73,9 +75,8 @@ class Probed {
     std::shared_ptr<Probe> probe;
   };
 
-  Probed(nn::Layer& net, Baseline baseline, Generator& random) {
+  Probed(nn::Layer& net, Baseline baseline, Generator& random) : evaluating_(net) {
     for (const auto& [path, layer] : net.named_layers()) {
-      modes_.emplace_back(layer, layer->training());
       const auto* quanted = dynamic_cast<const quant::ConvertibleQuantedLayer*>(layer);
       if (quanted == nullptr) continue;
       for (const quant::QuanterSlot& place : quanted->quanter_slots()) {
@@ -89,21 +90,19 @@ class Probed {
       if (parameter.requires_grad()) gradients_.emplace_back(parameter, parameter.grad());
     }
     for (const auto& entry : gradients_) entry.first.set_requires_grad(false);
-    net.eval();
     for (const Slot& slot : slots) slot.place.child.replace(slot.probe);
   }
   Probed(const Probed&) = delete;
   Probed& operator=(const Probed&) = delete;
   ~Probed() {
     for (const Slot& slot : slots) slot.place.child.replace(slot.quanter);
-    for (const auto& [layer, training] : modes_) layer->train(training);  // Parents come first.
     for (const auto& [parameter, grad] : gradients_) parameter.set_requires_grad().set_grad(grad);
   }
 
   std::vector<Slot> slots;
 
  private:
-  std::vector<std::pair<nn::Layer*, bool>> modes_;
+  EvaluationMode evaluating_;
   std::vector<std::pair<Tensor, Tensor>> gradients_;
 };
 

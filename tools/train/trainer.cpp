@@ -13,6 +13,7 @@
 #include "data/checksum.hpp"
 #include "train/batch_norm_fallback.hpp"
 #include "train/divergence.hpp"
+#include "train/evaluation_mode.hpp"
 #include "train/output_folder.hpp"
 #include "train/progress.hpp"
 
@@ -133,17 +134,11 @@ int64_t total_steps(const Options& options, int64_t steps_per_epoch) {
   return options.max_steps > 0 ? std::min(whole, options.max_steps) : whole;
 }
 
-// Leaves each layer in the mode that it had.
 double test_score(nn::Layer& net, const Test& test) {
   const distributed::Alone alone;
   const NoGrad unrecorded;
-  std::vector<std::pair<nn::Layer*, bool>> modes;
-  for (const auto& entry : net.named_layers())
-    modes.emplace_back(entry.second, entry.second->training());
-  net.eval();
-  const double score = test.score(net);
-  for (const auto& [layer, training] : modes) layer->train(training);
-  return score;
+  const EvaluationMode evaluating(net);
+  return test.score(net);
 }
 
 }  // namespace

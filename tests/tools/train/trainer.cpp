@@ -167,6 +167,16 @@ TEST_CASE_FIXTURE(Run, "a test after each epoch changes no training, and its sco
   }
 }
 
+TEST_CASE_FIXTURE(Run, "a test that throws leaves each layer in its mode") {
+  options.test = {"nothing", [](nn::Layer&) -> double { throw Error("no score"); }};
+  Regressor net;
+  net.find("dropout").eval();
+  CHECK(fails([&] { fit(net); }, {"no score"}));
+  CHECK(net.training());
+  CHECK(net.find("norm").training());
+  CHECK(!net.find("dropout").training());
+}
+
 TEST_CASE_FIXTURE(Run, "a checkpoint without test scores resumes") {
   nn::Linear net(2, 1);
   fit(net);
