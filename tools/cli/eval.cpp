@@ -34,10 +34,8 @@ void evaluate(const GivenModel& model, const datasets::Request& request) {
                  "the model's answers without them");
   }
   const TargetFit fit = measure(model, data);
-  const bool images =
-      data.channel_axis || datasets::guesses_pixels(model.interface(), request.preprocessing);
-  const std::string samples =
-      fmt::format("{} {}", data.test.samples->size(), images && !fit.rmse() ? "images" : "samples");
+  const std::string samples = fmt::format("{} {}", data.test.samples->size(),
+                                          data.are_images && !fit.rmse() ? "images" : "samples");
   if (fit.is_logit()) fmt::print(stderr, "{}\n", kLogitNote);
   if (fit.rmse() && model.interface().metadata.contains(datasets::keys::kFinalSoftmax)) {
     fmt::print(stderr,

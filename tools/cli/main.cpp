@@ -166,11 +166,16 @@ int main(int argc, char** argv) {
           ->add_option("--test-samples", flags.c.test_samples,
                        "With NAME.c, write so many inputs and the engine's outputs to NAME_test.h")
           ->check(CLI::Range(1, 10'000));
-  exporting
-      ->add_option("--data", flags.c.request.data,
-                   "A dataset whose first test samples those are (default: made-up ones)")
-      ->needs(test_vector);
+  CLI::Option* test_data =
+      exporting
+          ->add_option("--data", flags.c.request.data,
+                       "A dataset whose first test samples those are (default: made-up ones)")
+          ->needs(test_vector);
   add_data_flags(*exporting, flags.c.request.options);
+  add_preprocessing_flags(*exporting, flags.c.request.preprocessing);
+  for (const char* name :
+       {"--label-column", "--pixel-max", "--divisor", "--mean", "--std", "--resize"})
+    exporting->get_option(name)->needs(test_data);
 
   CLI::App* bench = add("bench", "Time the engine on random inputs", {" --batch-size 128"});
   bench->option_defaults()->always_capture_default();

@@ -41,13 +41,11 @@ Tensor load_array(const std::string& path, const quant::ValueInfo& wanted) {
 
 // A flag that would change nothing about .npy files must not seem to have done so.
 void refuse_flags_for_arrays(const std::string& path, const datasets::Request& request) {
-  if (request.invert || request.transpose)
-    fail(path, "{} is for pictures, not for arrays", request.invert ? "--invert" : "--transpose");
-  const datasets::Preprocessing& flags = request.preprocessing;
-  if (flags.divisor || !flags.mean.empty() || !flags.std.empty() || flags.resize) {
+  request.refuse_picture_flags(path);
+  if (request.sets_preprocessing() || request.options.pixel_max > 0) {
     fail(path,
          "a .npy input holds values that are normalized already; give the file as --data to have "
-         "--divisor, --mean, --std or --resize applied");
+         "--divisor, --mean, --std, --resize or --pixel-max applied");
   }
 }
 

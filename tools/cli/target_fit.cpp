@@ -22,7 +22,7 @@ std::optional<double> percent_alike(const std::vector<int64_t>& a, const std::ve
 }
 
 void TargetFit::add_yes_or_no(double value, double target) {
-  yes_or_no_ = means_.size() == 1 && (target == 0 || target == 1);
+  yes_or_no_ = target == 0 || target == 1;
   if (!yes_or_no_) {
     labels_ = as_given_.answers = as_logit_.answers = {};
     return;
@@ -43,33 +43,26 @@ void TargetFit::add(const Tensor& output, const Tensor& targets) {
   }
   const auto values = cast(output, DType::Float32).read<float>();
   const auto wanted = targets.read<float>();
-  means_.resize(targets.numel() / targets.size(0));
+  reals_.add(targets);
+  if (targets.numel() != targets.size(0)) yes_or_no_ = false;
   for (size_t i = 0; i < wanted.size(); ++i) {
-    const size_t element = i % means_.size();
-    if (element == 0) ++samples_;
     const double target = wanted[i];
     as_given_.squared_error += (values[i] - target) * (values[i] - target);
     if (yes_or_no_) add_yes_or_no(values[i], target);
-    // Welford's update, which bears targets far from 0.
-    const double offset = target - means_[element];
-    means_[element] += offset / static_cast<double>(samples_);
-    deviations_ += offset * (target - means_[element]);
   }
 }
 
 std::optional<double> TargetFit::accuracy() const { return percent_alike(labels_, answers()); }
 
 std::optional<double> TargetFit::rmse() const {
-  if (means_.empty()) return std::nullopt;
-  return std::sqrt(reading().squared_error / static_cast<double>(samples_ * std::ssize(means_)));
+  if (reals_.values() == 0) return std::nullopt;
+  return std::sqrt(reading().squared_error / static_cast<double>(reals_.values()));
 }
 
-double TargetFit::rmse_of_mean() const {
-  return std::sqrt(deviations_ / static_cast<double>(samples_ * std::ssize(means_)));
-}
+double TargetFit::rmse_of_mean() const { return std::sqrt(reals_.variance()); }
 
 bool TargetFit::is_logit() const {
-  return !means_.empty() && yes_or_no_ && as_logit_.squared_error < as_given_.squared_error;
+  return reals_.values() > 0 && yes_or_no_ && as_logit_.squared_error < as_given_.squared_error;
 }
 
 }  // namespace commands

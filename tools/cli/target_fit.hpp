@@ -5,6 +5,8 @@
 
 #include <stepgrad/core/tensor.hpp>
 
+#include "cli/spread.hpp"
+
 namespace commands {
 
 /// What to tell the user if `TargetFit::is_logit`.
@@ -45,14 +47,11 @@ class TargetFit {
   void add_yes_or_no(double value, double target);
   const Reading& reading() const { return is_logit() ? as_logit_ : as_given_; }
 
-  int64_t samples_ = 0;
   std::vector<int64_t> labels_;
   Reading as_given_;
   Reading as_logit_;
   bool yes_or_no_ = true;
-  // For each element of a real target, the running mean; and the squared deviations from those.
-  std::vector<double> means_;
-  double deviations_ = 0;
+  Spread reals_;  // Of the targets, if they are no labels.
 };
 
 }  // namespace commands

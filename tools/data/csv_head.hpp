@@ -34,8 +34,7 @@ void expect_width(const Cells& cells, size_t width, int64_t top, const std::stri
 /// Throws if a table that holds so many rows and bytes may not take this line too.
 void expect_room(size_t rows, int64_t bytes, const std::string& file, int64_t line);
 
-/// Throws for a cell that is empty, or else has the `fault`. It should hold `what`, such as
-/// "pixel".
+/// Throws for a cell that should hold `what`, such as "pixel", but is empty or has the `fault`.
 [[noreturn]] void refuse_cell(const std::string& where, const char* what, size_t column,
                               const std::string& column_name, std::string_view cell,
                               const char* fault);

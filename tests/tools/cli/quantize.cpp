@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "support/read_file.hpp"
@@ -99,9 +100,68 @@ TEST_CASE_FIXTURE(Quantize, "run preprocesses a dataset, and takes a .npy input 
   REQUIRE(ends(run({"stepgrad", "run", float_model, "--data", x, "--divisor", "10", "--output", y}),
                0));
   CHECK(identical(load_npy(y), tensor<float>({1, 2, 4}, {1, 3})));
-  CHECK(ends(run({"stepgrad", "run", float_model, x, "--divisor", "10"}), 1, "normalized already"));
+  for (const std::string flag : {"--divisor", "--pixel-max"})
+    CHECK(ends(run({"stepgrad", "run", float_model, x, flag, "10"}), 1, "normalized already"));
   CHECK(ends(run({"stepgrad", "run", float_model, x, "--data", x}), 2, "excludes"));
   CHECK(ends(run({"stepgrad", "run", float_model, "--data", x, "--output", x}), 2, "overwrite"));
+}
+
+TEST_CASE_FIXTURE(Quantize, "eval does not call images what it has found to be no pixels") {
+  const fs::path signs = put(scratch / "signs.csv", "a,b,c,label\n9,-1,0,0\n-2,9,0,1\n0,-3,9,2\n");
+  const Result result = run({"stepgrad", "eval", float_model, "--data", signs});
+  CHECK(says(result.errors, "are no pixels"));
+  CHECK(result.out == "accuracy 100.00% on 3 samples\n");
+}
+
+TEST_CASE_FIXTURE(Quantize, "export preprocesses its test samples as the flags say") {
+  REQUIRE(ends(quantize(), 0));
+  Words words = {"stepgrad",       "export", model,       "--output", scratch / "m.c",
+                 "--test-samples", "1",      "--divisor", "8"};
+  CHECK(ends(run(words), 2, "--data"));
+  words.insert(words.end(), {"--data", data});
+  REQUIRE(ends(run(words), 0));
+  // The first row is 20, 1, 2.
+  for (const std::string value : {"2.50000000e+00f", "1.25000000e-01f", "2.50000000e-01f"})
+    CHECK(says(read_file(scratch / "m_test.h"), value));
+}
+
+TEST_CASE_FIXTURE(Quantize, "squared errors count over the variance among all samples") {
+  // The output is 3 for one of 90 samples and else 0, and each target is 2 more.
+  save(nn::Linear(ones({1, 3})), float_model);
+  std::string text = "a,b,c,target\n10,10,10,5\n";
+  for (int row = 1; row < 90; ++row) text += "0,0,0,2\n";
+  data = put(scratch / "outlier.csv", text);
+  const Result result = quantize({"--test-data", data, "--max-steps", "1"});
+  const std::string lead = "the loss went from ";
+  REQUIRE(says(result.errors, lead));
+  const double loss = std::stod(result.errors.substr(result.errors.find(lead) + lead.size()));
+  const double variance = 3.0 * 3 / 90 - (3.0 / 90) * (3.0 / 90);
+  CHECK(loss == doctest::Approx(2 * 2 / variance).epsilon(0.02));
+}
+
+TEST_CASE_FIXTURE(Quantize, "under --max-bytes, each layer's pace is set against the mean width") {
+  // 29 bytes leave 2 bits for body.2, and make a mean of 6.
+  const auto after_one_step = [&](const std::string& rate) {
+    REQUIRE(ends(quantize({"--max-bytes", "29", "--layer-bits", "*st=8/8", "--layer-bits",
+                           "body.0=7/8", "--max-steps", "1", "--lr", rate}),
+                 0));
+    return load_safetensors(out / train::kCheckpointFile);
+  };
+  // A cycle of one step runs at 1 / 250,000 of its peak.
+  const StateDict slow = after_one_step("250");
+  const StateDict fast = after_one_step("500");
+  REQUIRE(formats().at("body.2") == "uint8 x int2");
+  // Adam's first step moves a weight by its pace times its channel's size, whatever the gradient.
+  const auto pace = [&](const std::string& layer) {
+    for (const auto& [name, weight] : slow.tensors) {
+      if (!name.starts_with("model." + layer + ".") || weight.shape() != Shape{3, 3}) continue;
+      const Tensor sizes = sqrt(mean(weight * weight, 1, {.keepdim = true}));
+      return std::ranges::max((abs(fast.at(name) - weight) / sizes).to_vector());
+    }
+    return NAN;
+  };
+  // One bit above the mean halves the pace, and two quarter it.
+  CHECK(pace("body.0") / pace("first") == doctest::Approx(2).epsilon(0.05));
 }
 
 TEST_CASE_FIXTURE(Quantize,

@@ -5,6 +5,7 @@
 
 #include <stepgrad/stepgrad.hpp>
 
+#include "cli/spread.hpp"
 #include "cli/target_fit.hpp"
 
 using namespace stepgrad;
@@ -33,13 +34,6 @@ bool are_shares(const Tensor& output) {
          all_of(sum(rows, 1), [](float total) { return std::abs(total - 1) < 1e-3; });
 }
 
-// The mean over the elements of their variance among the samples, or 1 if there is none.
-double variance_of(const Tensor& output) {
-  if (output.dtype() != DType::Float32 || output.rank() == 0) return 1;
-  const double variance = mean(pow(stddev(output, 0, {.correction = 0}), 2)).item();
-  return std::isnormal(variance) ? variance : 1;
-}
-
 class Distillation {
  public:
   Distillation(quant::Model teacher, Task task, const datasets::ModelData& data,
@@ -49,13 +43,18 @@ class Distillation {
         data_(&data),
         gives_shares_(task == Task::Classes) {
     TargetFit fit;
+    std::vector<Spread> spreads(teacher_.outputs().size());
     samples.for_each([&](const Tensors& inputs, const Tensor& targets) {
       const Tensors outputs = teacher_(inputs);
       fit.add(outputs[0], targets);
       gives_shares_ = gives_shares_ && are_shares(outputs[0]);
-      if (!variances_.empty()) return;
-      for (const Tensor& output : outputs) variances_.push_back(variance_of(output));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].dtype() == DType::Float32 && outputs[i].rank() > 0)
+          spreads[i].add(outputs[i]);
+      }
     });
+    for (const Spread& spread : spreads)
+      variances_.push_back(std::isnormal(spread.variance()) ? spread.variance() : 1);
     gives_logit_ = fit.is_logit();
   }
 

@@ -51,7 +51,8 @@ struct Job {
                                    : task_of(interface, dropped_softmax)),
         float_model(freeze_graph(*net)),
         batch_size(fitting_batch_size(*net)),
-        plan(training_plan(flags, widths, float_model, data, batch_size)) {
+        rate_bits(bits_for_rate(flags, widths, float_model)),
+        plan(training_plan(flags, float_model, data, batch_size, rate_bits)) {
     if (flags.max_bytes > 0) expect_reachable(flags.max_bytes, float_model, widths);
   }
 
@@ -76,6 +77,7 @@ struct Job {
   Task task;
   quant::Model float_model;
   int64_t batch_size;  // Of all passes but training's, so that --batch-size changes no start.
+  int rate_bits;       // From before --max-bytes narrows the table, and so the same on all ranks.
   train::Options plan;
 };
 
@@ -87,8 +89,7 @@ train::History train_together(Job& job, const train::Objective& objective,
   nn::make_data_parallel(*job.net);
   freeze_fitted_grids(*job.net);
   job.plan.after_update = settling_of_codes(*job.net);
-  set_paces(*job.net, job.widths, bits_for_rate(job.options, job.widths, job.float_model),
-            job.plan);
+  set_paces(*job.net, job.widths, job.rate_bits, job.plan);
   // BatchNorm's statistics stay frozen, as they rest on far more samples than a batch has.
   job.net->train();
   train::History history = train::fit(*job.net, held_out.rest(), objective, job.plan);

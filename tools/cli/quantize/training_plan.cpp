@@ -85,12 +85,12 @@ int bits_for_rate(const QuantizeOptions& options, const WidthTable& widths,
   return static_cast<int>(std::clamp<double>(std::round(mean_bits), 2, widths.narrowest()));
 }
 
-train::Options training_plan(const QuantizeOptions& options, const WidthTable& widths,
-                             const quant::Model& float_model, const datasets::ModelData& data,
-                             int64_t default_batch_size) {
+train::Options training_plan(const QuantizeOptions& options, const quant::Model& float_model,
+                             const datasets::ModelData& data, int64_t default_batch_size,
+                             int rate_bits) {
   train::Options plan = options.training;
   if (plan.batch_size == 0) plan.batch_size = default_batch_size;
-  if (plan.lr == 0) plan.lr = default_rate(bits_for_rate(options, widths, float_model));
+  if (plan.lr == 0) plan.lr = default_rate(rate_bits);
   if (options.trains() && data.train.samples->size() < 2) {
     throw Error(
         "training needs at least 2 samples, as one is set aside to judge it; leave out --epochs "

@@ -30,9 +30,18 @@ Preprocessing under_flags(const Consumer& model, const Preprocessing& flags) {
 
 }  // namespace
 
-bool guesses_pixels(const Consumer& model, const Preprocessing& flags) {
-  return !model.is_onnx && !has_record(model) && !flags.divisor && flags.mean.empty() &&
-         flags.std.empty() && !flags.resize;
+bool Request::sets_preprocessing() const {
+  return preprocessing.divisor || !preprocessing.mean.empty() || !preprocessing.std.empty() ||
+         preprocessing.resize;
+}
+
+void Request::refuse_picture_flags(const std::string& source) const {
+  if (invert || transpose)
+    detail::fail(source, "{} is for pictures, not for arrays", invert ? "--invert" : "--transpose");
+}
+
+bool guesses_pixels(const Consumer& model, const Request& request) {
+  return !model.is_onnx && !has_record(model) && !request.sets_preprocessing();
 }
 
 Intake::Intake(const Consumer& consumer, const Request& asked, Purpose aim)
@@ -53,7 +62,7 @@ Intake::Intake(const Consumer& consumer, const Request& asked, Purpose aim)
   const std::string end = recorded(keys::kLabelColumn);
   if (end == "first" || end == "last") reading.labels_first = end == "first";
   double& white = reading.options.pixel_max;
-  if (!guesses_pixels(model, request.preprocessing)) {
+  if (!guesses_pixels(model, request)) {
     pixels = false;
     if (white > 0) {
       throw Error(

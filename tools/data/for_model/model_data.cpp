@@ -108,6 +108,8 @@ class Assembly {
   }
 
   ModelData finish() {
+    data.are_images = guesses_pixels(intake.model, intake.request) ? intake.as_pixels()
+                                                                   : data.channel_axis.has_value();
     data.metadata = with_record(std::move(data.metadata));
     for (const std::string& note : intake.reading.notes) data.notes.push_back(printable(note));
     return std::move(data);

@@ -25,6 +25,11 @@ struct Consumer {
 
 /// What the user has asked for.
 struct Request {
+  /// Whether any of --divisor, --mean, --std and --resize is given.
+  bool sets_preprocessing() const;
+  /// Throws for --invert and --transpose, as `source` holds no pictures.
+  void refuse_picture_flags(const std::string& source) const;
+
   std::filesystem::path data;
   std::filesystem::path test_data = {};
   Options options = {};
@@ -56,6 +61,7 @@ struct ModelData {
   /// The name of each output, if the targets are classes or the model names them; else empty.
   std::vector<std::string> classes;
   std::optional<int> channel_axis;  ///< Of a batch of images [N, C, H, W] or [N, H, W, C]: 1 or 3.
+  bool are_images = false;          ///< Whether messages should call the samples so.
   /// What a stored 0 becomes: one value, or one for each channel.
   std::vector<float> stored_zero = {0};
   std::string fingerprint;  ///< Of the training samples and their preprocessing, for checkpoints.
@@ -86,6 +92,6 @@ stepgrad::Tensor read_picture_for(const Consumer& model, size_t input,
 
 /// Whether pixels are read as the first release does: for a model file without the record, unless
 /// a flag is given.
-bool guesses_pixels(const Consumer& model, const Preprocessing& flags);
+bool guesses_pixels(const Consumer& model, const Request& request);
 
 }  // namespace datasets

@@ -80,10 +80,7 @@ void expect_samples(const Stored& stored) {
 Stored settled(Stored stored, Intake& intake) {
   const std::vector<quant::ValueInfo>& inputs = intake.model.inputs;
   const Request& request = intake.request;
-  if (stored.pictures.empty() && (request.invert || request.transpose)) {
-    fail(stored.source, "{} is for pictures, not for arrays",
-         request.invert ? "--invert" : "--transpose");
-  }
+  if (stored.pictures.empty()) request.refuse_picture_flags(stored.source);
   if (stored.pictures.empty() && request.preprocessing.resize)
     intake.note("--resize applies to pictures only; arrays and tables keep their size.");
   expect_samples(stored);
