@@ -17,13 +17,15 @@ bool halves(const Pooling::Axis& axis, int64_t size) {
 bool takes_pooling(Step& maker, const Step& reader) {
   auto* conv = std::get_if<Convolution>(&maker.work);
   const auto* pooling = std::get_if<Pooling>(&reader.work);
-  if (conv == nullptr || conv->is_depthwise || conv->pools || pooling == nullptr ||
-      pooling->averages)
-    return false;
-  const int64_t channels = conv->spec.geometry.out_channels;
-  const Pair size = conv->spec.geometry.output();
-  return conv->pools = pooling->channels == channels && pooling->input.is_dense(channels, size) &&
-                       halves(pooling->rows, size.h) && halves(pooling->columns, size.w);
+  if (conv == nullptr || conv->is_depthwise || conv->pools || pooling == nullptr) return false;
+  // The product takes over none of these fields, so a new one must not compile until it is checked.
+  // A maximum of codes is the same for any coding.
+  const auto& [input, coding, rows, columns, channels, averages, falls] = *pooling;
+  const detail::kernels::ConvGeometry& g = conv->spec.geometry;
+  const Pair size = g.output();
+  conv->pools = !averages && falls.empty() && channels == g.out_channels &&
+                input.is_dense(channels, size) && halves(rows, size.h) && halves(columns, size.w);
+  return conv->pools;
 }
 
 bool takes_table(Step& maker, const Step& reader) {

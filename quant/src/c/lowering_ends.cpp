@@ -84,10 +84,11 @@ Lowering::Floats Lowering::dequantized(const View& x) {
 }
 
 Lowering::Floats Lowering::moved(int node, Floats x) {
+  // The places cannot tell, since they also show the padding that was added to codes.
+  if (min(build_.moved(node, ones(x.view.places.shape()))).item() == 0)
+    refuse(plan_, node, "it pads floats", "put a quant::Stub in front of it");
   x.view.places = build_.moved(node, x.view.places);
   for (FloatStage& stage : x.stages) stage.by = build_.moved(node, stage.by);
-  if (min(x.view.places).item() == 0)
-    refuse(plan_, node, "it pads floats", "put a quant::Stub in front of it");
   return x;
 }
 

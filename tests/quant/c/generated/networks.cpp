@@ -97,6 +97,37 @@ TEST_CASE("a model may end in max pooling, also of channels that fall") {
   }
 }
 
+TEST_CASE("max pooling at the end takes the least code where the scale behind it is negative") {
+  const auto ending_in = [](const nn::AnyLayer& scaling) {
+    manual_seed(2);
+    nn::Sequential net(nn::Conv2d(2, 3, 3), quant::Stub());
+    net.add(scaling);
+    net.add(nn::MaxPool2d(2));
+    return prepared(net, {2, 7, 8}, quant::presets::lsq_plus(4, 4));
+  };
+  nn::BatchNorm2d norm(3);
+  std::ranges::copy(std::vector{-1.0F, 0.0F, 2.0F}, norm.weight.write<float>().begin());
+  CHECK(runs_exactly(ending_in(std::move(norm)), hard_inputs({2, 7, 8})));
+  CHECK(runs_exactly(ending_in(nn::Lambda([](X x) { return x * -1; })), hard_inputs({2, 7, 8})));
+
+  const quant::Model rising = ending_in(nn::Lambda([](X x) { return x * 2; }));
+  CHECK(runs_exactly(rising, hard_inputs({2, 7, 8})));
+  CHECK(c_kernels(rising).front() == "product+max_pool");
+}
+
+TEST_CASE(
+    "a model may end in moves of codes that were padded and then scaled, but not pad floats") {
+  const auto ending_in = [](Tensor (*move)(X)) {
+    manual_seed(2);
+    const auto end = [move](X x) { return move(pad(x, {1, 0, 0, 2}) * 2 + 1); };
+    nn::Sequential net(nn::Conv2d(2, 3, 3), quant::Stub(), nn::Lambda(end));
+    return prepared(net, {2, 5, 6}, quant::presets::calibrated_int8());
+  };
+  CHECK(runs_exactly(ending_in([](X x) { return flatten(x, 1); }), hard_inputs({2, 5, 6})));
+  const quant::Model padded_again = ending_in([](X x) { return pad(x, {1, 1}); });
+  CHECK(fails([&] { padded_again.c_info(); }, {"pads floats"}));
+}
+
 TEST_CASE("flash does not grow with the length of a signal or the size of an output") {
   const auto flash_for = [](int64_t length) {
     manual_seed(4);
