@@ -14,8 +14,8 @@ typedef char sizes_match[model_input_size == CONVNET_PIXELS && model_output_size
                              ? 1
                              : -1];
 
-/* Its 16 ops are four products with a quantizer each, two BatchNorms, a flatten and these. */
-#if model_ops != 16 || model_ops_relu != 3 || model_ops_max_pool2d != 2
+/* Its 11 ops are four products, two BatchNorms and these. */
+#if model_ops != 11 || model_ops_relu != 3 || model_ops_max_pool2d != 2
 #error "model.h holds another network than this code runs: convnet with ReLU"
 #endif
 

@@ -1,4 +1,5 @@
 // A model's numbers as C99. Names from the model appear in identifiers only, never in comments.
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -8,6 +9,7 @@
 #include "core/kernels/layout.hpp"
 #include "model/model_content.hpp"
 #include "model/packing.hpp"
+#include "plan/users_grids.hpp"
 
 namespace stepgrad::quant {
 
@@ -89,6 +91,7 @@ class HeaderWriter {
         if (graph_.nodes[index].op == op) (this->*write_extra)(index);
       }
     }
+    folded_constants();
     op_counts();
 
     text_ += "\n/* The most codes that an integer product reads for one sample. */\n";
@@ -206,16 +209,41 @@ class HeaderWriter {
   static constexpr std::array kExtras = {std::pair{"unsqueeze", &HeaderWriter::stored_weight},
                                          std::pair{"batch_norm", &HeaderWriter::epsilon}};
 
+  // An integer product's bias and BatchNorms are in its multipliers and shifts. They also keep
+  // their own names, for code that was written against a header which had the product in float.
+  void folded_constants() {
+    for (const auto& [index, operands] : plan_.products) {
+      if (!operands.input) continue;
+      const Graph::Node& node = graph_.nodes[index];
+      constant(node.inputs[2]);
+      // Code for a header in which a 1-D convolution's multipliers lack its BatchNorm would apply
+      // that twice, so it must not compile.
+      if (is_conv1d(node)) continue;
+      for (const Operands::Fold& fold : operands.folds) {
+        for (const int input : graph_.nodes[fold.node].inputs) constant(input);
+      }
+    }
+  }
+
+  bool is_conv1d(const Graph::Node& product) const {
+    const int weight = analysis_.producer[product.inputs[1]];
+    return product.op == "conv2d" && weight != kNone && graph_.nodes[weight].op == "unsqueeze";
+  }
+
   // The order of the layers is left to the user's code, which can check its beliefs by these.
+  // Quantizers and reshapes are left out, since their number is up to the tracing.
   void op_counts() {
     std::map<std::string, int64_t> counts;
     int64_t all = 0;
-    for (const Graph::Node& node : graph_.nodes) {
-      if (!analysis_.varies(node.output)) continue;
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Graph::Node& node = graph_.nodes[index];
+      if (!analysis_.varies(node.output) || has_grid(index) ||
+          plan_.inferred.traits[index].only_reshapes)
+        continue;
       ++counts[node.op];
       ++all;
     }
-    text_ += "\n/* The ops that run on each input: all of them, and those of each kind. */\n";
+    text_ += "\n/* The ops on each input, less quantizers and reshapes: all, and by kind. */\n";
     define(claim("ops"), all);
     for (const auto& [op, count] : counts) define(claim("ops_" + op), count);
   }
@@ -248,6 +276,12 @@ class HeaderWriter {
     if (!plan_.products.contains(index)) return false;
     const auto& [sizes, exact, input, scaling, folds] = plan_.products.at(index);
     if (!input) return false;
+    if (!keeps_its_grid(plan_, node.inputs[0])) {
+      const PathScope scope(analysis_.paths[index]);
+      fail(node.op,
+           "it reads codes from a registered op whose grid depends on the input, which no header "
+           "can hold; give that op a fixed grid");
+    }
 
     for (const Operands::Fold& fold : folds) {
       product(layer_or_op(graph_.nodes[fold.named]), node, sizes, *input, fold.scaling);

@@ -160,16 +160,17 @@ json json_of(const Analysis& analysis) {
 
 }  // namespace
 
-std::string graph_to_json(const Analysis& analysis, const StateDict& tensors) {
+std::string graph_to_json(std::string_view caller, const Analysis& analysis,
+                          const StateDict& tensors) {
   try {
     std::string text = json_of(analysis).dump();
     // What could not be read back is not written.
     Reader(tensors).read(parse_json(text));
     return text;
   } catch (const json::exception& error) {
-    fail("save", "the names of layers and ops must be UTF-8 ({})", error.what());
+    fail(caller, "the names of layers and ops must be UTF-8 ({})", error.what());
   } catch (const Error& error) {
-    fail("save", "no file can hold the graph: {}", error.what());
+    fail(caller, "no file can hold the graph: {}", error.what());
   }
 }
 

@@ -13,7 +13,9 @@ struct StoredGraph {
 };
 
 /// The graph as docs/formats.md specifies it; constants are only named, and stand in `tensors`.
-std::string graph_to_json(const Analysis& analysis, const StateDict& tensors);
+/// Throws in the name of `caller` if it could not be read back.
+std::string graph_to_json(std::string_view caller, const Analysis& analysis,
+                          const StateDict& tensors);
 
 /// The reverse, with the constants taken from `tensors`; throws if the text is no such graph.
 StoredGraph graph_from_json(const std::string& text, const StateDict& tensors);

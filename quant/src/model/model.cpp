@@ -19,7 +19,7 @@ std::string users_key(const std::string& name) { return fmt::format("{}.{}", kUs
 
 void Model::save(const std::filesystem::path& path) const {
   ModelFile file = content_->file;
-  file.state.metadata[kGraphKey] = graph_to_json(content_->analysis, file.state);
+  file.state.metadata[kGraphKey] = graph_to_json("save", content_->analysis, file.state);
   for (const auto& [name, text] : metadata) file.state.metadata[users_key(name)] = text;
   file.write(path);
 }

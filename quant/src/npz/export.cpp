@@ -12,6 +12,7 @@
 #include "core/npz.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_content.hpp"
+#include "plan/users_grids.hpp"
 
 namespace stepgrad::quant {
 
@@ -158,7 +159,7 @@ class NpzWriter {
     }
     json entry = originals[index];
     entry["inputs"] = names(node.inputs);
-    if (plan_.inferred.traits[index].on_totals && plan_.grids[node.inputs[0]]) {
+    if (plan_.inferred.traits[index].on_totals && keeps_its_grid(plan_, node.inputs[0])) {
       entry["inputs"].push_back(
           add(layer_or_op(node) + ".input_step", plan_.grids[node.inputs[0]]->grid.scales));
     }
@@ -176,7 +177,7 @@ class NpzWriter {
 }  // namespace
 
 void Model::export_npz(const std::filesystem::path& path) const {
-  json root = json::parse(graph_to_json(content_->analysis, content_->file.state));
+  json root = json::parse(graph_to_json("export_npz", content_->analysis, content_->file.state));
   root["metadata"] = metadata;
   write_npz(path, NpzWriter(*content_->plan()).write(std::move(root)));
 }

@@ -35,8 +35,8 @@ Tensor UsersOps::run(int node) {
 // Integers become 0 and 1: valid as labels and as codes, and with a range to take a step from.
 Tensor UsersOps::arbitrary(int value) {
   const ValueType& type = so_far_.types[value];
-  const float end = row_of(type.dtype()).floating ? 1 : 2;
-  Tensor x = kernels::cast(Generator().uniform(type.shape(), 0, end), type.dtype());
+  const auto [low, high] = row_of(type.dtype()).floating ? floats_ : Range{0, 2};
+  Tensor x = kernels::cast(Generator().uniform(type.shape(), low, high), type.dtype());
   if (!type.coded) return x;
 
   // The op may hand the codes on, so they get the grid that they will really have.

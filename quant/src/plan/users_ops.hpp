@@ -7,19 +7,32 @@ namespace stepgrad::quant {
 /// Runs users' ops, which cannot state their result's type, on made-up operands.
 class UsersOps {
  public:
-  UsersOps(const Analysis& analysis, const Inference& so_far, Tensors& constants)
-      : analysis_(analysis), so_far_(so_far), constants_(constants), values_(constants.size()) {}
+  struct Range {
+    float low;
+    float high;
+  };
+
+  /// Made-up floats lie within `floats`.
+  UsersOps(const Analysis& analysis, const Inference& so_far, Tensors& constants,
+           Range floats = {0, 1})
+      : analysis_(analysis),
+        so_far_(so_far),
+        constants_(constants),
+        floats_(floats),
+        values_(constants.size()) {}
 
   /// A result of the node. All nodes before it must have been inferred.
   Tensor run(int node);
+  /// Its result when the graph runs up to it on made-up inputs.
+  Tensor run_behind_graph(int node);
 
  private:
   Tensor arbitrary(int value);
-  Tensor run_behind_graph(int node);
 
   const Analysis& analysis_;
   const Inference& so_far_;
   Tensors& constants_;
+  Range floats_;
   Tensors values_;  // By value.
 };
 

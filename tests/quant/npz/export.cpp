@@ -2,6 +2,7 @@
 #include <regex>
 
 #include "quant/fixtures.hpp"
+#include "support/named_op.hpp"
 #include "support/read_file.hpp"
 #include "support/size_limit.hpp"
 
@@ -112,6 +113,31 @@ TEST_CASE("layers' names become harmless and different members of an .npz") {
     weights += entry.second.dtype() == DType::Int8 && entry.second.rank() == 2;
   }
   CHECK(weights == std::ssize(names));
+}
+
+TEST_CASE("a name that is not UTF-8 is refused in the name of export_npz") {
+  nn::Sequential net;
+  net.add("a\xFF", nn::ReLU());
+  const quant::Model model = quant::freeze(net, inputs());
+  CHECK(fails([&] { arrays_of(model); }, {"export_npz", "UTF-8"}));
+}
+
+TEST_CASE("an .npz has the step that a registered op gives an average, unless it varies") {
+  const auto averaged = [](const char* name, double (*step)(const Tensor&)) {
+    const auto forward = [step](const Tensors& in) {
+      return fake_quantize(in[0], {.scales = full({}, step(in[0]))});
+    };
+    const Function quantizer(name, forward, nullptr);
+    register_op(quantizer);
+    nn::Sequential net;
+    net.add("pool", nn::Lambda([&](const Tensor& x) { return integer_mean(quantizer(x), {1}); }));
+    return arrays_of(quant::freeze(net, inputs()));
+  };
+  const StateDict fixed = averaged("npz_fixed", [](const Tensor&) { return 0.125; });
+  CHECK(identical(fixed.at("pool.input_step"), full({}, 0.125)));
+  const StateDict dynamic =
+      averaged("npz_dynamic", [](const Tensor& x) { return (max(abs(x)).item() + 1) / 127.0; });
+  CHECK(!dynamic.tensors.contains("pool.input_step"));
 }
 
 TEST_CASE("an .npz has no date, and a full disk leaves the earlier one") {
