@@ -7,7 +7,7 @@ if(NOT DEFINED CPACK_PACKAGE_CONTACT)
   set(CPACK_PACKAGE_CONTACT "The stepgrad developers")
 endif()
 set(CPACK_PACKAGE_DESCRIPTION "The library with its headers and CMake package, and the stepgrad command,
-which inspects, runs and exports model files.")
+which quantizes ONNX files, and inspects, runs and exports models.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_SOURCE_GENERATOR "")
 

@@ -18,6 +18,26 @@ function(stepgrad_flags target)
   endif()
 endfunction()
 
+# Compiles the sources of each folder as one unit, which takes a third of the time: most of a small
+# file's time goes to the templates that it shares with its neighbours. A vector kernel includes
+# itself once for each instruction set, so it stays alone.
+function(stepgrad_units_by_folder target)
+  if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    file(STRINGS ${source} is_kernel REGEX "hwy/foreach_target" LIMIT_COUNT 1)
+    if(NOT is_kernel)
+      get_filename_component(path ${source} ABSOLUTE)
+      cmake_path(GET path PARENT_PATH folder)
+      cmake_path(GET folder FILENAME name)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+    endif()
+  endforeach()
+endfunction()
+
 # One of the five library modules, of all the sources under src/ that do not match EXCEPT. It sees
 # the public and internal headers of the modules that it USES, and nothing else.
 function(stepgrad_module name)
@@ -30,6 +50,7 @@ function(stepgrad_module name)
   add_library(${target} ${sources})
   add_library(stepgrad::${name} ALIAS ${target})
   stepgrad_flags(${target})
+  stepgrad_units_by_folder(${target})
   # Until 1.0, each minor version has a binary interface of its own.
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -48,6 +69,14 @@ function(stepgrad_module name)
     target_link_libraries(${target} PUBLIC stepgrad::${used})
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/${used}/internal)
   endforeach()
+endfunction()
+
+# A part of the programs, of the sources given. It is linked into them, and is not installed.
+function(stepgrad_tool_library name)
+  add_library(${name} STATIC ${ARGN})
+  stepgrad_flags(${name})
+  stepgrad_units_by_folder(${name})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 endfunction()
 
 # A program that uses the library, and whose threads soon go to sleep when they wait.

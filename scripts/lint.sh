@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: lint.sh [FILE...]
 # Runs every linter on its kind of file: on those named, or else on all that git does not ignore.
-# Needs a configured build/release. Goes on after a finding, so that one run shows them all.
+# Needs a configured build/by_file. Goes on after a finding, so that one run shows them all.
 set -euo pipefail
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
@@ -67,7 +67,7 @@ if ((${#typed[@]} > 0)); then
 fi
 if ((${#cpp[@]} > 0)); then
   check clang-format clang-format --dry-run --Werror "${cpp[@]}"
-  check clang-tidy scripts/python-env.sh python scripts/clang_tidy.py build/release "${cpp[@]}"
+  check clang-tidy scripts/python-env.sh python scripts/clang_tidy.py build/by_file "${cpp[@]}"
 fi
 
 if ((${#c[@]} > 0)); then

@@ -35,6 +35,15 @@ function(stepgrad_tests name)
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+# Runs the cases of the program test_OF that the flags in CASES pick again, in another ENVIRONMENT.
+# doctest itself passes when they pick none, and ctest ignores its status under a PASS expression.
+function(stepgrad_tests_again name)
+  cmake_parse_arguments(ARG "" OF "CASES;ENVIRONMENT" ${ARGN})
+  add_test(NAME ${name} COMMAND test_${ARG_OF} ${ARG_CASES})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARG_ENVIRONMENT}" TIMEOUT 1800
+    FAIL_REGULAR_EXPRESSION "test cases: +0 ;Status: FAILURE")
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(folder IN LISTS folders)
   get_filename_component(folder ${folder} DIRECTORY)

@@ -8,16 +8,16 @@ set_tests_properties(host PROPERTIES TIMEOUT 300
 foreach(setting OMP_THREAD_LIMIT=1 OMP_DYNAMIC=true OMP_MAX_ACTIVE_LEVELS=0)
   foreach(isa ALL AVX2)
     string(REGEX REPLACE "=.*" "_${isa}" name ${setting})
-    add_test(NAME host_${name} COMMAND test_host --test-suite=fewer_threads --no-skip)
-    set_tests_properties(host_${name} PROPERTIES TIMEOUT 300
-      ENVIRONMENT "${setting};ONEDNN_MAX_CPU_ISA=${isa}")
+    stepgrad_tests_again(host_${name} OF host CASES --test-suite=fewer_threads --no-skip
+      ENVIRONMENT ${setting} ONEDNN_MAX_CPU_ISA=${isa})
   endforeach()
 endforeach()
-add_test(NAME host_AVX2 COMMAND test_host "--test-case=*parallel region*")
-set_tests_properties(host_AVX2 PROPERTIES TIMEOUT 300 ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
+stepgrad_tests_again(host_AVX2 OF host CASES "--test-case=*parallel region*"
+  ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 
-# Few CPUs would really lower the precision, but oneDNN's log shows on any that it may.
-add_test(NAME host_precision COMMAND test_host "--test-case=*settings*")
-set_tests_properties(host_precision PROPERTIES
-  ENVIRONMENT "ONEDNN_DEFAULT_FPMATH_MODE=BF16;ONEDNN_VERBOSE=1"
-  PASS_REGULAR_EXPRESSION "exec,cpu,convolution" FAIL_REGULAR_EXPRESSION "fpmath:bf16")
+# Few CPUs would really lower the precision, but oneDNN's log shows on any that it may. Versions 2
+# and 3 word that differently.
+stepgrad_tests_again(host_precision OF host CASES "--test-case=*settings*"
+  ENVIRONMENT ONEDNN_DEFAULT_FPMATH_MODE=BF16 ONEDNN_VERBOSE=1)
+set_property(TEST host_precision PROPERTY PASS_REGULAR_EXPRESSION "exec,cpu,convolution")
+set_property(TEST host_precision APPEND PROPERTY FAIL_REGULAR_EXPRESSION "fpmath[a-z_:]*bf16")

@@ -85,13 +85,15 @@ class Writer {
 /// `for_vectors`, with a copy of the body for whole vectors in each of some likely cases. These are
 /// conditions on the dtypes of its Readers and Writers, whose branches the compiler then drops.
 template <class F, class... Conditions>
-HWY_INLINE void for_vectors_if(int64_t count, const F& body, Conditions... likely) {
+HWY_INLINE void for_vectors_if(int64_t count, const F& body,
+                               [[maybe_unused]] Conditions... likely) {
   int64_t i = 0;
-  const auto whole_vectors = [&]() STEPGRAD_INLINE {
+  [[maybe_unused]] const auto whole_vectors = [&]() STEPGRAD_INLINE {
     for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
     return true;
   };
-  static_cast<void>((... || (likely && whole_vectors())));
+  // Scalar code is only a fallback, and not worth the time that the copies take to compile.
+  if constexpr (kLanes > 1) static_cast<void>((... || (likely && whole_vectors())));
   for (; i < count; i += kLanes) body(i, std::min(kLanes, count - i));
 }
 
