@@ -64,7 +64,8 @@ DTYPES = {
     "U8": "u1",
     "BOOL": "?",
 }
-MOVES = {"reshape", "flatten", "squeeze", "unsqueeze", "permute", "slice", "expand", "gather"}
+MOVES = {"reshape", "flatten", "squeeze", "unsqueeze", "permute", "slice", "gather"}
+MOVES |= {"expand", "expand_batch"}
 AVERAGES = {"integer_mean", "integer_avg_pool2d", "integer_adaptive_avg_pool2d"}
 
 

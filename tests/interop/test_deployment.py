@@ -255,6 +255,9 @@ def test_header_keeps_a_product_that_more_than_its_batch_norm_reads(stepgrad, tm
         "fc_shifts": 0,
         "norm_multipliers": 0.75,
         "norm_shifts": -3,
+        "gamma_values": 6,
+        "mean_values": 1,
+        "variance_values": 4,
     }
 
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "support/checks.hpp"
+#include "support/references.hpp"
 
 namespace stepgrad::testing {
 
@@ -12,63 +13,22 @@ constexpr Format kInt4{Encoding::Signed, 4};
 constexpr Format kUInt4{Encoding::Unsigned, 4};
 constexpr Format kUInt8{Encoding::Unsigned, 8};
 
-/// The index of the step that each of the values has, in row-major order.
-inline std::vector<int64_t> step_indices(const Shape& shape, const Granularity& granularity) {
-  const int rank = static_cast<int>(shape.size());
-  const int axis = (granularity.axis.value_or(0) + rank) % rank;
-  int64_t inner = 1;
-  for (int later = axis + 1; later < rank; ++later) inner *= shape[later];
-  std::vector<int64_t> indices(zeros(shape).numel());
-  for (int64_t i = 0; i < std::ssize(indices); ++i) {
-    const int64_t along = i / inner % shape[axis];
-    if (granularity.sharing == Sharing::Channel) indices[i] = along;
-    if (granularity.sharing != Sharing::Group) continue;
-    const int64_t groups = (shape[axis] + granularity.group_size - 1) / granularity.group_size;
-    indices[i] =
-        (i / inner / shape[axis] * groups + along / granularity.group_size) * inner + i % inner;
-  }
-  return indices;
-}
-
 /// `statistic` of the values that share each step.
 inline Tensor per_step(const Tensor& x, const Granularity& granularity,
                        const std::function<double(std::vector<float>)>& statistic) {
   const Shape steps = granularity.steps_shape(x.shape());
   std::vector<std::vector<float>> sets(zeros(steps).numel());
   const std::vector<float> values = x.to_vector();
-  size_t at = 0;
-  for (const int64_t step : step_indices(x.shape(), granularity))
-    sets[step].push_back(values[at++]);
+  for (int64_t i = 0; i < x.numel(); ++i)
+    sets[step_index(i, x.shape(), granularity)].push_back(values[i]);
   std::vector<float> results(sets.size());
   std::ranges::transform(sets, results.begin(), statistic);
   return tensor(results, steps);
 }
 
-/// The nearest value of a format, with ties to even.
-inline float nearest_level(float v, const Format& format, float zero_point) {
-  v = std::clamp(v, format.lowest() - zero_point, format.highest() - zero_point);
-  if (format.is_integer()) return std::nearbyint(v);
-  const bool e4m3 = format.encoding == Encoding::E4M3;
-  const float spacing = std::ldexp(1.0F, std::max(std::ilogb(v), e4m3 ? -6 : -14) - (e4m3 ? 3 : 2));
-  return std::nearbyint(v / spacing) * spacing;
-}
-
 /// Each value moved onto a grid.
 inline Tensor on_grid(const Tensor& x, const Grid& grid) {
-  const auto listed = [&](const Tensor& part) {
-    return cast(part.defined() ? part : zeros(grid.scales.shape()), DType::Float32).to_vector();
-  };
-  const std::vector<float> s = listed(grid.scales);
-  const std::vector<float> z = listed(grid.zero_points);
-  const std::vector<float> beta = listed(grid.offsets);
-  std::vector<float> values = x.to_vector();
-  size_t at = 0;
-  for (const int64_t i : step_indices(x.shape(), grid.granularity)) {
-    float& value = values[at++];
-    value =
-        nearest_level((value - beta[i]) / s[i], grid.format, std::nearbyint(z[i])) * s[i] + beta[i];
-  }
-  return tensor(values, x.shape());
+  return PlainQuantization(x, grid, x).values;
 }
 
 inline Tensor scalar(double value) { return full({}, value); }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <stepgrad/autograd/shape.hpp>
+
 namespace stepgrad::testing {
 namespace {
 
@@ -13,16 +15,16 @@ float nearest_level(float v, Encoding encoding) {
   return std::ldexp(std::nearbyint(std::ldexp(v, -exponent)), exponent);
 }
 
-int64_t step_index(int64_t element, const Shape& shape, const Grid& grid) {
-  if (grid.granularity.sharing == Sharing::Tensor) return 0;
-  Shape at = coordinates(element, shape);
-  int64_t& along = at[(grid.granularity.axis.value_or(0) + shape.size()) % shape.size()];
-  if (grid.granularity.sharing == Sharing::Channel) return along;
-  along /= grid.granularity.group_size;
-  return index_of(at, grid.scales.shape());
-}
-
 }  // namespace
+
+int64_t step_index(int64_t element, const Shape& shape, const Granularity& granularity) {
+  if (granularity.sharing == Sharing::Tensor) return 0;
+  Shape at = coordinates(element, shape);
+  int64_t& along = at[(granularity.axis.value_or(0) + shape.size()) % shape.size()];
+  if (granularity.sharing == Sharing::Channel) return along;
+  along /= granularity.group_size;
+  return index_of(at, granularity.steps_shape(shape));
+}
 
 Shape coordinates(int64_t index, const Shape& shape) {
   Shape at(shape.size());
@@ -67,7 +69,7 @@ void for_each_product(const detail::kernels::ConvGeometry& g, int64_t images,
 PlainQuantization::PlainQuantization(const Tensor& x, const Grid& grid, const Tensor& dy) {
   const Shape& steps = grid.scales.shape();
   const auto or_zeros = [&](const Tensor& part) {
-    return (part.defined() ? part : zeros(steps)).to_vector();
+    return (part.defined() ? cast(part, DType::Float32) : zeros(steps)).to_vector();
   };
   const auto scales = grid.scales.to_vector();
   const auto zero_points = or_zeros(grid.zero_points);
@@ -81,7 +83,7 @@ PlainQuantization::PlainQuantization(const Tensor& x, const Grid& grid, const Te
   std::vector<double> step_sums(scales.size());
   std::vector<double> outside_sums(scales.size());
   for (size_t i = 0; i < in.size(); ++i) {
-    const int64_t k = step_index(static_cast<int64_t>(i), x.shape(), grid);
+    const int64_t k = step_index(static_cast<int64_t>(i), x.shape(), grid.granularity);
     const float z = std::nearbyint(zero_points[k]);
     const float v = (in[i] - offsets[k]) / scales[k];
     const float bounded = std::clamp(v, lowest - z, highest - z);

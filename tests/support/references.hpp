@@ -14,6 +14,8 @@ namespace stepgrad::testing {
 Shape coordinates(int64_t index, const Shape& shape);
 /// The element at these coordinates, where missing axes and those of size 1 broadcast.
 int64_t index_of(const Shape& at, const Shape& shape);
+/// The index of the step that an element of a tensor of this shape has.
+int64_t step_index(int64_t element, const Shape& shape, const Granularity& granularity);
 
 /// A float32 tensor of values that were worked out in double.
 Tensor rounded(const std::vector<double>& values, const Shape& shape);

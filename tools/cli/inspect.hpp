@@ -27,7 +27,7 @@ struct GeneratedC {
   std::string refusal;
 };
 
-/// Prints what `inspect` does as one JSON object, whose keys docs/deployment.md lists.
+/// Prints what `inspect` does as one JSON object, whose keys docs/command.md lists.
 void inspect_json(const stepgrad::quant::Model& model);
 
 }  // namespace commands

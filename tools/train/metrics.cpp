@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include <stepgrad/core/distributed.hpp>
-#include <stepgrad/nn/normalization.hpp>
+
+#include "nn/averaged_floats.hpp"
 
 using namespace stepgrad;
 
@@ -25,18 +26,7 @@ float median(std::vector<float> values) {
 
 Metrics exchange_metrics(nn::Layer& net, const History& history) {
   if (distributed::size() == 1 || history.exchange_milliseconds.empty()) return {};
-  int64_t floats = 0;
-  // Each gradient is sent with a flag that says whether there was one.
-  for (const Tensor& parameter : net.parameters()) {
-    if (parameter.requires_grad()) floats += parameter.numel() + 1;
-  }
-  for (const auto& entry : net.named_layers()) {
-    const auto* norm = dynamic_cast<const nn::BatchNorm*>(entry.second);
-    if (norm != nullptr && norm->running_mean.defined() && norm->uses_batch_statistics() &&
-        !norm->synchronized()) {
-      floats += norm->running_mean.numel() + norm->running_var.numel();
-    }
-  }
+  const int64_t floats = detail::averaged_floats(net);
   return {{"ranks", std::to_string(distributed::size())},
           {"all_reduce_bytes", std::to_string(floats * sizeof(float))},
           {"all_reduce_ms", fmt::format("{:.4f}", median(history.exchange_milliseconds))}};

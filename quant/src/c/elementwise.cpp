@@ -61,8 +61,7 @@ Tensor Builder::evaluated(const Region& region, int value) {
   for (const int source : region.sources) shape[0] <<= code_bits(coding_of(plan_, source));
   count_table(last, numel(shape));
 
-  Shape along(shape.size(), 1);
-  along[0] = shape[0];
+  const Shape along = along_axis(static_cast<int>(shape.size()), 0, shape[0]);
   Tensors values(plan_.grids.size());
   int64_t run = shape[0];
   for (const int source : region.sources) {

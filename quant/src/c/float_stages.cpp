@@ -25,8 +25,7 @@ float neutral_of(FloatStage::Op op) {
 }  // namespace
 
 Stages scaling_stages(const Epilogue& scaling, const Shape& shape, int axis) {
-  Shape along(shape.size(), 1);
-  along[axis] = shape[axis];
+  const Shape along = along_axis(static_cast<int>(shape.size()), axis, shape[axis]);
   Stages stages;
   if (!scaling.scale.empty())
     stages.push_back({Multiply, spread(tensor(scaling.scale, along), shape)});

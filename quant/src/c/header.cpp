@@ -7,6 +7,7 @@
 
 #include "c/text.hpp"
 #include "core/kernels/layout.hpp"
+#include "core/unique_names.hpp"
 #include "model/model_content.hpp"
 #include "model/packing.hpp"
 #include "plan/users_grids.hpp"
@@ -107,12 +108,7 @@ class HeaderWriter {
 
   // An identifier that nothing else has.
   std::string claim(const std::string& name) {
-    std::string identifier = fmt::format("{}_{}", prefix_, c::as_word(name));
-    const auto [wanted, is_new] = uses_.emplace(identifier, 1);
-    if (is_new) return identifier;
-    while (!uses_.emplace(identifier, 1).second)
-      identifier = fmt::format("{}_{}", wanted->first, ++wanted->second);
-    return identifier;
+    return identifiers_.claim(fmt::format("{}_{}", prefix_, c::as_word(name)));
   }
 
   void define(const std::string& identifier, int64_t value) {
@@ -297,7 +293,7 @@ class HeaderWriter {
   const Graph& graph_ = analysis_.graph;
   std::string prefix_;
   std::string text_;
-  std::map<std::string, int> uses_;     // How often each identifier has been wanted.
+  UniqueNames identifiers_{"_"};
   std::map<int, std::string> entries_;  // By value: its constant, its weight or its grid.
   std::map<int, Elements> elements_;    // By value.
   std::set<int> folded_;                // BatchNorm nodes.

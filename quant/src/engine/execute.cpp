@@ -158,10 +158,8 @@ class Run {
     const Tensor y = plan_.analysis.run(step().nodes[0], plan_.constants, tensors_);
     const ValueType& type = plan_.inferred.types[node.output];
     if (y.dtype() != type.dtype() || y.shape() != widened(type.shape())) {
-      fail(node.op,
-           "its result is {} {}, and was {} {} for other values; a graph needs fixed sizes",
-           to_string(y.dtype()), to_string(y.shape()), to_string(type.dtype()),
-           to_string(widened(type.shape())));
+      fail(node.op, "its result is {}, and was {} for other values; a graph needs fixed sizes",
+           dtype_and_shape(y), dtype_and_shape(type.dtype(), widened(type.shape())));
     }
     tensors_[node.output] = y;
   }

@@ -67,11 +67,9 @@ Tensor as_matrices(const Tensor& weight, const ProductSizes& sizes) {
 
 Tensor as_weight(const Tensor& matrices, const ProductSizes& sizes, const Shape& shape) {
   const Axes axes(sizes);
-  Order inverse(axes.order.size());
-  for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[axes.order[axis]] = axis;
   const Tensor split =
       kernels::reshape(matrices, {axes.size(0), axes.size(1), axes.size(2), axes.size(3)});
-  return kernels::reshape(kernels::permute(split, inverse), shape);
+  return kernels::reshape(kernels::permute(split, inverse_of(axes.order)), shape);
 }
 
 int64_t patch_count(const ProductSizes& sizes) { return numel(sizes.output) / sizes.channels(); }

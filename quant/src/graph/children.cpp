@@ -1,13 +1,13 @@
 // From a graph's nodes and constants to a tree of layers and parameters with dotted names.
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include <stepgrad/autograd/tape.hpp>
 #include <stepgrad/nn/normalization.hpp>
 #include <stepgrad/nn/products.hpp>
 
 #include "core/kernels/layout.hpp"
+#include "core/unique_names.hpp"
 #include "graph/layer_graph.hpp"
 #include "nn/layer_access.hpp"
 
@@ -138,17 +138,14 @@ class Tree {
   void announce(const std::string& wanted) {
     const std::string path = tidy(wanted);
     for (size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1))
-      groups_.emplace(path.substr(0, dot), nullptr);
+      names_.reserve(groups_.emplace(path.substr(0, dot), nullptr).first->first);
   }
 
   // `kind` names it if its own name is empty or a Group's.
   std::string free_path(const std::string& wanted, const std::string& kind) {
     std::string base = tidy(wanted);
     if (base.empty() || groups_.contains(base)) base = dotted(base, kind);
-    std::string path = base;
-    for (int& count = repeats_[base]; groups_.contains(path) || !taken_.insert(path).second;)
-      path = fmt::format("{}_{}", base, ++count + 1);
-    return path;
+    return names_.claim(base);
   }
 
   nn::Child add_child(const std::string& path, const std::shared_ptr<nn::Layer>& layer) {
@@ -192,8 +189,7 @@ class Tree {
 
   GraphLayer& root_;
   std::map<std::string, std::shared_ptr<Group>> groups_;
-  std::set<std::string> taken_;
-  std::map<std::string, int> repeats_;
+  UniqueNames names_{"_"};
 };
 
 }  // namespace

@@ -41,9 +41,8 @@ void expect_inputs(const GraphLayer& layer, const Tensors& inputs) {
     if (inputs[i].dtype() == wanted.dtype &&
         std::ranges::equal(inputs[i].shape(), wanted.shape, fits))
       continue;
-    fail(kWho, "input {} is {} {}, but the network takes {} {}, {}", i + 1,
-         to_string(inputs[i].dtype()), to_string(inputs[i].shape()), to_string(wanted.dtype),
-         to_string(wanted.shape),
+    fail(kWho, "input {} is {}, but the network takes {}, {}", i + 1, dtype_and_shape(inputs[i]),
+         dtype_and_shape(wanted.dtype, wanted.shape),
          std::ranges::count(wanted.shape, -1) > 0 ? "with the batch size as -1"
                                                   : "since its graph fixes the batch size");
   }

@@ -59,16 +59,10 @@ nn::Child LayerGraph::input_quanter(int node) const {
 }
 
 void LayerGraph::prune() {
-  std::vector<bool> needed(graph.values.size());
-  for (const int output : graph.outputs) needed[output] = true;
+  const std::vector<bool> needed = needed_values(graph);
   const auto runs = [&](const Graph::Node& node) {
     return needed[node.output] && !graph.values[node.output].constant.defined();
   };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    for (const int input : node->inputs) {
-      if (input != kNone && runs(*node)) needed[input] = true;
-    }
-  }
   std::vector<Runner> kept;
   for (size_t index = 0; index < runners.size(); ++index) {
     if (runs(graph.nodes[index])) kept.push_back(std::move(runners[index]));

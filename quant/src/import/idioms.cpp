@@ -112,11 +112,7 @@ Tensor padded_convolution(const Call& call) {
 }
 
 // The shape that lays `size` elements along one axis of a value.
-Shape along(int axis, int rank, int64_t size) {
-  Shape shape(rank - axis, 1);
-  shape[0] = size;
-  return shape;
-}
+Shape along(int axis, int rank, int64_t size) { return along_axis(rank - axis, 0, size); }
 
 // The only axis of a value of that rank along which a constant changes, if there is just one.
 std::optional<int> only_axis(X constant, int rank) {

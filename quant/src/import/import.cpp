@@ -7,6 +7,7 @@
 #include <stepgrad/autograd/shape.hpp>
 
 #include "core/file_limits.hpp"
+#include "core/naming_file.hpp"
 #include "graph/layer_graph.hpp"
 #include "graph/named_graph.hpp"
 #include "import/batch.hpp"
@@ -128,10 +129,8 @@ NamedGraph named_graph_of(const OnnxFile& file) {
 
 }  // namespace
 
-std::shared_ptr<GraphLayer> import_onnx(const std::filesystem::path& path) try {
-  return LayerGraph::make_layer(named_graph_of(OnnxFile(path)));
-} catch (const Error& error) {
-  fail(path.string(), "{}", error.what());
+std::shared_ptr<GraphLayer> import_onnx(const std::filesystem::path& path) {
+  return naming_file(path, [&] { return LayerGraph::make_layer(named_graph_of(OnnxFile(path))); });
 }
 
 }  // namespace stepgrad::quant

@@ -299,7 +299,7 @@ Tensor local_response(C c) {
 }
 
 template <class Enum>
-Enum chosen(Text name, std::initializer_list<Text> names) {
+Enum chosen(Text name, std::span<const Text> names) {
   return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
 }
 
@@ -343,13 +343,11 @@ Tensor resize_axes(C c) {
   const Text coordinates =
       c.text("coordinate_transformation_mode", is_old ? "asymmetric" : "half_pixel");
   const Text rounding = c.text("nearest_mode", is_old ? old_rounding : "round_prefer_floor");
-  return resize(
-      c[0], axes,
-      {c.text("mode", "nearest") == "nearest" ? InterpolationMode::Nearest
-                                              : InterpolationMode::Linear,
-       chosen<Coordinates>(coordinates, {"half_pixel", "pytorch_half_pixel", "half_pixel_symmetric",
-                                         "align_corners", "asymmetric"}),
-       chosen<Nearest>(rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})});
+  return resize(c[0], axes,
+                {c.text("mode", "nearest") == "nearest" ? InterpolationMode::Nearest
+                                                        : InterpolationMode::Linear,
+                 chosen<Coordinates>(coordinates, kCoordinatesNames),
+                 chosen<Nearest>(rounding, kNearestNames)});
 }
 
 const OpRow kLayerRows[] = {

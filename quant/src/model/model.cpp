@@ -1,6 +1,7 @@
 // Saving, loading and calling a Model.
 #include <algorithm>
 
+#include "core/naming_file.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_content.hpp"
 
@@ -33,15 +34,13 @@ Model Model::load(const std::filesystem::path& path) {
   }
   auto users = file.state.under(kUsersPrefix).metadata;
   for (const auto& entry : users) file.state.metadata.erase(users_key(entry.first));
-  try {
+  return naming_file(path, [&] {
     auto [graph, largest_value] = graph_from_json(text.mapped(), file.state);
     Model model(
         std::make_shared<const ModelContent>(std::move(file), std::move(graph), largest_value));
     model.metadata = std::move(users);
     return model;
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
+  });
 }
 
 Tensors Model::operator()(const Tensors& inputs) const {
@@ -53,9 +52,8 @@ Tensors Model::operator()(const Tensors& inputs) const {
     const Shape& shape = inputs[i].shape();
     if (inputs[i].dtype() != wanted.dtype || shape.size() != wanted.shape.size() ||
         !std::equal(shape.begin() + 1, shape.end(), wanted.shape.begin() + 1)) {
-      fail("Model", "\"{}\" is {} {}, but the model takes {} {}, with the batch size as -1",
-           wanted.name, to_string(inputs[i].dtype()), to_string(shape), to_string(wanted.dtype),
-           to_string(wanted.shape));
+      fail("Model", "\"{}\" is {}, but the model takes {}, with the batch size as -1", wanted.name,
+           dtype_and_shape(inputs[i]), dtype_and_shape(wanted.dtype, wanted.shape));
     }
     if (shape[0] != inputs[0].size(0)) {
       fail("Model", "\"{}\" has a batch of {}, but the first input has one of {}", wanted.name,

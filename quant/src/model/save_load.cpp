@@ -5,6 +5,7 @@
 
 #include "autograd/graph.hpp"
 #include "core/first_rank.hpp"
+#include "core/naming_file.hpp"
 #include "model/model_file.hpp"
 #include "passes/convert.hpp"
 #include "passes/sharding.hpp"
@@ -48,7 +49,7 @@ void load(nn::Layer& model, const std::filesystem::path& path) {
   const bool quantized = std::ranges::any_of(
       file.state.metadata, [](const auto& entry) { return entry.first.ends_with(".grid"); });
   Edit edit;
-  try {
+  naming_file(path, [&] {
     convert_places(model.named_layers(), edit, [&](const Place& place, const Quanter& quanter) {
       if (!quantized && quanter.enabled()) {
         throw Error("it holds a float model; load it before preparing the model");
@@ -59,9 +60,7 @@ void load(nn::Layer& model, const std::filesystem::path& path) {
       return Conversion{placeholder(quanter), !as_codes};
     });
     model.load_state_dict(file.state);
-  } catch (const Error& error) {
-    fail(path.string(), "{}", error.what());
-  }
+  });
   edit.commit();
 }
 

@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <set>
 
 #include <stepgrad/autograd/shape.hpp>
 
 #include "autograd/recorder.hpp"
 #include "core/kernels/layout.hpp"
 #include "core/npz.hpp"
+#include "core/unique_names.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_content.hpp"
 #include "plan/users_grids.hpp"
@@ -48,8 +48,9 @@ Tensor in_numpy_dtype(const Tensor& values) {
 class NpzWriter {
  public:
   explicit NpzWriter(const Plan& plan) : plan_(plan) {
+    names_.reserve(kGraphKey);
     for (const Graph::Value& value : graph_.values) {
-      if (!value.constant.defined()) taken_.insert(value.name);
+      if (!value.constant.defined()) names_.reserve(value.name);
     }
   }
 
@@ -103,11 +104,9 @@ class NpzWriter {
   std::string add(const std::string& name, const Tensor& values) {
     const Tensor array = in_numpy_dtype(values);
     const std::string wanted = harmless(name);
-    auto& [key, count] = latest_[wanted];
-    if (count > 0 && same_values(arrays_.at(key), array)) return key;
-    do {
-      key = ++count == 1 ? wanted : fmt::format("{}_{}", wanted, count);
-    } while (!taken_.insert(key).second);
+    std::string& key = latest_[wanted];
+    if (!key.empty() && same_values(arrays_.at(key), array)) return key;
+    key = names_.claim(wanted);
     arrays_[key] = array;
     return key;
   }
@@ -169,9 +168,8 @@ class NpzWriter {
   const Plan& plan_;
   const Graph& graph_ = plan_.analysis.graph;
   std::map<std::string, Tensor> arrays_;
-  std::set<std::string> taken_ = {kGraphKey};  // Keys, and the names of the other values.
-  std::map<std::string, std::pair<std::string, int>>
-      latest_;  // By wanted key: its last, and count.
+  UniqueNames names_{"_"};                     // Keys, and the names of the other values.
+  std::map<std::string, std::string> latest_;  // By wanted key: the last one given for it.
 };
 
 }  // namespace

@@ -111,8 +111,7 @@ Name Translation::offsets_of(const Grid& grid, const Shape& values) {
   const int axis = grid.granularity.axis.value_or(0);
   if (grid.granularity.sharing == Sharing::Tensor) return constant(grid.offsets, "offsets");
   if (grid.granularity.sharing == Sharing::Channel) {
-    Shape along(values.size() - axis, 1);
-    along[0] = -1;
+    const Shape along = along_axis(static_cast<int>(values.size()) - axis, 0, -1);
     return constant(reshape(grid.offsets, along), "offsets");
   }
   if (values[axis] < 0) fail("export_onnx", "offsets in groups along the batch cannot be exported");

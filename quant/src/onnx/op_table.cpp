@@ -51,7 +51,7 @@ struct OpWriter {
 };
 
 Name direct(const OpWriter& c) { return c(c.name, c.in); }
-Name along_axis(const OpWriter& c) { return c(c.name, c.in, {{"axis", c.number("axis")}}); }
+Name with_axis(const OpWriter& c) { return c(c.name, c.in, {{"axis", c.number("axis")}}); }
 Name with_axes(const OpWriter& c) {
   return c(c.name, {c.in[0], c.out.integers({c.number("axis")})});
 }
@@ -308,7 +308,7 @@ constexpr Row kRows[] = {
     {"cast", "", cast},
     {"ceil", "Ceil"},
     {"clamp", "", clamp},
-    {"concat", "Concat", along_axis},
+    {"concat", "Concat", with_axis},
     {"conv2d", "Conv", convolution<false>},
     {"conv_transpose2d", "ConvTranspose", convolution<true>},
     {"cross_entropy", "", cross_entropy},
@@ -333,7 +333,7 @@ constexpr Row kRows[] = {
     {"less_equal", "LessOrEqual", compare},
     {"linear", "", linear},
     {"log", "Log"},
-    {"log_softmax", "LogSoftmax", along_axis},
+    {"log_softmax", "LogSoftmax", with_axis},
     {"matmul", "MatMul", direct, Codes::Fence},
     {"max", "ReduceMax", reduce},
     {"max_pool2d", "MaxPool", pool<false>},
@@ -354,7 +354,7 @@ constexpr Row kRows[] = {
     {"sigmoid", "Sigmoid"},
     {"sign", "Sign"},
     {"slice", "", slice},
-    {"softmax", "Softmax", along_axis, Codes::Fence},
+    {"softmax", "Softmax", with_axis, Codes::Fence},
     {"softplus", "Softplus"},
     {"sqrt", "Sqrt"},
     {"squeeze", "Squeeze", with_axes},

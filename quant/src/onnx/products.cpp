@@ -56,8 +56,7 @@ Name Translation::float_weight(const Node& op, const Folded& folded) {
   const Tensor& gain = folded.gain;
   const int id = op.inputs[1];
   if (!gain.defined()) return fenced(id);
-  Shape along(rank(id), 1);
-  along[0] = -1;
+  Shape along = along_axis(rank(id), 0, -1);
   Tensor gains = gain;
   if (folded.sizes.transposed) {
     // The weight is [in, out / groups, ...], where each row has the outputs of its group.

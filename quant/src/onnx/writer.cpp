@@ -62,21 +62,15 @@ int64_t type_code(DType dtype) {
   return codes.at(dtype);
 }
 
-Name Writer::unique(const std::string& wanted) {
-  Name name = wanted;
-  while (!uses_.emplace(name, 1).second) name = fmt::format("{}#{}", wanted, ++uses_[wanted]);
-  return name;
-}
-
 Name Writer::input(const std::string& name, DType dtype, const Shape& shape) {
-  Name x = unique(name);
+  Name x = names_.claim(name);
   add_value_info(encoded_graph_, 11, x, dtype, shape, "batch");
   return x;
 }
 
 void Writer::output(const std::string& name, const Name& x, DType dtype, const Shape& shape,
                     const std::string& free_size) {
-  const Name y = unique(name);
+  const Name y = names_.claim(name);
   emit("Identity", {x}, y, {});
   add_value_info(encoded_graph_, 12, y, dtype, shape, free_size);
 }
@@ -94,14 +88,14 @@ void Writer::emit(const std::string& op, const Names& inputs, const Name& output
 
 Name Writer::node(const std::string& op, const Names& inputs,
                   const detail::Attributes& attributes) {
-  Name y = unique(scope + "/" + op);
+  Name y = names_.claim(scope + "/" + op);
   emit(op, inputs, y, attributes);
   return y;
 }
 
 Name Writer::initializer(const std::string& role, int64_t type, const Shape& shape,
                          const Tensor& bytes) {
-  Name name = unique(scope + "/" + role);
+  Name name = names_.claim(scope + "/" + role);
   const auto raw = bytes.read_bytes();
   if (encoded_graph_.size() + raw.size() >= INT32_MAX)
     detail::fail("export_onnx", "with \"{}\" the model passes 2 GiB, the limit of a file", name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autograd/attributes.hpp"
+#include "core/unique_names.hpp"
 
 namespace stepgrad::quant::onnx {
 
@@ -35,13 +36,12 @@ class Writer {
   std::string scope;  ///< How the names of new nodes and constants start.
 
  private:
-  Name unique(const std::string& wanted);
   Name initializer(const std::string& role, int64_t type, const Shape& shape, const Tensor& bytes);
   void emit(const std::string& op, const Names& inputs, const Name& output,
             const detail::Attributes& attributes);
 
   std::string encoded_graph_;
-  std::map<std::string, int> uses_;
+  detail::UniqueNames names_{"#"};
 };
 
 }  // namespace stepgrad::quant::onnx

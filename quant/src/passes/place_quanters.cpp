@@ -1,11 +1,11 @@
 // Puts Stubs on the values of a graph; `prepare` then gives them their quanters.
 #include <algorithm>
 #include <map>
-#include <set>
 #include <utility>
 
 #include <stepgrad/quant/passes.hpp>
 
+#include "core/unique_names.hpp"
 #include "graph/placement.hpp"
 #include "nn/layer_access.hpp"
 #include "passes/edit.hpp"
@@ -39,10 +39,10 @@ class Stubs {
  public:
   Stubs(GraphLayer& model, Edit& edit) : model_(model), edit_(edit) {
     for (const auto& [path, layer] : model.named_layers()) {
-      taken_.insert(path);
+      paths_.reserve(path);
       holders_[path] = layer;
     }
-    for (const auto& entry : model.named_parameters()) taken_.insert(entry.first);
+    for (const auto& entry : model.named_parameters()) paths_.reserve(entry.first);
     for (const LayerGraph::Runner& runner : LayerGraph::of(model).runners) {
       if (runner.child) holders_.erase(*runner.path);
     }
@@ -56,9 +56,7 @@ class Stubs {
     const std::string holder_path = dot == std::string::npos ? "" : wanted.substr(0, dot);
     std::string base = wanted.substr(dot + 1);
     std::ranges::replace(base, '.', '_');
-    std::string name = base;
-    for (int& count = repeats_[wanted]; !taken_.insert(dotted(holder_path, name)).second;)
-      name = fmt::format("{}_{}", base, ++count + 1);
+    const std::string name = paths_.claim(dotted(holder_path, base)).substr(dot + 1);
 
     nn::Layer& holder = *holders_.at(holder_path);
     const nn::Child stub = LayerAccess::add_child(holder, name, Stub());
@@ -70,8 +68,7 @@ class Stubs {
  private:
   GraphLayer& model_;
   Edit& edit_;
-  std::set<std::string> taken_;
-  std::map<std::string, int> repeats_;
+  UniqueNames paths_{"_"};
   std::map<std::string, nn::Layer*> holders_;
 };
 

@@ -76,10 +76,4 @@ Grid Analysis::grid_of(int node, const Tensors& constants, const Shape& shape) c
   return kernels::settle(entry.op, grid, shape);
 }
 
-Tensors Analysis::stored_constants() const {
-  Tensors constants(graph.values.size());
-  std::ranges::transform(graph.values, constants.begin(), &Graph::Value::constant);
-  return constants;
-}
-
 }  // namespace stepgrad::quant

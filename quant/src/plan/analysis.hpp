@@ -18,8 +18,6 @@ class Analysis : public LinkedGraph {
   void fold(Tensors& constants, std::vector<int> values) const;
   /// The settled grid of a node that has one, for values of that shape; throws if it varies.
   Grid grid_of(int node, const Tensors& constants, const Shape& shape) const;
-  /// By value, the constants that the graph holds.
-  Tensors stored_constants() const;
   /// Whether a batch may be run in pieces.
   bool samples_are_independent() const { return first_mixed == kNone; }
 

@@ -43,7 +43,7 @@ void Plan::place_buffers() {
   for (PlanBuffer& buffer : buffers) {
     if (buffer.place == PlanBuffer::Place::External) continue;
     Block& block = buffer.block;
-    block.bytes = detail::ceil_div(buffer.bytes(), kCacheLine) * kCacheLine;
+    block.bytes = detail::round_up(buffer.bytes(), kCacheLine);
     if (buffer.place == PlanBuffer::Place::Tensor) {
       tensor_growth[block.first_step] += buffer.bytes();
       tensor_growth[block.last_step + 1] -= buffer.bytes();

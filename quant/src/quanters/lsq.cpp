@@ -56,9 +56,7 @@ Tensor gradient_scale(const Tensor& x, const Spec& spec, const Site& site, const
   const int64_t size = spec.granularity.group_size;
   std::vector<float> scales(steps[axis], for_count(size));
   scales.back() = for_count(x.size(axis) - (steps[axis] - 1) * size);
-  Shape along(x.rank(), 1);
-  along[axis] = steps[axis];
-  return tensor(scales, along) * ones(steps);
+  return tensor(scales, along_axis(x.rank(), axis, steps[axis])) * ones(steps);
 }
 
 }  // namespace

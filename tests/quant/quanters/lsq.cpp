@@ -25,26 +25,14 @@ void check_gradients_of(LsqQuanter& quanter, const Tensor& x, double samples) {
   CHECK(close(y, on_grid(x, grid), 0));
   backward(y, upstream);
 
-  const std::vector<int64_t> steps = step_indices(x.shape(), grid.granularity);
-  std::vector<float> dx = upstream.to_vector();
-  std::vector<float> ds(grid.scales.numel());
-  std::vector<float> outside(ds.size());
-  for (size_t i = 0; i < dx.size(); ++i) {
-    const int64_t k = steps[i];
-    const float z =
-        grid.zero_points.defined() ? std::nearbyint(grid.zero_points.read<float>()[k]) : 0;
-    const float beta = grid.offsets.defined() ? grid.offsets.read<float>()[k] : 0;
-    const float v = (x.read<float>()[i] - beta) / grid.scales.read<float>()[k];
-    const bool inside = v >= grid.format.lowest() - z && v <= grid.format.highest() - z;
-    const double sharers = static_cast<double>(std::ranges::count(steps, k)) / samples;
-    const auto g = static_cast<float>(1 / std::sqrt(sharers * grid.format.highest()));
-    ds[k] += g * dx[i] * (nearest_level(v, grid.format, z) - (inside ? v : 0));
-    if (!inside) outside[k] += g * std::exchange(dx[i], 0);
-  }
-  CHECK(std::ranges::count(dx, 0.0F) > 0);
-  CHECK(close(x.grad(), tensor(dx, x.shape()), 0));
-  CHECK(close(quanter.step.grad(), tensor(ds, grid.scales.shape()), 1e-4));
-  const Tensor dbeta = tensor(outside, grid.scales.shape());
+  const PlainQuantization plain(x, grid, upstream);
+  const Tensor g = per_step(x, grid.granularity, [&](const std::vector<float>& sharers) {
+    return 1 / std::sqrt(static_cast<double>(sharers.size()) / samples * grid.format.highest());
+  });
+  CHECK(std::ranges::count(plain.dx.to_vector(), 0.0F) > 0);
+  CHECK(close(x.grad(), plain.dx, 0));
+  CHECK(close(quanter.step.grad(), g * plain.step, 1e-4));
+  const Tensor dbeta = g * plain.outside;
   if (quanter.offset.defined()) CHECK(close(quanter.offset.grad(), dbeta, 1e-4));
   if (quanter.zero_point.defined())
     CHECK(close(quanter.zero_point.grad(), -quanter.step * dbeta, 1e-4));
