@@ -19,11 +19,12 @@ fi
 # Every export waits for the disk, unless its folder is in memory.
 [[ -n ${TMPDIR:-} || ! -w /dev/shm ]] || export TMPDIR=/dev/shm
 
-# With so many counters, libFuzzer's entropic schedule would take a third of the time.
+# With so many counters, libFuzzer's entropic schedule would take a third of the time. The
+# output of `quantize` is closed off; that of libFuzzer and the sanitizers is not.
 for target in "${targets[@]}"; do
   echo "== $target"
   mkdir -p "build/fuzz/$target"
   STEPGRAD_FUZZ_TARGET=$target "$fuzzer" -max_total_time="$seconds" -timeout=20 -max_len=16384 \
-    -entropic=0 -verbosity=0 -print_final_stats=1 \
+    -rss_limit_mb=2048 -close_fd_mask=3 -entropic=0 -verbosity=0 -print_final_stats=1 \
     -artifact_prefix="build/fuzz/$target-" "build/fuzz/$target"
 done

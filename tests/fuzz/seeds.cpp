@@ -5,6 +5,7 @@
 #include "core/dtype_table.hpp"
 #include "support/op_functions.hpp"
 #include "support/read_file.hpp"
+#include "tools/encoded_bytes.hpp"
 
 namespace stepgrad::fuzz {
 namespace {
@@ -129,6 +130,23 @@ Files model_seeds() {
     }
   }
   return files;
+}
+
+Files float_model_seeds() {
+  Files files;
+  for (nn::Sequential& net : product_nets()) files.push_back(frozen(net));
+  return files;
+}
+
+Files picture_seeds() {
+  using namespace testing;
+  const std::string palette = png_chunk("PLTE", "abcdefghijkl") + png_chunk("tRNS", "\x80");
+  return {png({4, 2, 0, 8, "abcdefgh", png_chunk("eXIf", orientation(6))}),
+          png({4, 2, 3, 2, "ab", palette}),
+          png({1, 2, 6, 16, "abcdefghijklmnop"}),
+          jpeg(JCS_GRAYSCALE, "a"),
+          jpeg(JCS_RGB, "abc", true, "Exif\0\0"s + orientation(5)),
+          jpeg(JCS_CMYK, "abcd")};
 }
 
 Files onnx_seeds() {

@@ -13,6 +13,8 @@ Files csv_seeds();
 Files feature_seeds();
 Files safetensors_seeds();
 Files model_seeds();
+Files float_model_seeds();
+Files picture_seeds();
 Files onnx_seeds();
 Files exporters_onnx_seeds();
 Files weights_seeds();

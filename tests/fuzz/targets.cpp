@@ -3,13 +3,20 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "cli/given_model.hpp"
+#include "cli/quantize/quantize.hpp"
+#include "core/npz.hpp"
 #include "data/dataset.hpp"
 #include "data/for_model/model_data.hpp"
 #include "fuzz/seeds.hpp"
 #include "graph/layer_graph.hpp"
 #include "model/graph_json.hpp"
 #include "model/model_file.hpp"
+#include "pictures/picture.hpp"
+#include "pictures/window.hpp"
 #include "plan/inference.hpp"
+#include "support/read_file.hpp"
+#include "tools/encoded_bytes.hpp"
 
 namespace stepgrad::fuzz {
 namespace {
@@ -83,29 +90,94 @@ void read_model(Path path) {
   succeeds([&] { model.export_onnx(temporary("out")); });
   succeeds([&] { model.export_onnx(temporary("out"), {.int4 = true}); });
   succeeds([&] { model.export_header(temporary("out")); });
-  succeeds([&] { model.c_info(); });
+  succeeds([&] { model.export_c(temporary("out.c")); });
+  succeeds([&] { model.export_npz(temporary("out")); });
   succeeds([&] { model.save(temporary("out")); });
+}
+
+bool is_small(const quant::GraphLayer& net) {
+  return std::ranges::all_of(detail::LayerGraph::of(net).graph.values, [](const auto& value) {
+    Shape shape = value.shape;
+    for (int64_t& size : shape) size = size < 0 ? 3 : std::max<int64_t>(size, 1);
+    return detail::Traits::count(shape) <= 0x1p12;
+  });
+}
+
+Tensor made_up(quant::ValueInfo input, int64_t batch) {
+  std::ranges::replace(input.shape, -1, batch);
+  return cast(Generator(1).uniform(input.shape, -1, 3), input.dtype);
 }
 
 // Importing has no limit but the product's own either. Only a small network is then run.
 void read_onnx(Path path) {
   const std::shared_ptr<quant::GraphLayer> net = quant::import_onnx(path);
-  for (const detail::Graph::Value& value : detail::LayerGraph::of(*net).graph.values) {
-    Shape shape = value.shape;
-    for (int64_t& size : shape) size = size < 0 ? 3 : std::max<int64_t>(size, 1);
-    if (detail::Traits::count(shape) > 0x1p12) return;
-  }
+  if (!is_small(*net)) return;
   Tensors inputs;
-  for (quant::ValueInfo input : net->inputs()) {
-    std::ranges::replace(input.shape, -1, 3);
-    inputs.push_back(cast(Generator(1).uniform(input.shape, -1, 3), input.dtype));
-  }
+  for (const quant::ValueInfo& input : net->inputs()) inputs.push_back(made_up(input, 3));
   succeeds([&] { backward(sum((*net)(inputs)[0])); });
   succeeds([&] {
     const quant::Model model = quant::freeze(*net, inputs);
     run(model, 1);
     model.export_onnx(temporary("out"));
   });
+}
+
+// `stepgrad quantize` on samples that suit the model, then a run and generated C of its result. The
+// file's length picks the widths, and whether it trains.
+void quantize(Path path) {
+  const std::shared_ptr<quant::GraphLayer> net = commands::GivenModel(path).into_layer();
+  if (!is_small(*net)) return;
+  std::map<std::string, Tensor> arrays;
+  const std::vector<quant::ValueInfo> inputs = net->inputs();
+  for (const quant::ValueInfo& input : inputs)
+    arrays[inputs.size() == 1 ? "x" : input.name] = made_up(input, 12);
+  detail::write_npz(temporary("data.npz"), arrays);
+
+  const auto length = static_cast<int>(file_size(path));
+  commands::QuantizeOptions options{.request = {.data = temporary("data.npz")},
+                                    .widths = {2 + length % 7, 2 + length / 7 % 7},
+                                    .threads = 1};
+  options.training.max_steps = length % 3 == 0 ? 2 : 0;
+  options.training.out = temporary("quantized");
+  commands::quantize(path, options);
+
+  const quant::Model model = quant::Model::load(temporary("quantized/model.safetensors"));
+  run(model, 1);
+  succeeds([&] { model.export_c(temporary("out.c"), {.test_inputs = made_up(inputs[0], 2)}); });
+}
+
+void quantize_onnx(Path path) {
+  // One that cannot be quantized, as with a batch that stays fixed, still counts as read.
+  quant::import_onnx(path);
+  succeeds([&] { quantize(path); });
+}
+
+void quantize_model(Path path) {
+  quant::Model::load(path);
+  expect_little(path, 2);
+  quantize(path);
+}
+
+// libpng would refuse nearly every mutant for its checksums.
+std::string with_right_checksums(std::string file) {
+  constexpr size_t kFrame = 12;  // A chunk's length, type and checksum.
+  for (size_t at = 8; file.starts_with("\x89PNG") && at + kFrame <= file.size();) {
+    size_t length = 0;
+    for (const char byte : file.substr(at, 4)) length = length << 8 | static_cast<uint8_t>(byte);
+    if (length > file.size() - at - kFrame) break;
+    file.replace(at, length + kFrame,
+                 testing::png_chunk(file.substr(at + 4, 4), file.substr(at + 8, length)));
+    at += length + kFrame;
+  }
+  return file;
+}
+
+void read_picture(Path path) {
+  write_file(path, with_right_checksums(testing::read_file(path)));
+  const Tensor levels = pictures::read_levels(path, {.channels = 3});
+  const Pair window = {5, 3};
+  const Pair size = {levels.size(2), levels.size(3)};
+  use(pictures::cut_window(levels, pictures::scaled_size(size, window, std::nullopt), window));
 }
 
 void read_table(Path path) {
@@ -171,6 +243,9 @@ const std::vector<Target>& targets() {
       {"safetensors", safetensors_seeds, [](Path path) { use(load_safetensors(path)); }},
       {"model", model_seeds, read_model},
       {"onnx", onnx_seeds, read_onnx},
+      {"quantize_onnx", onnx_seeds, quantize_onnx},
+      {"quantize_model", float_model_seeds, quantize_model},
+      {"picture", picture_seeds, read_picture},
       {"weights", weights_seeds, read_weights},
       {"checkpoint", checkpoint_seeds, read_checkpoint},
   };

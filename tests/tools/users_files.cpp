@@ -1,7 +1,6 @@
 #include "tools/users_files.hpp"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <fstream>
@@ -10,17 +9,6 @@ namespace stepgrad::testing {
 namespace {
 
 using namespace std::string_literals;
-
-std::string little(uint64_t value, int size) {
-  std::string bytes;
-  for (int i = 0; i < size; ++i) bytes += static_cast<char>(value >> 8 * i);
-  return bytes;
-}
-
-std::string big(uint64_t value) {
-  const std::string bytes = little(value, 4);
-  return {bytes.rbegin(), bytes.rend()};
-}
 
 std::string bytes_of(const Tensor& values) {
   const auto bytes = values.read_bytes();
@@ -32,24 +20,6 @@ std::string descr_of(DType dtype) {
   return fmt::format("{}{}{}", size_of(dtype) == 1 ? '|' : '<', kind, size_of(dtype));
 }
 
-uint64_t crc(const std::string& bytes) {
-  return crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
-std::string deflated(std::string content, int window_bits) {
-  z_stream stream{};
-  deflateInit2(&stream, 1, Z_DEFLATED, window_bits, 8, Z_DEFAULT_STRATEGY);
-  std::string packed(deflateBound(&stream, content.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(content.data());
-  stream.avail_in = content.size();
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = packed.size();
-  REQUIRE(deflate(&stream, Z_FINISH) == Z_STREAM_END);
-  packed.resize(stream.total_out);
-  deflateEnd(&stream);
-  return packed;
-}
-
 }  // namespace
 
 std::filesystem::path put(const std::filesystem::path& path, const std::string& content) {
@@ -57,8 +27,6 @@ std::filesystem::path put(const std::filesystem::path& path, const std::string& 
   REQUIRE((std::ofstream(path, std::ios::binary) << content << std::flush).good());
   return path;
 }
-
-std::string gzipped(const std::string& content) { return deflated(content, 16 + MAX_WBITS); }
 
 std::string idx(const Tensor& values) {
   std::string file = "\0\0\x08"s + static_cast<char>(values.rank());
@@ -99,21 +67,6 @@ std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays) {
   return members + directory + "PK\5\6" + little(0, 4) + little(arrays.size(), 2) +
          little(arrays.size(), 2) + little(directory.size(), 4) + little(members.size(), 4) +
          little(0, 2);
-}
-
-std::string png_chunk(const std::string& type, const std::string& content) {
-  return big(content.size()) + type + content + big(crc(type + content));
-}
-
-std::string png(const Png& picture) {
-  const size_t row = std::max<size_t>(picture.rows.size() / picture.height, 1);
-  std::string filtered;
-  for (size_t at = 0; at < picture.rows.size(); at += row)
-    filtered += '\0' + picture.rows.substr(at, row);
-  const std::string header = big(picture.width) + big(picture.height) + little(picture.bits, 1) +
-                             little(picture.colour_type, 4);
-  return "\x89PNG\r\n\x1a\n" + png_chunk("IHDR", header) + picture.chunks +
-         png_chunk("IDAT", deflated(filtered, MAX_WBITS)) + png_chunk("IEND", "");
 }
 
 std::string png_of(const Tensor& pixels) {

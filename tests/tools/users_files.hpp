@@ -2,6 +2,7 @@
 
 #include "data/dataset.hpp"
 #include "support/checks.hpp"
+#include "tools/encoded_bytes.hpp"
 
 /// The bytes of files as other programs write them, made without the library's writers.
 namespace stepgrad::testing {
@@ -9,7 +10,6 @@ namespace stepgrad::testing {
 /// Writes a file and the folders above it, and returns its path.
 std::filesystem::path put(const std::filesystem::path& path, const std::string& content);
 
-std::string gzipped(const std::string& content);
 /// Of uint8 values.
 std::string idx(const Tensor& values);
 /// `descr` is NumPy's, such as ">f8", and must have the size of the tensor's dtype.
@@ -17,16 +17,6 @@ std::string npy(const Tensor& values, const std::string& descr, bool fortran_ord
 /// An undefined tensor stands for an array of two letters.
 std::string npz(const std::vector<std::pair<std::string, Tensor>>& arrays);
 
-struct Png {
-  int width = 1;
-  int height = 1;
-  int colour_type = 0;  ///< 0 grey, 2 RGB, 3 palette, 4 grey and alpha, 6 RGBA.
-  int bits = 8;
-  std::string rows;         ///< As stored, without the filters' bytes.
-  std::string chunks = {};  ///< What stands between the header and the pixels.
-};
-std::string png_chunk(const std::string& type, const std::string& content);
-std::string png(const Png& picture);
 /// Of uint8 [H, W] or [H, W, 1 or 3].
 std::string png_of(const Tensor& pixels);
 

@@ -1,54 +1,10 @@
-#include <cstdio>
-#include <cstdlib>
-
 #include "pictures/picture.hpp"
 #include "tools/users_files.hpp"
-
-// This needs <cstdio>.
-#include <jpeglib.h>
 
 namespace stepgrad::testing {
 namespace {
 
 using namespace std::string_literals;
-
-// 16 rows of 32 pixels, of one colour in the top left 16x16 and 0 in every channel elsewhere.
-std::string jpeg(J_COLOR_SPACE space, const std::string& colour, bool progressive = false,
-                 const std::string& exif = "") {
-  jpeg_compress_struct writer{};
-  jpeg_error_mgr errors{};
-  writer.err = jpeg_std_error(&errors);
-  jpeg_create_compress(&writer);
-  unsigned char* bytes = nullptr;
-  unsigned long size = 0;
-  jpeg_mem_dest(&writer, &bytes, &size);
-  writer.image_height = 16;
-  writer.image_width = 32;
-  writer.input_components = static_cast<int>(colour.size());
-  writer.in_color_space = space;
-  jpeg_set_defaults(&writer);
-  jpeg_set_quality(&writer, 100, TRUE);
-  if (progressive) jpeg_simple_progression(&writer);
-  jpeg_start_compress(&writer, TRUE);
-  if (!exif.empty())
-    jpeg_write_marker(&writer, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(exif.data()),
-                      exif.size());
-  std::vector<JSAMPLE> row(32 * colour.size());
-  for (size_t i = 0; i < row.size() / 2; ++i) row[i] = colour[i % colour.size()];
-  for (JSAMPROW start = row.data(); writer.next_scanline < 16;)
-    jpeg_write_scanlines(&writer, &start, 1);
-  jpeg_finish_compress(&writer);
-  jpeg_destroy_compress(&writer);
-  const std::string file(bytes, bytes + size);
-  std::free(bytes);
-  return file;
-}
-
-// A TIFF header and one entry, big-endian.
-std::string orientation(int value) {
-  return "MM\0*\0\0\0\x08\0\1\x01\x12\0\3\0\0\0\1\0"s + static_cast<char>(value) +
-         std::string(6, '\0');
-}
 
 Tensor read(const std::string& file, pictures::Options options = {}) {
   const Scratch scratch;
