@@ -22,6 +22,13 @@ TEST_CASE("a model file of version 1 runs bit for bit") {
   CHECK(identical(model.quantized("conv.weight").codes, expected.at("conv_codes")));
 }
 
+TEST_CASE("a model file with the ops that release 0.2 added runs") {
+  const StateDict expected = load_safetensors(version1("expected_0_2"));
+  const quant::Model model = quant::Model::load(version1("model_0_2"));
+  // The last bit of erf is not fixed.
+  CHECK(close(model(expected.at("input")), expected.at("output"), 1e-6));
+}
+
 TEST_CASE("a model file of version 1 loads into its layers") {
   const StateDict expected = load_safetensors(version1("expected"));
   nn::Sequential net = released::TrainingRun::prepared_net();

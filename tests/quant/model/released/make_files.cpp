@@ -1,7 +1,10 @@
 // Wrote the files in version1/: `make_released_files FOLDER`. Those are never written again, since
-// they stand for what users hold; a new format version gets a folder of its own.
+// they stand for what users hold. A release that adds ops adds a file of them, and a new format
+// version gets a folder of its own.
 #include <iostream>
 
+#include "autograd/onnx_ops.hpp"
+#include "support/named_op.hpp"
 #include "training_run.hpp"
 
 using namespace stepgrad;
@@ -30,6 +33,32 @@ void write_files(const std::filesystem::path& folder) {
   model.save(folder / "model.safetensors");
 }
 
+// Every op that release 0.2 added to version 1.
+Tensor with_ops_of_0_2(const Tensor& x) {
+  using namespace detail;
+  using namespace testing;
+  const Tensor codes = fake_quantize(x, {{Encoding::Signed, 4}, per_tensor(), full({}, 0.125)});
+  const Tensor token = Generator(6).uniform({1, 2, 4, 4});
+  Tensors parts = {interpolate(x, {6, 3}),
+                   interpolate(x, {5, 7}, {InterpolationMode::Linear}),
+                   hardsigmoid(4 * x) + erf(x) + ceil(3 * x),
+                   expand(x, {-1, 3, -1, -1}),
+                   expand(token, {x.size(0), 2, 4, 4}),
+                   gather(x, 2, tensor<int64_t>({3, 0})),
+                   integer_mean(codes, {2, 3}),
+                   integer_avg_pool2d(codes, 2, false),
+                   integer_adaptive_avg_pool2d(codes, 3)};
+  for (Tensor& part : parts) part = flatten(part, 1);
+  return concat(parts, 1);
+}
+
+void write_files_of_0_2(const std::filesystem::path& folder) {
+  const Tensor x = Generator(5).uniform({3, 1, 4, 4}, -1, 1);
+  nn::Lambda layer(with_ops_of_0_2);
+  quant::freeze(layer, x).save(folder / "model_0_2.safetensors");
+  save_safetensors({{{"input", x}, {"output", layer(x)}}}, folder / "expected_0_2.safetensors");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -38,6 +67,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   write_files(argv[1]);
+  write_files_of_0_2(argv[1]);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
