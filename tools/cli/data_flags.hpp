@@ -9,8 +9,9 @@
 inline void add_data_flags(CLI::App& app, datasets::Options& options) {
   app.add_option("--label-column", options.label_column,
                  "In CSV, the labels' column: its name, its number from 1, first or last");
-  app.add_option("--pixel-max", options.pixel_max,
-                 "The value of white (default: 1 if no pixel is above it, else 255)")
+  app.add_option(
+         "--pixel-max", options.pixel_max,
+         "The value of white (default: as in training; or 1 if no pixel is above it, else 255)")
       ->check(CLI::Range(1e-6, 1e12).description(""));
 }
 

@@ -169,7 +169,7 @@ struct SlidingPool final : Pool {
     const int64_t padding = options.padding.*axis;
     const int64_t dilation = options.dilation.*axis;
     const int64_t start = index * options.stride.*axis - padding;
-    const int64_t begin = start < 0 ? start + ceil_div(-start, dilation) * dilation : start;
+    const int64_t begin = start < 0 ? start + round_up(-start, dilation) : start;
     const int64_t end = std::min(start + reach(axis), size);
     return {begin, end,
             count_include_pad ? std::min(reach(axis), size + padding - start) : end - begin};

@@ -113,7 +113,7 @@ Tensor TensorReader::read_external(const FileTensor& stored, DType dtype) {
   const int64_t count = byte_count(stored.shape, dtype);
   const int64_t offset = external_number(stored, "offset", 0);
   if (const int64_t length = external_number(stored, "length", count); length != count)
-    refuse("its {} bytes do not make {} {}", length, to_string(dtype), to_string(stored.shape));
+    refuse("its {} bytes do not make {}", length, dtype_and_shape(dtype, stored.shape));
   // Tensors that overlap would let a small file fill any memory.
   bytes_taken_[file] += count;
   if (offset > size - count || bytes_taken_[file] > size) {

@@ -31,9 +31,8 @@ void unpack_codes(ModelFile& file, const std::string& name, const json& entry) {
                               stored.shape() == Shape{packed_size(numel(shape), format.bits)}
                         : stored.dtype() == format.dtype() && stored.shape() == shape;
   if (!fits) {
-    throw Error(fmt::format("tensor \"{}\" is {} {}, which does not hold {} {}", name,
-                            to_string(stored.dtype()), to_string(stored.shape()), to_string(format),
-                            to_string(shape)));
+    throw Error(fmt::format("tensor \"{}\" is {}, which does not hold {} {}", name,
+                            dtype_and_shape(stored), to_string(format), to_string(shape)));
   }
   if (is_packed(format)) file.state.tensors[name] = unpack(stored, format, shape);
   kernels::check_codes(name, file.state.at(name), format);

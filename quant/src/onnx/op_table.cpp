@@ -60,7 +60,9 @@ Name swish(const OpWriter& c) { return c("Mul", {c.in[0], c("Sigmoid", c.in)}); 
 Name hardsigmoid(const OpWriter& c) {
   return c("HardSigmoid", c.in, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
 }
-Name reshape(const OpWriter& c) { return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))}); }
+Name write_reshape(const OpWriter& c) {
+  return c("Reshape", {c.in[0], c.out.integers(c.list("shape"))});
+}
 Name clamp(const OpWriter& c) { return c.clip(c.in[0], c.real("low"), c.real("high")); }
 
 Name permute(const OpWriter& c) {
@@ -153,7 +155,7 @@ Name pad(const OpWriter& c) {
   return mode == "wrap" ? extend(crop(c.in[0])) : crop(extend(c.in[0]));
 }
 
-Name cast(const OpWriter& c) {
+Name write_cast(const OpWriter& c) {
   const DType to = c.out.dtype(c.op.output);
   if (row_of(to).floating || to == DType::Bool || to == DType::Int64) return c.cast(c.in[0], to);
   // ONNX's Cast does not saturate.
@@ -305,7 +307,7 @@ constexpr Row kRows[] = {
     {"avg_pool2d", "AveragePool", pool<true>},
     {"batch_norm", "", batch_norm},
     {"binary_cross_entropy", "", binary_cross_entropy},
-    {"cast", "", cast},
+    {"cast", "", write_cast},
     {"ceil", "Ceil"},
     {"clamp", "", clamp},
     {"concat", "Concat", with_axis},
@@ -348,7 +350,7 @@ constexpr Row kRows[] = {
     {"pow", "Pow"},
     {"relu", "Relu"},
     {"relu6", "", relu6},
-    {"reshape", "", reshape},
+    {"reshape", "", write_reshape},
     {"resize", "", resize, Codes::Fence},
     {"round", "Round"},
     {"sigmoid", "Sigmoid"},

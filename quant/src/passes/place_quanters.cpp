@@ -56,7 +56,8 @@ class Stubs {
     const std::string holder_path = dot == std::string::npos ? "" : wanted.substr(0, dot);
     std::string base = wanted.substr(dot + 1);
     std::ranges::replace(base, '.', '_');
-    const std::string name = paths_.claim(dotted(holder_path, base)).substr(dot + 1);
+    const std::string path = paths_.claim(dotted(holder_path, base));
+    const std::string name = path.substr(path.rfind('.') + 1);
 
     nn::Layer& holder = *holders_.at(holder_path);
     const nn::Child stub = LayerAccess::add_child(holder, name, Stub());

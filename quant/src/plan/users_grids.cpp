@@ -12,18 +12,13 @@ using namespace detail;
 bool keeps_its_grid(const Plan& plan, int value) {
   if (!plan.grids[value]) return false;
   if (plan.fixed_grid(value) != nullptr) return true;
-  const Analysis& analysis = plan.analysis;
-  int source = analysis.producer[value];
-  while (plan.inferred.traits[source].moves_codes)
-    source = analysis.producer[analysis.graph.nodes[source].inputs[0]];
-
   const kernels::Lattice planned = kernels::Lattices(plan.grids[value]->grid)[0];
   const kernels::AnyValues made_up;
   Tensors constants = plan.constants;
   const auto agrees = [&](UsersOps::Range inputs) {
     try {
-      const auto coded =
-          Coded::of(UsersOps(analysis, plan.inferred, constants, inputs).run_behind_graph(source));
+      const auto coded = Coded::of(
+          UsersOps(plan.analysis, plan.inferred, constants, inputs).codes_behind_graph(value));
       return coded && coded->kind().has_one_step() && kernels::Lattices(coded->grid)[0] == planned;
     } catch (const std::exception&) {
       // The model is not for such inputs.

@@ -1,5 +1,7 @@
 #include "plan/users_ops.hpp"
 
+#include <algorithm>
+
 #include <stepgrad/core/random.hpp>
 
 #include "autograd/coded.hpp"
@@ -32,18 +34,24 @@ Tensor UsersOps::run(int node) {
   return result;
 }
 
-// Integers become 0 and 1: valid as labels and as codes, and with a range to take a step from.
+int UsersOps::source_of_codes(int value) const {
+  int source = analysis_.producer[value];
+  while (so_far_.traits[source].moves_codes)
+    source = analysis_.producer[analysis_.graph.nodes[source].inputs[0]];
+  return source;
+}
+
+// Integers of 0 and 1 are valid as labels and as codes, and have a range to take a step from.
 Tensor UsersOps::arbitrary(int value) {
   const ValueType& type = so_far_.types[value];
-  const auto [low, high] = row_of(type.dtype()).floating ? floats_ : Range{0, 2};
+  const auto [low, high] =
+      row_of(type.dtype()).floating ? floats_ : Range{0, std::max(floats_.high, 2.0F)};
   Tensor x = kernels::cast(Generator().uniform(type.shape(), low, high), type.dtype());
   if (!type.coded) return x;
 
   // The op may hand the codes on, so they get the grid that they will really have.
   const Graph& graph = analysis_.graph;
-  int source = analysis_.producer[value];
-  while (so_far_.traits[source].moves_codes)
-    source = analysis_.producer[graph.nodes[source].inputs[0]];
+  const int source = source_of_codes(value);
   const auto users = so_far_.users_grids.find(graph.nodes[source].output);
   if (users == so_far_.users_grids.end() && !analysis_.only_first_varies(source)) return x;
   analysis_.fold(constants_, graph.nodes[source].inputs);

@@ -12,7 +12,7 @@ class UsersOps {
     float high;
   };
 
-  /// Made-up floats lie within `floats`.
+  /// Made-up floats lie within `floats`, and integers reach from 0 to its high end, or to 1.
   UsersOps(const Analysis& analysis, const Inference& so_far, Tensors& constants,
            Range floats = {0, 1})
       : analysis_(analysis),
@@ -23,10 +23,12 @@ class UsersOps {
 
   /// A result of the node. All nodes before it must have been inferred.
   Tensor run(int node);
-  /// Its result when the graph runs up to it on made-up inputs.
-  Tensor run_behind_graph(int node);
+  /// What the node that made a value's codes gives when the graph runs up to it on made-up inputs.
+  Tensor codes_behind_graph(int value) { return run_behind_graph(source_of_codes(value)); }
 
  private:
+  Tensor run_behind_graph(int node);
+  int source_of_codes(int value) const;
   Tensor arbitrary(int value);
 
   const Analysis& analysis_;

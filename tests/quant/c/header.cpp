@@ -114,6 +114,9 @@ TEST_CASE("the header takes a registered op's grid unless that depends on the in
   const std::vector<std::string> refusal = {"linear", "block.inner", "depends on the input"};
   CHECK(fails([&] { behind(dynamic); }, refusal));
   CHECK(fails([&] { behind([&](X x) { return flatten(pass(dynamic(x)), 1); }); }, refusal));
+  nn::Sequential on_bytes =
+      nested([&](X x) { return linear(dynamic(cast(x, DType::Float32)), weight); });
+  CHECK(fails([&] { exported(on_bytes, ones({1, 6}, DType::UInt8)); }, refusal));
   // Here no number in the header follows from that grid.
   CHECK_NOTHROW(behind([&](X x) { return tanh(dynamic(x)); }));
 }

@@ -114,12 +114,12 @@ class Run {
     if (job_.dropped_softmax)
       fmt::print(stderr, "The final softmax is left out, and comes back in model.onnx.\n");
     const train::Options& given = job_.options.training;
-    const bool idle_flags =
-        given.batch_size > 0 || given.lr > 0 || given.resume || !given.augmentation.kinds.empty();
+    const bool idle_flags = given.batch_size > 0 || given.lr > 0 || given.resume ||
+                            !given.augmentation.kinds.empty() || !given.rounded_gradients;
     if (idle_flags && !job_.options.trains()) {
       fmt::print(stderr,
-                 "Without --epochs nothing is trained, so --batch-size, --lr, --augment and "
-                 "--resume have no effect.\n");
+                 "Without --epochs nothing is trained, so --batch-size, --lr, --augment, "
+                 "--no-rounded-gradients and --resume have no effect.\n");
     }
   }
 

@@ -59,7 +59,8 @@ struct ConvTranspose2dOptions {
   Pair dilation = 1;
 };
 
-// Each of these sums exactly, on integer kernels, when its input and weight come from quanters.
+// Each of these sums exactly, on integer kernels, when its input and weight come from quanters
+// of the formats that docs/deployment.md calls exact.
 
 /// x [N, in, H, W] with weight [out, in / groups, kH, kW] and an optional bias [out].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},

@@ -21,13 +21,15 @@ struct AvgPool2dOptions {
   bool count_include_pad = true;
 };
 
-/// The same options for one axis.
+/// MaxPool2dOptions for one axis.
 struct MaxPool1dOptions {
   int64_t stride = 0;
   int64_t padding = 0;
   int64_t dilation = 1;
   bool ceil_mode = false;
 };
+
+/// AvgPool2dOptions for one axis.
 struct AvgPool1dOptions {
   int64_t stride = 0;
   int64_t padding = 0;
