@@ -1,4 +1,4 @@
-// The README's program: train, convert and export.
+// Trains, converts and exports a small network. The README shows the heart of it.
 #include <iostream>
 
 #include <stepgrad/stepgrad.hpp>

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import textwrap
 
 import numpy as np
 import pytest
@@ -69,7 +70,7 @@ def test_post_training_names_a_file_that_it_cannot_use(post_training, train, flo
 def test_the_readme_shows_the_quickstart_and_what_it_prints(bin_dir, repo_root, tmp_path):
     readme = (repo_root / "README.md").read_text()
     source = (repo_root / "examples" / "quickstart.cpp").read_text()
-    assert re.search(r"```cpp\n(.*?)```", readme, re.DOTALL)[1] == source.partition("\n")[2]
+    assert textwrap.indent(re.search(r"```cpp\n(.*?)```", readme, re.DOTALL)[1], "  ") in source
     (tmp_path / "examples").symlink_to(repo_root / "examples")
     printed = subprocess.check_output([bin_dir / "quickstart"], cwd=tmp_path, text=True)
     assert printed == "largest difference: 0\n"

@@ -1,12 +1,15 @@
 """The manual against the code. tests/docs/ compiles and runs its C++ blocks."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from programs import run
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCS = ROOT / "docs"
@@ -45,7 +48,7 @@ def test_every_cpp_block_is_compiled():
     sources = "".join(path.read_text() for path in ROOT.glob("tests/docs/*.cpp"))
     included = re.findall(r'#include "(\w+)/(\w+)\.inc"', sources)
     for page in PAGES:
-        # The tutorial's blocks are one program, and the README's block is examples/quickstart.cpp.
+        # The tutorial's blocks are one program, and the README's is from examples/quickstart.cpp.
         if page.name == "tutorial.md":
             continue
         blocks = [kind for kind, _ in BLOCK.findall(page.read_text()) if kind in ("cpp", "c++")]
@@ -61,31 +64,53 @@ def test_the_architecture_names_files_that_exist():
     assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
 
 
-def test_the_tutorial_works_as_it_is_written(tmp_path):
-    """Writes the page's files and runs its commands, in its order, in a new home folder."""
+def follow(page, home):
+    """Writes a page's files and runs its commands, in its order, in a new home folder."""
     script = ["set -e"]
-    for kind, code in BLOCK.findall((DOCS / "tutorial.md").read_text()):
+    for kind, code in BLOCK.findall((DOCS / page).read_text()):
         if kind == "sh":
-            # The build is done, and no test may install packages.
+            # The build is done.
             script.append(code.replace("./run build\n", ""))
-        else:
+        elif kind != "text":
             name = re.match(r"(?:#|//) ([\w.]+)", code)[1]
             script.append(f"cat >>{name} <<'END_OF_FILE'\n{code}END_OF_FILE")
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    result = subprocess.run(
-        ["bash", "-c", "\n".join(script)],
-        cwd=ROOT,
-        env={**os.environ, "HOME": str(tmp_path), "PATH": path},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    return run("bash", "-c", "\n".join(script), cwd=ROOT, env={"HOME": str(home), "PATH": path})
+
+
+def test_the_tutorial_works_as_it_is_written(tmp_path):
+    result = follow("tutorial.md", tmp_path)
     trained = re.search(r"4 bits: ([\d.]+)%", result.stdout)[1]
     evaluated = re.search(r"accuracy ([\d.]+)% on 2000 images", result.stdout)[1]
     assert float(evaluated) == pytest.approx(float(trained))
     assert int(re.search(r"(\d+) of 2000 answers", result.stdout)[1]) >= 1990
     assert re.search(r"step\d_conv1_weights", (tmp_path / "digits" / "digits.c").read_text())
+
+
+def test_the_tutorial_for_a_board_works_as_it_is_written(tmp_path):
+    printed = follow("tutorial-board.md", tmp_path).stdout
+    folder = tmp_path / "board"
+    metrics = json.loads((folder / "out" / "metrics.json").read_text())
+    assert metrics["float_accuracy"] > 95
+    assert metrics["accuracy"] > metrics["float_accuracy"] - 1
+    right = np.loadtxt(folder / "answers.txt") == np.load(folder / "digits.npz")["y_test"]
+    assert 100 * right.mean() == pytest.approx(metrics["accuracy"])
+
+    def wording(text):
+        return [re.sub(r"\d[\d.]*", "N", line).split() for line in text.splitlines()]
+
+    blocks = BLOCK.findall((DOCS / "tutorial-board.md").read_text())
+    shown = "".join(code for kind, code in blocks if kind == "text")
+    assert "cortex-m4" in shown
+    assert [line for line in wording(shown) if line not in wording(printed)] == []
+
+
+def test_the_readme_repeats_the_tutorial_for_a_board():
+    tutorial = (DOCS / "tutorial-board.md").read_text()
+    section = (ROOT / "README.md").read_text().partition("### An ONNX file")[2]
+    outputs = [code for kind, code in BLOCK.findall(section) if kind == "text"]
+    assert len(outputs) == 2
+    assert [output for output in outputs if output not in tutorial] == []
 
 
 def anchors(page):
