@@ -13,7 +13,7 @@ namespace stepgrad::nn {
 namespace {
 
 template <class F, class... Arguments>
-auto with(F function, Arguments... arguments) {
+auto with(F function, const Arguments&... arguments) {
   return [=](const Tensor& x) { return function(x, arguments...); };
 }
 

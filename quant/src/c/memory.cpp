@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kAlignment = 8;
 constexpr int64_t kAnyLead = int64_t{1} << 40;
 
-int64_t aligned(int64_t bytes) { return round_up(bytes, kAlignment); }
+int64_t aligned(int64_t bytes) { return detail::round_up(bytes, kAlignment); }
 
 // Kernels read pixels of whole words fastest.
 int slot_of(const Buffer& buffer, bool tight) {
