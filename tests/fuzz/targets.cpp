@@ -44,12 +44,14 @@ void use(const StateDict& state) {
   for (const auto& entry : state.tensors) use(entry.second);
 }
 
+Tensor made_up(quant::ValueInfo input, int64_t batch) {
+  std::ranges::replace(input.shape, -1, batch);
+  return cast(Generator(1).uniform(input.shape, -1, 3), input.dtype);
+}
+
 void run(const quant::Model& model, int64_t batch) {
   Tensors inputs;
-  for (quant::ValueInfo input : model.inputs()) {
-    input.shape[0] = batch;
-    inputs.push_back(cast(Generator(1).uniform(input.shape, -1, 3), input.dtype));
-  }
+  for (const quant::ValueInfo& input : model.inputs()) inputs.push_back(made_up(input, batch));
   for (const Tensor& output : model(inputs)) use(output);
 }
 
@@ -101,11 +103,6 @@ bool is_small(const quant::GraphLayer& net) {
     for (int64_t& size : shape) size = size < 0 ? 3 : std::max<int64_t>(size, 1);
     return detail::Traits::count(shape) <= 0x1p12;
   });
-}
-
-Tensor made_up(quant::ValueInfo input, int64_t batch) {
-  std::ranges::replace(input.shape, -1, batch);
-  return cast(Generator(1).uniform(input.shape, -1, 3), input.dtype);
 }
 
 // Importing has no limit but the product's own either. Only a small network is then run.
