@@ -40,8 +40,8 @@ struct Site {
   bool shared = false;                               ///< Whether other places will use it too.
   std::optional<Split> split = std::nullopt;         ///< If the values are divided among the ranks.
   int min_bits = 0;                                  ///< A spec of fewer bits is widened to these.
-  bool needs_both_signs =
-      false;  ///< With it, an unsigned spec without an offset gets a zero point.
+  /// With it, an unsigned spec without an offset gets a zero point.
+  bool needs_both_signs = false;
 };
 
 /// The least and the greatest value for each step.
